@@ -1,9 +1,7 @@
 """Lock files: pinned pieces that CMake gets by itself."""
 
 import json
-import shutil
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +10,16 @@ from fa_cache.target.archs import VARIABLES
 from support.certificates import self_signed
 from support.fuzzing import EXAMPLES, mutated
 from support.machine import REPOSITORY, part
-from support.projects import FIND, HOST_ONLY, Parent, commit, edit_answer, tiny_call, write
+from support.projects import (
+    FIND,
+    HOST_ONLY,
+    Parent,
+    commit,
+    edit_answer,
+    tiny_call,
+    without_python,
+    write,
+)
 
 
 @pytest.fixture
@@ -25,16 +32,6 @@ def locked(machines, tiny, store, serve, tmp_path):
     maintainer.cli("lock", "--request", parent.request, "--out", lock)
     server.log.clear()
     return server, lock, f'LOCK_FILE "{lock}" {HOST_ONLY}'
-
-
-def without_python(machine):
-    """PATH gets a folder with the build tools alone."""
-    (machine.root / "bin").mkdir()
-    for tool in ("cc", "as", "ld", "make", "git", "uname"):
-        (machine.root / "bin" / tool).symlink_to(shutil.which(tool, path="/usr/bin:/bin"))
-    (binary,) = Path(part("FA_TEST_OLDEST_CMAKE")).parents[1].glob("lib/*/*/cmake/data/bin/cmake")
-    machine.set(PATH=machine.root / "bin")
-    return {"cmake": binary, "generator": "Unix Makefiles"}
 
 
 def test_it_hits_with_no_python_and_downloads_once(machine, tiny, locked):

@@ -43,14 +43,6 @@ def built(shared, demo, torch):
     return SimpleNamespace(wheel=wheel, states=(folder / "states").read_text(), flags=flags)
 
 
-def environment_with(machine, torch):
-    """A new environment with neither pip nor fa-cache, which sees that PyTorch."""
-    machine.run(torch.executable, "-m", "venv", "--without-pip", "venv")
-    (packages,) = machine.root.glob("venv/lib/python*/site-packages")
-    (packages / "torch.pth").write_text(str(Path(torch.torch_dir).parent))
-    return machine.root / "venv/bin/python", packages
-
-
 def test_only_the_binding_compiles_and_the_kernels_are_the_stores(built, demo):
     assert "'binding': 'built', 'fwd-hdim64-fp16-sm80': 'hit', 'loader': 'hit'" in built.states
     (original,) = demo.builder.root.glob(f"venv/lib/*/*/fa_cache/lib/{KERNEL}")
@@ -79,8 +71,8 @@ def test_another_machine_makes_the_same_wheel_with_no_compiler_or_source(machine
     assert not (machine.cache / "sources").exists()
 
 
-def test_install_needs_no_compiler_and_leaves_torch_alone(machine, built, torch):
-    python, packages = environment_with(machine, torch)
+def test_install_needs_no_compiler_and_leaves_torch_alone(machine, built):
+    python, packages = machine.environment_with_torch()
     machine.without_compiler().set(CXX="/nowhere").cli("install", *built.flags, "--python", "venv")
     assert {path.name.split("-")[0] for path in packages.glob("*.dist-info")} == {"flash_attn"}
     shutil.rmtree(machine.cache)
@@ -101,9 +93,9 @@ def test_without_torch_the_error_has_the_fix(machine, python, message):
     assert message in machine.cli("install", "--archs", "80", "--python", python, expect=False).text
 
 
-def test_a_cpu_only_torch_is_refused(machine, torch):
+def test_a_cpu_only_torch_is_refused(machine):
     """The real PyTorch, told that it has no CUDA."""
-    python, packages = environment_with(machine, torch)
+    python, packages = machine.environment_with_torch()
     write(packages, {"zz.pth": "import torch; torch.version.cuda = None"})
     said = machine.cli("install", "--archs", "80", "--python", python, expect=1).text
     assert "CPU-only" in said and "install a CUDA build" in said
@@ -200,7 +192,7 @@ def test_a_published_wheel_installs_from_the_stores_index_over_http(
     ]
     assert index.endswith("/simple/cu130-torch2.14.1")
 
-    python, _ = environment_with(machine, torch)
+    python, _ = machine.environment_with_torch()
     tool = {
         "pip": ["pip", "--isolated", "--python", python, "install"],
         "uv": ["uv", "pip", "install", "--python", python],

@@ -84,6 +84,15 @@ class Machine:
         self.run(sys.executable, "-m", "venv", "--without-pip", "venv")
         return [sys.executable, "-m", "pip", "--python", self.root / "venv/bin/python"]
 
+    def environment_with_torch(self):
+        """The Python and the packages of a new `venv`, which has PyTorch and no pip or fa-cache."""
+        python = Path(part("FA_TEST_TORCH_PYTHON"))
+        self.run(python, "-m", "venv", "--without-pip", "venv")
+        (packages,) = self.root.glob("venv/lib/python*/site-packages")
+        (theirs,) = python.parents[1].glob("lib/python*/site-packages")
+        (packages / "torch.pth").write_text(str(theirs))
+        return self.root / "venv/bin/python", packages
+
     def start(self, *arguments, **options):
         command = [sys.executable, "-m", "fa_cache", *map(str, arguments)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **options}

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from fa_cache.source.content import source_files
-from support.machine import FIXTURES, REPOSITORY, run
+from support.machine import FIXTURES, REPOSITORY, part, run
 
 HOST_ONLY = "CMAKE_ARGS -DTINY_LANGUAGE=C"
 FIND = f'find_package(FaCache REQUIRED PATHS "{REPOSITORY}/cmake" NO_DEFAULT_PATH)'
@@ -73,6 +73,16 @@ def tiny_call(source, extra=HOST_ONLY, archs="80"):
     where = source if isinstance(source, str) else f'SOURCE_DIR "{source}"'
     archs = f"ARCHS {archs}" if archs else ""
     return f"fa_cache_external_project(tiny {where} {archs} {extra} LIBRARIES lib/libtiny.so)"
+
+
+def without_python(machine):
+    """PATH gets a folder with the build tools alone."""
+    (machine.root / "bin").mkdir()
+    for tool in ("cc", "as", "ld", "make", "git", "uname"):
+        (machine.root / "bin" / tool).symlink_to(shutil.which(tool, path="/usr/bin:/bin"))
+    (binary,) = Path(part("FA_TEST_OLDEST_CMAKE")).parents[1].glob("lib/*/*/cmake/data/bin/cmake")
+    machine.set(PATH=machine.root / "bin")
+    return {"cmake": binary, "generator": "Unix Makefiles"}
 
 
 class Parent:

@@ -1,0 +1,24 @@
+"""The guard on every release: what it stored still hits, and what it offered is still there.
+
+These tests drive both sides from outside, so no change of structure is a reason to edit them.
+"""
+
+from functools import partial
+
+import pytest
+
+from support.release import RELEASES, Release, install_and_use
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request, shared):
+    return Release(shared(f"release-{request.param}", partial(install_and_use, request.param)))
+
+
+@pytest.fixture
+def user(machine):
+    """A machine that may not compile, cannot, and cannot download the source either."""
+    nowhere = machine.root / "nowhere"
+    return machine.without_compiler().set(
+        FA_CACHE_MODE="require", CXX=nowhere, PIP_NO_INDEX=1, PIP_FIND_LINKS=nowhere
+    )

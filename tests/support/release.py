@@ -1,0 +1,144 @@
+"""A released fa-cache, installed from this repository's history, and what it writes."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.machine import REPOSITORY, Machine, part, run
+from support.projects import git, tiny_call, tiny_repository, write
+
+# Add each release's commit. None is ever taken out.
+RELEASES = ["5168f8e"]
+
+DEMO = ["--archs", "80", "--kernels", "demo"]
+TINY_FOR_PADDLE = "ARCHS_VARIABLE NVCC_ARCH_BIN ARCHS_SEPARATOR - HEADERS_ARGS -DSKIP_BUILD_FA=ON"
+
+# Every function of the module with every keyword. Its archs need no compiler on a hit.
+_FRAMEWORK = """
+cmake_minimum_required(VERSION 3.25)
+project(framework LANGUAGES C)
+find_package(FaCache 0.1 REQUIRED)
+
+fa_cache_flash_attention(ARCHS 80 SOURCE 2.8.3 KERNELS demo LOCK_FILE ${locks}/flash.lock)
+fa_cache_external_project(tiny
+  SOURCE_DIR ${tiny} SOURCE_SUBDIR . ARCHS 90 80 ARCHS_VARIABLE NVCC_ARCH_BIN ARCHS_SEPARATOR -
+  CMAKE_ARGS -DTINY_OFFSET=1 -C ${CMAKE_SOURCE_DIR}/options.cmake KEY some-version
+  INPUTS src include HEADERS_ARGS -DSKIP_BUILD_FA=ON
+  LOCK_FILE ${locks}/tiny.lock LIBRARIES lib/libtiny.so)
+fa_cache_external_project(cloned
+  GIT_REPOSITORY file://${tiny} GIT_TAG main ARCHS 80 CMAKE_ARGS -DTINY_LANGUAGE=C
+  LOCK_FILE ${locks}/cloned.lock LIBRARIES lib/libtiny.so)
+fa_cache_add_publish_target(TO ${CMAKE_BINARY_DIR}/published)
+
+add_executable(app main.c)
+target_link_libraries(app PRIVATE tiny::tiny FaCache::flash_attention)
+install(TARGETS app DESTINATION programs COMPONENT runtime)
+fa_cache_install(tiny DESTINATION libraries COMPONENT runtime TARGETS app TARGETS_DESTINATION programs)
+fa_cache_install(flash_attention DESTINATION libraries COMPONENT runtime)
+
+foreach(name flash_attention tiny cloned)
+  file(GLOB libraries "${${name}_INSTALL_DIR}/lib/*.so")
+  list(LENGTH libraries count)
+  string(APPEND results "${${name}_CACHE_HIT} ${count} ")
+endforeach()
+file(WRITE "${CMAKE_BINARY_DIR}/results" "${results}")
+"""
+_MAIN = """
+#include <fa_kernels.h>
+#include <stdio.h>
+#include <tiny.h>
+int main(void) { printf("%d%s", tiny_answer(), fa_last_error()); }
+"""
+_SETTINGS = """
+archs = [8.0]
+kernels = "demo"
+stores = ["store"]
+max_size = "5GB"
+"""
+
+
+@dataclass(frozen=True)
+class Release:
+    """The folder in which a release was installed, and did its work."""
+
+    root: Path
+
+    def __getattr__(self, name):
+        """Its `store`, `cache`, `locks`, `paddle` bucket, `tiny` repository and so on."""
+        return self.root / name
+
+    @property
+    def python(self):
+        return self.root / "venv/bin/python"
+
+    @property
+    def package(self):
+        (folder,) = self.root.glob("venv/lib/python*/site-packages/fa_cache")
+        return folder
+
+    @property
+    def public_key(self):
+        return (self.root / "team.pub").read_text()
+
+    def cli(self, machine, *arguments, expect=0):
+        return machine.run(self.python, "-m", "fa_cache", *arguments, expect=expect)
+
+    def configure(self, machine, module, *options, cmake="cmake"):
+        """Configures a copy of the framework with the CMake module in the folder `module`."""
+        shutil.copytree(self.framework, machine.root / "parent", dirs_exist_ok=True)
+        given = [f"-DFaCache_DIR={module}", f"-Dtiny={self.tiny}", *options]
+        return machine.run(cmake, "-S", "parent", "-B", "build", "-Werror=dev", *given)
+
+
+def check_out(commit, folder, repository=REPOSITORY):
+    found = run("git", "-C", repository, "cat-file", "-e", f"{commit}^{{commit}}", expect=None)
+    assert found.status == 0, (
+        f"these tests install the release {commit}, which this copy's git history lacks: run "
+        "`git fetch --unshallow` in a shallow clone, or else clone the repository"
+    )
+    git(repository, "archive", "--output", f"{folder}.tar", commit)
+    shutil.unpack_archive(f"{folder}.tar", folder)
+
+
+def _import_from_paddle(release, machine):
+    """Leaves a bucket in Paddle's format, and a piece in the local cache that came from it."""
+    lists = "cmake_minimum_required(VERSION 3.25)\nproject(parent NONE)\nfind_package(FaCache)\n"
+    write(
+        release.root,
+        {"importer/CMakeLists.txt": lists + tiny_call(release.tiny, TINY_FOR_PADDLE, "90 80")},
+    )
+    release.cli(machine, "publish", "--package", "tiny", "--to", "paddle+paddle")
+    options = [
+        f"-DFaCache_DIR={release.package}/cmake",
+        f"-DFA_CACHE_STORES=paddle+{release.paddle}",
+    ]
+    assert "hit for" in machine.run("cmake", "-S", "importer", "-B", "imported", *options).text
+
+
+def install_and_use(commit, folder):
+    """Has the release build, sign, publish and lock one piece of each kind."""
+    release = Release(folder)
+    machine = Machine(folder, FA_CACHE_STORES=release.store)
+    check_out(commit, release.checkout)
+    machine.run(sys.executable, "-m", "venv", "venv")
+    options = ["-C", "fa.archs=80", "-C", "fa.kernels=demo"]
+    machine.run(release.python, "-m", "pip", "install", release.checkout, *options)
+
+    tiny_repository(release.tiny)
+    sources = {"CMakeLists.txt": _FRAMEWORK, "main.c": _MAIN, "options.cmake": "set(UNUSED 1)"}
+    write(release.framework, sources)
+    release.configure(machine, release.package / "cmake", f"-Dlocks={folder}/nowhere")
+    machine.run("cmake", "--build", "build")
+
+    (folder / "team.pub").write_text(release.cli(machine, "keygen", "team").out.strip())
+    machine.set(FA_CACHE_SIGNING_KEY=folder / "team.key")
+    release.cli(machine, "wheel", *DEMO, "--python", part("FA_TEST_TORCH_PYTHON"), "--publish")
+    release.cli(machine, "publish")
+    release.cli(machine, "index")
+    for name in ("flash_attention", "tiny", "cloned"):
+        lock = release.locks / f"{name.partition('_')[0]}.lock"
+        flags = ["--out", lock, "--trusted-keys", release.public_key]
+        release.cli(machine, "lock", "--request", f"build/fa-cache/{name}", *flags)
+    _import_from_paddle(release, machine)
+    (folder / "settings.toml").write_text(_SETTINGS, encoding="utf-16")
