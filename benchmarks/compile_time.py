@@ -19,11 +19,11 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from fa_cache.flash.kernels import FEATURES, parse_kernels, select
-from fa_cache.flash.layout import CUTLASS, SRC, Layout, kernel_files
-from fa_cache.flash.releases import open_source
-from fa_cache.locations import csrc_dir
-from fa_cache.settings import load_settings
+from fa_cache.config.locations import csrc_dir
+from fa_cache.config.settings import load_settings
+from fa_cache.recipes.flash_attention.kernels import FEATURES, parse_kernels, select
+from fa_cache.recipes.flash_attention.layout import CUTLASS, SRC, Layout, kernel_files
+from fa_cache.recipes.flash_attention.releases import open_source
 
 
 def nvcc_command(source, kernel, arch):

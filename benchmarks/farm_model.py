@@ -8,9 +8,9 @@ Each worker has two cores and builds one piece at a time, its two files side by 
 import heapq
 import sys
 
-from fa_cache import console
-from fa_cache.flash.kernels import kernel_archs, parse_kernels, select
+from fa_cache.recipes.flash_attention.kernels import kernel_archs, parse_kernels, select
 from fa_cache.target.archs import parse_archs
+from fa_cache.util import console
 
 HEAD_DIMS = (32, 64, 96, 128, 192, 256)
 

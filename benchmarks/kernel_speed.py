@@ -12,10 +12,10 @@ from pathlib import Path
 
 from torch.utils import cpp_extension
 
-from fa_cache.flash.interpreter import probe
-from fa_cache.flash.releases import open_source
-from fa_cache.settings import load_settings
+from fa_cache.config.settings import load_settings
+from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.target.archs import present_archs
+from fa_cache.wheels.interpreter import probe
 
 UPSTREAM_FLAGS = """-O3 -U__CUDA_NO_HALF_OPERATORS__ -U__CUDA_NO_HALF_CONVERSIONS__
     -U__CUDA_NO_HALF2_OPERATORS__ -U__CUDA_NO_BFLOAT16_CONVERSIONS__ --expt-relaxed-constexpr

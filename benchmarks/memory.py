@@ -13,10 +13,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from fa_cache import files
 from fa_cache.artifact import archive
-from fa_cache.artifact.manifest import Manifest, Origin
-from fa_cache.cache.local import LocalCache
+from fa_cache.local.cache import LocalCache
+from fa_cache.model.manifest import Manifest, Origin
+from fa_cache.util import files
 
 
 def pack(folder, cache):

@@ -15,12 +15,12 @@ from typing import Any
 
 from scikit_build_core import build as backend
 
-from fa_cache import console
-from fa_cache.errors import FaCacheError
-from fa_cache.flash.kernels import parse_kernels
-from fa_cache.locations import cmake_dir
-from fa_cache.settings import Settings, load_settings, variable
+from fa_cache.config.locations import cmake_dir
+from fa_cache.config.settings import Settings, load_settings, variable
+from fa_cache.recipes.flash_attention.kernels import parse_kernels
 from fa_cache.target.archs import find_archs
+from fa_cache.util import console
+from fa_cache.util.errors import FaCacheError
 
 Config = dict[str, Any]
 

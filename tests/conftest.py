@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from fa_cache.flash.releases import open_source
+from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.target.archs import VARIABLES
 from fa_cache.target.toolchain import CMAKE_FLAGS, NVCC_FLAGS
 from support.machine import REPOSITORY, Machine

@@ -1,8 +1,8 @@
 import pytest
 
-from fa_cache.errors import UsageError
-from fa_cache.settings import DEFINITIONS, load_settings
+from fa_cache.config.settings import DEFINITIONS, load_settings
 from fa_cache.target.archs import parse_archs
+from fa_cache.util.errors import UsageError
 from support.machine import REPOSITORY
 from support.projects import write
 

@@ -6,13 +6,13 @@ The stores hold manifests of every kernel, but all name one `demo` blob: nothing
 from dataclasses import replace
 from itertools import pairwise
 
-from fa_cache import console, files
-from fa_cache.artifact.manifest import Origin
-from fa_cache.cache.catalog import blob_name
-from fa_cache.cache.publish import Sender
-from fa_cache.cache.session import open_session
-from fa_cache.flash.request import flash_request
-from fa_cache.settings import load_settings
+from fa_cache.config.settings import load_settings
+from fa_cache.model.manifest import Origin
+from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.session import open_session
+from fa_cache.stores.catalog import blob_name
+from fa_cache.upkeep.publish import Sender
+from fa_cache.util import console, files
 
 from .links import LOOPBACK, ROUND_TRIP, SLOW
 from .scenes import FA_CACHE

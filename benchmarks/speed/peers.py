@@ -8,9 +8,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from fa_cache.cache.session import open_session
-from fa_cache.flash.request import flash_request
-from fa_cache.settings import load_settings
+from fa_cache.config.settings import load_settings
+from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.session import open_session
 from fa_cache.target.budget import job_budget
 
 from .links import LOOPBACK, urls_of

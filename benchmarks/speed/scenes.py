@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import fa_cache
-from fa_cache import console, files
+from fa_cache.util import console, files
 
 from .links import WebServer
 from .timing import sh

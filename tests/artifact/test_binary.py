@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from fa_cache.artifact import binary
-from fa_cache.cache.pack import pack
-from fa_cache.cache.request import Piece
-from fa_cache.errors import DamagedError
+from fa_cache.compile.pack import pack
+from fa_cache.model.request import Piece
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import this_host
+from fa_cache.util.errors import DamagedError
 from support.machine import FIXTURES, run
 from support.pieces import DataRequest, session_in
 from support.projects import Parent, tiny_call, write

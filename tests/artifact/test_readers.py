@@ -13,12 +13,12 @@ import pytest
 import zstandard
 from hypothesis import given, settings
 
-from fa_cache import files, tarball
 from fa_cache.artifact import archive
-from fa_cache.artifact.manifest import MAX_MANIFEST, Blob, NewerFormatError, read_manifest
-from fa_cache.cache import match
-from fa_cache.cache.request import Piece
-from fa_cache.errors import DamagedError
+from fa_cache.model import match
+from fa_cache.model.manifest import MAX_MANIFEST, Blob, NewerFormatError, read_manifest
+from fa_cache.model.request import Piece
+from fa_cache.util import files, tarball
+from fa_cache.util.errors import DamagedError
 from support.fuzzing import EXAMPLES, corrupted, mutated
 from support.machine import FIXTURES
 from support.pieces import HOST

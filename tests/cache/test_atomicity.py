@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fa_cache.cache.pack import pack
-from fa_cache.cache.prune import Policy, prune_store
-from fa_cache.cache.publish import Sender
-from fa_cache.cache.verify import verify_store
-from fa_cache.errors import FaCacheError
+from fa_cache.compile.pack import pack
+from fa_cache.upkeep.prune import Policy, prune_store
+from fa_cache.upkeep.publish import Sender
+from fa_cache.upkeep.verify import verify_store
+from fa_cache.util.errors import FaCacheError
 from support.pieces import DataRequest, publish, session_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fa_cache.artifact.manifest import Blob, Manifest, Origin
-from fa_cache.cache import match
-from fa_cache.cache.catalog import Catalog
-from fa_cache.cache.publish import Sender
-from fa_cache.cache.request import Piece
+from fa_cache.model import match
+from fa_cache.model.manifest import Blob, Manifest, Origin
+from fa_cache.model.request import Piece
+from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.directory import DirectoryStore
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import Host
+from fa_cache.upkeep.publish import Sender
 from support.pieces import DataRequest, session_in
 from support.projects import Parent, tiny_call
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fa_cache.artifact.signature import create_key
-from fa_cache.cache import explain
+from fa_cache.lookup import explain
 from support.pieces import DataRequest, publish, session_in
 from support.projects import HOST_ONLY, Parent, commit, tiny_call
 

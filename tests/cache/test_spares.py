@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fa_cache.cache.evict import evict
-from fa_cache.cache.prune import Policy, prune_store
+from fa_cache.local.evict import evict
+from fa_cache.upkeep.prune import Policy, prune_store
 from support.pieces import DataRequest, session_in
 from support.projects import write
 

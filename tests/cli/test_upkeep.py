@@ -11,10 +11,10 @@ from html import unescape
 
 import pytest
 
-from fa_cache import files
-from fa_cache.artifact.manifest import Content, Origin
-from fa_cache.cache.evict import evict
-from fa_cache.cache.publish import Sender
+from fa_cache.local.evict import evict
+from fa_cache.model.manifest import Content, Origin
+from fa_cache.upkeep.publish import Sender
+from fa_cache.util import files
 from support.machine import FIXTURES
 from support.pieces import DataRequest, publish, session_in
 from support.projects import Parent, tiny_call

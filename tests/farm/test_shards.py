@@ -13,7 +13,7 @@ import pytest
 from distributed import Client
 
 from fa_cache.farm import shards
-from fa_cache.flash.request import flash_request
+from fa_cache.recipes.flash_attention.request import flash_request
 from support.pieces import session_in
 from support.servers import free_port
 

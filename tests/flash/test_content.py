@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from fa_cache.errors import UsageError
-from fa_cache.flash import recipes
-from fa_cache.flash.kernels import parse_kernels, select
-from fa_cache.flash.layout import API, CUTLASS, SRC, Layout
-from fa_cache.flash.request import flash_request
+from fa_cache.recipes.flash_attention import csrc as recipes
+from fa_cache.recipes.flash_attention.kernels import parse_kernels, select
+from fa_cache.recipes.flash_attention.layout import API, CUTLASS, SRC, Layout
+from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.util.errors import UsageError
 from support.machine import REPOSITORY
 from support.pieces import session_in
 from support.projects import commit, git, write

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from fa_cache.flash.c_api import Attention, Tensor
+from fa_cache.recipes.flash_attention.c_api import Attention, Tensor
 from support.machine import run
 from support.projects import write
 

@@ -12,10 +12,10 @@ from types import SimpleNamespace
 import pytest
 from packaging.utils import parse_wheel_filename
 
-from fa_cache.flash.interpreter import probe
-from fa_cache.flash.upstream import wheel_name
-from fa_cache.flash.wheel import local_label, platform_tag
 from fa_cache.target.host import Host
+from fa_cache.wheels.assemble import local_label, platform_tag
+from fa_cache.wheels.interpreter import probe
+from fa_cache.wheels.upstream import wheel_name
 from packaging import tags
 from support.machine import Machine, part
 from support.projects import write

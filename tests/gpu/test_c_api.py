@@ -6,7 +6,7 @@ from ctypes import byref, c_int32, c_int64, c_size_t, c_void_p, sizeof
 
 import pytest
 
-from fa_cache.flash.c_api import DTYPES, Attention, Tensor
+from fa_cache.recipes.flash_attention.c_api import DTYPES, Attention, Tensor
 
 try:
     import torch

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fa_cache.flash.releases import open_source
+from fa_cache.recipes.flash_attention.releases import open_source
 
 pytestmark = pytest.mark.gpu
 SCRIPTS = Path(__file__).parent / "in_environment"

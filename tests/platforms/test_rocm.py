@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fa_cache.artifact import binary
-from fa_cache.flash.request import flash_request
+from fa_cache.recipes.flash_attention.request import flash_request
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.toolkit import choose_toolkit
 from support.machine import Machine, part

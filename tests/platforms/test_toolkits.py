@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from fa_cache.cache.toolkits import download_toolkit, require_toolkit
-from fa_cache.errors import FaCacheError
+from fa_cache.compile.toolkits import download_toolkit, require_toolkit
 from fa_cache.target import toolkit as toolkits
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import Host, normal_machine
+from fa_cache.util.errors import FaCacheError
 from support.machine import REPOSITORY
 from support.projects import Parent, tiny_call, write
 

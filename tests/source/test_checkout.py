@@ -2,8 +2,8 @@
 
 import pytest
 
-from fa_cache import files
 from fa_cache.source.checkout import checkout_source
+from fa_cache.util import files
 from support.projects import commit, edit_answer, git, tiny_repository, write
 
 

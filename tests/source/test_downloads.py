@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from fa_cache.errors import DamagedError, FaCacheError, UsageError
 from fa_cache.source.git import git_source, split_url
 from fa_cache.source.sdist import file_source, release_source
+from fa_cache.util.errors import DamagedError, FaCacheError, UsageError
 from support.projects import commit, edit_answer, git, tiny_repository, write
 from support.servers import free_port
 

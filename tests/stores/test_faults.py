@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from fa_cache.cache.catalog import Catalog
+from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.directory import DirectoryStore
 from support.projects import Parent, tiny_call
 from support.servers import free_port

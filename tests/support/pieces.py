@@ -4,17 +4,17 @@ import random
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fa_cache import files
-from fa_cache.cache.pack import pack
-from fa_cache.cache.publish import Sender, signing_key
-from fa_cache.cache.request import Piece
-from fa_cache.cache.resolve import resolve
-from fa_cache.cache.session import open_session
-from fa_cache.cache.tree import open_tree
-from fa_cache.settings import load_settings
+from fa_cache.compile.pack import pack
+from fa_cache.config.settings import load_settings
+from fa_cache.engine.tree import open_tree
+from fa_cache.lookup.search import resolve
+from fa_cache.model.request import Piece
+from fa_cache.session import open_session
 from fa_cache.source.base import Download
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import Host
+from fa_cache.upkeep.publish import Sender, signing_key
+from fa_cache.util import files
 
 HOST = Host("linux", "x86_64")
 

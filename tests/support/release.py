@@ -34,7 +34,8 @@ fa_cache_add_publish_target(TO ${CMAKE_BINARY_DIR}/published)
 add_executable(app main.c)
 target_link_libraries(app PRIVATE tiny::tiny FaCache::flash_attention)
 install(TARGETS app DESTINATION programs COMPONENT runtime)
-fa_cache_install(tiny DESTINATION libraries COMPONENT runtime TARGETS app TARGETS_DESTINATION programs)
+fa_cache_install(tiny DESTINATION libraries COMPONENT runtime
+  TARGETS app TARGETS_DESTINATION programs)
 fa_cache_install(flash_attention DESTINATION libraries COMPONENT runtime)
 
 foreach(name flash_attention tiny cloned)

@@ -1,7 +1,7 @@
 import pytest
 
-from fa_cache.errors import UsageError
 from fa_cache.target.budget import cgroup_cores, cgroup_memory, fit
+from fa_cache.util.errors import UsageError
 from support.projects import write
 
 GB = 2**30

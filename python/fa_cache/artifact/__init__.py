@@ -1,1 +1,1 @@
-"""A piece at rest: its archive, its manifest, what its binaries say, and its signature."""
+"""A piece at rest: its archive, what its binaries say, and its signature."""

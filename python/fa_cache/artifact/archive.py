@@ -10,10 +10,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, cast
 
-from fa_cache import files, tarball
-from fa_cache.artifact.manifest import Blob
-from fa_cache.errors import DamagedError
-from fa_cache.parallel import Reader, fan_out
+from fa_cache.model.manifest import Blob
+from fa_cache.util import files, tarball
+from fa_cache.util.errors import DamagedError
+from fa_cache.util.parallel import Reader, fan_out
 
 # Kernels repeat themselves across megabytes. A 32 MB window finds that within one library, and
 # keeps packing and unpacking in little memory whatever the size.

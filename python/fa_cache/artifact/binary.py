@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fa_cache import files
 from fa_cache.artifact import gpu_code, pe
-from fa_cache.errors import DamagedError
 from fa_cache.target.driver import Version, parse_version
+from fa_cache.util import files
+from fa_cache.util.errors import DamagedError
 
 _ELF, _ARCHIVE = b"\x7fELF", b"!<arch>\n"
 _MACHINES = {

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from fa_cache.errors import DamagedError
+from fa_cache.util.errors import DamagedError
 
 NVIDIA_SECTIONS = (".nv_fatbin", "__nv_relfatbin", ".nv_fatb", ".nv_relf")  # PE cuts names short
 

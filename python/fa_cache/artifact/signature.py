@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fa_cache.artifact.manifest import NAME, Manifest
-from fa_cache.errors import UsageError, describe_os_error
+from fa_cache.model.manifest import NAME, Manifest
+from fa_cache.util.errors import UsageError, describe_os_error
 
 # Keeps a signature from meaning anything outside fa-cache.
 _CONTEXT = b"fa-cache manifest\n"

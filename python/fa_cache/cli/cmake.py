@@ -6,15 +6,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from fa_cache import console, files
-from fa_cache.cache import provide
-from fa_cache.cache.project import ProjectRequest
-from fa_cache.cache.session import open_session
-from fa_cache.cache.tree import open_tree
-from fa_cache.cli import calls
 from fa_cache.cli.command import run_guarded
-from fa_cache.programs import cmake_set
+from fa_cache.engine import calls, provide
+from fa_cache.engine.tree import open_tree
+from fa_cache.recipes.cmake_project.request import ProjectRequest
+from fa_cache.session import open_session
 from fa_cache.source.checkout import Checkout
+from fa_cache.util import console, files
+from fa_cache.util.programs import cmake_set
 
 
 def _recall_environment(call: calls.Call) -> None:

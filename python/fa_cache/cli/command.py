@@ -13,10 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from fa_cache import console, files
-from fa_cache.cache.session import PADDLE, Session, open_session
-from fa_cache.errors import FaCacheError, UsageError, describe_os_error
-from fa_cache.settings import (
+from fa_cache.config.settings import (
     DEFINITIONS,
     SWITCHES,
     Settings,
@@ -24,9 +21,12 @@ from fa_cache.settings import (
     parse_duration,
     store_location,
 )
+from fa_cache.session import PADDLE, Session, open_session
+from fa_cache.util import console, files
+from fa_cache.util.errors import FaCacheError, UsageError, describe_os_error
 
 if TYPE_CHECKING:
-    from fa_cache.cache.catalog import Catalog
+    from fa_cache.stores.catalog import Catalog
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Arguments = argparse.Namespace

@@ -7,20 +7,20 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 
-from fa_cache import console
-from fa_cache.cache.catalog import MARKER
-from fa_cache.cache.session import Session, open_session
 from fa_cache.cli.command import Arguments, Commands, add_command, settings_of, show, table
-from fa_cache.errors import FaCacheError
-from fa_cache.locations import library_dir
-from fa_cache.parallel import in_parallel
-from fa_cache.programs import output_or_none
-from fa_cache.settings import DEFINITIONS, Settings
+from fa_cache.config.locations import library_dir
+from fa_cache.config.settings import DEFINITIONS, Settings
+from fa_cache.session import Session, open_session
 from fa_cache.stores.base import AbsentError
+from fa_cache.stores.catalog import MARKER
 from fa_cache.target import archs, driver
 from fa_cache.target.budget import job_budget
 from fa_cache.target.host import target_host
 from fa_cache.target.toolkit import installed_toolkits
+from fa_cache.util import console
+from fa_cache.util.errors import FaCacheError
+from fa_cache.util.parallel import in_parallel
+from fa_cache.util.programs import output_or_none
 
 _SPELLINGS: dict[str, Callable[[float], str]] = {
     "max-size": console.size,
@@ -73,7 +73,7 @@ def _compiler() -> str:
 
 
 def _torch(python: str | None) -> str:
-    from fa_cache.flash.interpreter import probe
+    from fa_cache.wheels.interpreter import probe
 
     found = probe(python)
     return f"{found.torch} for {found.abi}, C++11 ABI {int(found.cxx11_abi)}, in {found.executable}"
@@ -103,7 +103,7 @@ def _store(session: Session, location: str) -> str:
 
 
 def _kernel() -> Check:
-    from fa_cache.flash.smoke import run_a_kernel
+    from fa_cache.recipes.flash_attention.smoke import run_a_kernel
 
     if not driver.nvidia_gpus():
         return Check("kernel", True, "not run: there is no NVIDIA GPU")

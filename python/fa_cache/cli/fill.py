@@ -14,12 +14,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fa_cache import console
-from fa_cache.cache import provide
-from fa_cache.cache.publish import Publisher, publish_location
-from fa_cache.cache.request import Request
-from fa_cache.cache.resolve import Plan, plan_without_cache, resolve
-from fa_cache.cache.session import Session, open_session
 from fa_cache.cli.command import (
     STORE_SETTINGS,
     Arguments,
@@ -30,10 +24,16 @@ from fa_cache.cli.command import (
     show,
     table,
 )
-from fa_cache.errors import FaCacheError, UsageError
+from fa_cache.engine import provide
 from fa_cache.farm import shards
-from fa_cache.flash.request import FlashRequest
+from fa_cache.lookup.search import Plan, plan_without_cache, resolve
+from fa_cache.model.request import Request
+from fa_cache.recipes.flash_attention.request import FlashRequest
+from fa_cache.session import Session, open_session
 from fa_cache.target.archs import spell
+from fa_cache.upkeep.publish import Publisher, publish_location
+from fa_cache.util import console
+from fa_cache.util.errors import FaCacheError, UsageError
 
 if TYPE_CHECKING:
     from fa_cache.farm.matrix import Matrix

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from fa_cache import __version__, console
+from fa_cache import __version__
 from fa_cache.cli import doctor, fill, obtain, upkeep
 from fa_cache.cli.command import run_guarded
+from fa_cache.util import console
 
 
 def build_parser() -> argparse.ArgumentParser:

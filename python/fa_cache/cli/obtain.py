@@ -7,13 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from fa_cache import console, files
-from fa_cache.cache import explain, provide
-from fa_cache.cache.publish import Publisher
-from fa_cache.cache.request import Piece, Request
-from fa_cache.cache.resolve import Plan, resolve
-from fa_cache.cache.session import Session
-from fa_cache.cli import calls, fill
+from fa_cache.cli import fill
 from fa_cache.cli.command import (
     REQUEST_SETTINGS,
     Arguments,
@@ -25,10 +19,17 @@ from fa_cache.cli.command import (
     table,
     working_session,
 )
-from fa_cache.flash.interpreter import probe
-from fa_cache.flash.request import flash_request
-from fa_cache.locations import LATEST_INSTALL, cmake_dir
-from fa_cache.settings import Mode, Settings
+from fa_cache.config.locations import LATEST_INSTALL, cmake_dir
+from fa_cache.config.settings import Mode, Settings
+from fa_cache.engine import calls, provide
+from fa_cache.lookup import explain
+from fa_cache.lookup.search import Plan, resolve
+from fa_cache.model.request import Piece, Request
+from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.session import Session
+from fa_cache.upkeep.publish import Publisher
+from fa_cache.util import console, files
+from fa_cache.wheels.interpreter import probe
 
 
 def _settings(arguments: Arguments) -> Settings:
@@ -171,8 +172,8 @@ def explain_misses(arguments: Arguments) -> None:
 
 def lock(arguments: Arguments) -> None:
     """Pin the URLs and hashes of a request's pieces in a file, for CMake's LOCK_FILE."""
-    from fa_cache.cache import lockfile
-    from fa_cache.flash.kernels import archs_served
+    from fa_cache.engine import lockfile
+    from fa_cache.recipes.flash_attention.kernels import archs_served
 
     with _request(arguments, "require") as (request, session):
         variables = calls.saved(arguments.request).variables if arguments.request else {}
@@ -190,8 +191,8 @@ def lock(arguments: Arguments) -> None:
 
 def wheel(arguments: Arguments) -> None:
     """Make a flash_attn wheel for a Python and its PyTorch, and print its path."""
-    from fa_cache.flash import wheel_store
-    from fa_cache.flash.wheel import obtain_wheel
+    from fa_cache.wheels import index as wheel_store
+    from fa_cache.wheels.assemble import obtain_wheel
 
     with working_session(settings_of(arguments)) as session:
         publisher = Publisher(session) if arguments.publish else None
@@ -205,8 +206,8 @@ def wheel(arguments: Arguments) -> None:
 
 def install(arguments: Arguments) -> None:
     """Install flash_attn for a Python and its PyTorch, and check that it imports."""
-    from fa_cache.flash.install import install_wheel
-    from fa_cache.flash.wheel import obtain_wheel
+    from fa_cache.wheels.assemble import obtain_wheel
+    from fa_cache.wheels.install import install_wheel
 
     with working_session(settings_of(arguments)) as session:
         interpreter = probe(arguments.python)

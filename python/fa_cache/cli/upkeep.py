@@ -7,11 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from fa_cache import console
-from fa_cache.artifact.manifest import Manifest
 from fa_cache.artifact.signature import create_key
-from fa_cache.cache import publish as publishing
-from fa_cache.cache.session import PADDLE, Session, open_session
 from fa_cache.cli.command import (
     ONE_STORE_SETTINGS,
     STORE_SETTINGS,
@@ -25,7 +21,11 @@ from fa_cache.cli.command import (
     show,
     table,
 )
+from fa_cache.model.manifest import Manifest
+from fa_cache.session import PADDLE, Session, open_session
 from fa_cache.source.base import short
+from fa_cache.upkeep import publish as publishing
+from fa_cache.util import console
 
 _STORE = "a path or a URL; default: the local cache"
 
@@ -90,7 +90,7 @@ def publish_package(
     target, signer = session.open(location), publishing.signing_key(session)
     manifests = publishing.own_pieces(session, signer, package)
     if location.startswith(PADDLE):
-        from fa_cache.cache import paddle
+        from fa_cache.imports import paddle
 
         outcomes = paddle.publish(
             manifests, session.local, target.store, dry_run=dry_run, force=force
@@ -130,7 +130,7 @@ def list_pieces(arguments: Arguments) -> None:
 
 def verify(arguments: Arguments) -> int:
     """Read every piece of a store, and report what a build would have to reject."""
-    from fa_cache.cache.verify import verify_store
+    from fa_cache.upkeep.verify import verify_store
 
     session = open_session(settings_of(arguments))
     catalog = filled_store(session, arguments.store)
@@ -149,7 +149,7 @@ def verify(arguments: Arguments) -> int:
 
 def copy(arguments: Arguments) -> int:
     """Copy pieces between stores: a mirror, or a folder to carry to a site with no network."""
-    from fa_cache.cache.mirror import Selection, copy_pieces
+    from fa_cache.upkeep.mirror import Selection, copy_pieces
 
     session = open_session(settings_of(arguments))
     source, target = (
@@ -163,7 +163,7 @@ def copy(arguments: Arguments) -> int:
 
 def prune(arguments: Arguments) -> None:
     """Delete pieces by age, total size or number of commits. It is safe beside builds."""
-    from fa_cache.cache.prune import Policy, prune_store
+    from fa_cache.upkeep.prune import Policy, prune_store
 
     settings = settings_of(arguments)
     age = duration_flag("--older-than", arguments.older_than) if arguments.older_than else None
@@ -183,9 +183,9 @@ def prune(arguments: Arguments) -> None:
 
 def index(arguments: Arguments) -> None:
     """Rebuild a store's derived files: its indexes, its page, and pip's indexes of its wheels."""
-    from fa_cache.cache.page import rebuild
-    from fa_cache.flash import wheel_store
-    from fa_cache.flash.commands import command_for
+    from fa_cache.recipes.flash_attention.commands import command_for
+    from fa_cache.upkeep.page import rebuild
+    from fa_cache.wheels import index as wheel_store
 
     session = open_session(settings_of(arguments))
     catalog = filled_store(session, publishing.publish_location(session, arguments.store))

@@ -9,22 +9,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from fa_cache import console, files
-from fa_cache.cache.provide import provide
-from fa_cache.cache.publish import Publisher
-from fa_cache.cache.session import Session
-from fa_cache.errors import FaCacheError, describe_os_error
+from fa_cache.engine.provide import provide
 from fa_cache.farm.matrix import Cell, Matrix
 from fa_cache.farm.plan import cell_settings
-from fa_cache.flash import wheel_store
-from fa_cache.flash.install import install_wheel
-from fa_cache.flash.interpreter import Interpreter, probe
-from fa_cache.flash.request import flash_request
-from fa_cache.flash.wheel import obtain_wheel
-from fa_cache.programs import output
+from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.session import Session
 from fa_cache.target.driver import parse_version
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.toolkit import Toolkit, installed_toolkits
+from fa_cache.upkeep.publish import Publisher
+from fa_cache.util import console, files
+from fa_cache.util.errors import FaCacheError, describe_os_error
+from fa_cache.util.programs import output
+from fa_cache.wheels import index as wheel_store
+from fa_cache.wheels.assemble import obtain_wheel
+from fa_cache.wheels.install import install_wheel
+from fa_cache.wheels.interpreter import Interpreter, probe
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fa_cache import console
-from fa_cache.cache.request import Piece
-from fa_cache.errors import FaCacheError, UsageError
+from fa_cache.config.settings import Settings, variable
 from fa_cache.farm import worker
-from fa_cache.flash.request import FlashRequest
-from fa_cache.settings import Settings, variable
+from fa_cache.model.request import Piece
+from fa_cache.recipes.flash_attention.request import FlashRequest
 from fa_cache.source.git import split_url
 from fa_cache.target.budget import MEMORY_PER_COMPILE
+from fa_cache.util import console
+from fa_cache.util.errors import FaCacheError, UsageError
 
 _TRIES = 3
 _JOBS_PER_PIECE = 2  # a CUDA piece has two long compiles

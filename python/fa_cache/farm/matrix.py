@@ -9,13 +9,13 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from fa_cache import console
-from fa_cache.config_files import as_text, read_toml
-from fa_cache.errors import UsageError
+from fa_cache.config.toml import as_text, read_toml
 from fa_cache.source import package_index
 from fa_cache.target.archs import Arch, parse_archs
 from fa_cache.target.driver import parse_version
 from fa_cache.target.host import Host
+from fa_cache.util import console
+from fa_cache.util.errors import UsageError
 
 _AXES = {
     "source": r"\S+",

@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 
-from fa_cache import files
-from fa_cache.cache.catalog import Catalog
-from fa_cache.cache.local import LocalCache
-from fa_cache.cache.request import Piece
-from fa_cache.cache.resolve import resolve
-from fa_cache.cache.session import Session
-from fa_cache.errors import FaCacheError
+from fa_cache.config.settings import Settings
 from fa_cache.farm import shards
 from fa_cache.farm.matrix import Cell, Matrix, published
-from fa_cache.flash import wheel_store
-from fa_cache.flash.request import BINDING_SECONDS, FlashRequest, flash_request
-from fa_cache.settings import Settings
+from fa_cache.local.cache import LocalCache
+from fa_cache.lookup.search import resolve
+from fa_cache.model.request import Piece
+from fa_cache.recipes.flash_attention.request import BINDING_SECONDS, FlashRequest, flash_request
+from fa_cache.session import Session
+from fa_cache.stores.catalog import Catalog
 from fa_cache.target.archs import spell
 from fa_cache.target.host import target_host
+from fa_cache.util import files
+from fa_cache.util.errors import FaCacheError
+from fa_cache.wheels import index as wheel_store
 
 
 @dataclass(frozen=True)

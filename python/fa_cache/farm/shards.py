@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 
-from fa_cache.cache.request import Facts, Piece
-from fa_cache.errors import UsageError
-from fa_cache.flash.request import FlashRequest
+from fa_cache.model.request import Facts, Piece
+from fa_cache.recipes.flash_attention.request import FlashRequest
+from fa_cache.util.errors import UsageError
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -9,15 +9,15 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fa_cache.cache.toolkits import require_toolkit
-from fa_cache.errors import FaCacheError
-from fa_cache.flash.recipes import RECIPES, recipe_digest
-from fa_cache.settings import load_settings
+from fa_cache.compile.toolkits import require_toolkit
+from fa_cache.config.settings import load_settings
+from fa_cache.recipes.flash_attention.csrc import RECIPES, recipe_digest
 from fa_cache.target.archs import Arch
 from fa_cache.target.budget import job_budget
 from fa_cache.target.driver import describe_driver, spell_version
 from fa_cache.target.host import Host, this_host
 from fa_cache.target.toolchain import Toolchain
+from fa_cache.util.errors import FaCacheError
 
 
 @dataclass(frozen=True)

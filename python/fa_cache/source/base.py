@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from fa_cache import files
 from fa_cache.source.content import content_digest
+from fa_cache.util import files
 
 
 class Source(Protocol):

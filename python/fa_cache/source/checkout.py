@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fa_cache import files
-from fa_cache.errors import FaCacheError, UsageError
 from fa_cache.source.content import source_files
 from fa_cache.source.git import git
+from fa_cache.util import files
+from fa_cache.util.errors import FaCacheError, UsageError
 
 # An ignored file can change a build too, unless it is a tool's own or a compiler's output.
 _CLUTTER = re.compile(r"(^|/)\.|\.egg-info/|(\.(pyc|o|obj|a|so|log)|~|compile_commands\.json)$")

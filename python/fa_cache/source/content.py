@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fa_cache import files
+from fa_cache.util import files
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include(?:_next)?[ \t]*(?:[<"]([^>"\n]+)|(\S))', re.M)
 _MAX_TEXT = 32 * files.CHUNK

@@ -6,10 +6,10 @@ import os
 import re
 from pathlib import Path
 
-from fa_cache import console, files
-from fa_cache.errors import FaCacheError, UsageError
-from fa_cache.programs import output
 from fa_cache.source.base import Download
+from fa_cache.util import console, files
+from fa_cache.util.errors import FaCacheError, UsageError
+from fa_cache.util.programs import output
 
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # Set while git runs a hook, and they would point our commands at that repository.

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from fa_cache import console, files, web
-from fa_cache.errors import FaCacheError, UsageError
+from fa_cache.util import console, files, web
+from fa_cache.util.errors import FaCacheError, UsageError
 
 if TYPE_CHECKING:
     import requests

@@ -7,13 +7,13 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from fa_cache import files
-from fa_cache.errors import DamagedError, UsageError
 from fa_cache.source.base import Download
+from fa_cache.util import files
+from fa_cache.util.errors import DamagedError, UsageError
 
 
 def _unpack(archive: Path, sha256: str, name: str, folder: Path) -> None:
-    from fa_cache import tarball
+    from fa_cache.util import tarball
 
     found = files.checksum(archive)
     if found != sha256:

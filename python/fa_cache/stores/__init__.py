@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from fa_cache import web
-from fa_cache.errors import UsageError
 from fa_cache.stores.base import Store
 from fa_cache.stores.directory import DirectoryStore
 from fa_cache.stores.http import HttpStore, token_for
 from fa_cache.stores.s3 import S3Store
+from fa_cache.util import web
+from fa_cache.util.errors import UsageError
 
 
 def open_store(location: str, timeout: float, among: Sequence[str] = ()) -> Store:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from fa_cache.errors import FaCacheError
+from fa_cache.util.errors import FaCacheError
 
 
 class AbsentError(FaCacheError):

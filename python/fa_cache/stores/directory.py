@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fa_cache import files
-from fa_cache.errors import describe_os_error
 from fa_cache.stores.base import AbsentError, Entry, StoreError
+from fa_cache.util import files
+from fa_cache.util.errors import describe_os_error
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote, unquote, urlsplit
 
-from fa_cache import console, files, web
-from fa_cache.errors import UsageError
 from fa_cache.stores.base import AbsentError, CutOffError, Entry, StoreError
+from fa_cache.util import console, files, web
+from fa_cache.util.errors import UsageError
 
 if TYPE_CHECKING:
     import requests

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
-from fa_cache import console, files, web
-from fa_cache.errors import UsageError
-from fa_cache.parallel import THREADS
 from fa_cache.stores.base import AbsentError, CutOffError, Entry, StoreError
+from fa_cache.util import console, files, web
+from fa_cache.util.errors import UsageError
+from fa_cache.util.parallel import THREADS
 
 _OPTIONS = ["endpoint", "region", "profile", "addressing", "anonymous"]
 _PART = 16 * files.CHUNK

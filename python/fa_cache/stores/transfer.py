@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from fa_cache import web
-from fa_cache.errors import DamagedError
 from fa_cache.stores.base import CutOffError, Store
+from fa_cache.util import web
+from fa_cache.util.errors import DamagedError
 
 _MAX_RESUMES = 20
 

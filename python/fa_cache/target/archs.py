@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from fa_cache.errors import UsageError
 from fa_cache.target import driver
+from fa_cache.util.errors import UsageError
 
 # Consulted in this order when `archs` is not set.
 VARIABLES = (

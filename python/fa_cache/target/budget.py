@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fa_cache.errors import UsageError
+from fa_cache.util.errors import UsageError
 
 MEMORY_PER_COMPILE = 4 * 2**30
 

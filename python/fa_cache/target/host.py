@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from fa_cache import console
-from fa_cache.errors import UsageError
-from fa_cache.programs import output_or_none
 from fa_cache.target import driver
 from fa_cache.target.archs import Arch
 from fa_cache.target.driver import Version, parse_version
 from fa_cache.target.toolkit import choose_toolkit
+from fa_cache.util import console
+from fa_cache.util.errors import UsageError
+from fa_cache.util.programs import output_or_none
 
 _MACHINES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 _STATED = ["os", "machine", "driver", "cuda", "rocm", "glibc", "glibcxx", "cxxabi"]

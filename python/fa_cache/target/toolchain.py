@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fa_cache import files
 from fa_cache.source.content import content_digest
 from fa_cache.target.toolkit import HIP_ENVIRONMENT
+from fa_cache.util import files
 
 # These choose how a compiler is found and run. A consumer may have none, so they are in no key.
 UNKEYED = re.compile(

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from fa_cache.programs import output_or_none
 from fa_cache.target.archs import Arch
 from fa_cache.target.driver import Version, parse_version, spell_version
+from fa_cache.util.programs import output_or_none
 
 # Without this, hipcc hands the compile to nvcc wherever there is one.
 HIP_ENVIRONMENT = {"HIP_PLATFORM": "amd"}

@@ -1,1 +1,0 @@
-"""Resolving, building, publishing and pruning pieces, for any package."""

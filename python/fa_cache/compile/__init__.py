@@ -1,0 +1,1 @@
+"""Gets a compiler, runs a build, and packs what it made into the local cache."""

@@ -1,0 +1,152 @@
+"""Runs CMake and Ninja on a project, and reports its progress and its failures."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from fa_cache.model.request import Project
+from fa_cache.target.budget import MEMORY_PER_COMPILE, Budget
+from fa_cache.util import console, files
+from fa_cache.util.errors import FaCacheError
+from fa_cache.util.programs import build_tool
+
+_STEP = re.compile(r"\[(\d+)/(\d+)\] (?:Building \w+ object (?:.*/)?(.+)\.o(?:bj)?$)?")
+_STAGED = re.compile(r"staged piece (\S+)")
+_OUT_OF_MEMORY = re.compile(
+    r"^Killed|\bKilled\b.*(program|signal)|: Killed|signal 9|code=137\b|(?i:out of memory)"
+    r"|Cannot allocate memory|memory exhausted|std::bad_alloc",
+    re.MULTILINE,
+)
+_UNSUPPORTED_HOST = re.compile(r"unsupported (GNU|clang|Microsoft Visual Studio) version!.*")
+_CONFIGURED = "fa-cache-configured"
+# Ninja may run this many steps beside the compiles, so that a piece is linked the moment it can be.
+_SPARE_JOBS = 2
+
+
+class Build:
+    """A build folder. Running it again after a kill compiles only what is left."""
+
+    def __init__(self, project: Project, folder: Path, budget: Budget) -> None:
+        self.project, self.folder, self.budget = project, folder, budget
+        self.log = folder.with_suffix(".log")
+        self._cmake = project.toolchain.variables.get("CMAKE_COMMAND") or build_tool("cmake")
+        self._env = project.toolchain.environment(budget.threads) | {"NINJA_STATUS": "[%f/%t] "}
+
+    def stage(self, label: str) -> Path:
+        return self.folder / "stage" / label
+
+    def _lines(self, command: Sequence[str], log: TextIO, doing: str) -> Iterator[str]:
+        printed = []
+        with subprocess.Popen(
+            command,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            try:
+                for line in process.stdout or ():
+                    printed.append(line.rstrip())
+                    print(console.redact(printed[-1]), file=log, flush=True)
+                    yield printed[-1]
+            except BaseException:
+                process.terminate()  # Ninja then stops its compilers and keeps what is finished
+                raise
+        if process.returncode != 0:
+            raise self._failure(doing, printed, process.returncode)
+
+    def _failure(self, doing: str, printed: list[str], status: int) -> FaCacheError:
+        starts = [
+            i for i, line in enumerate(printed) if line.startswith(("FAILED:", "CMake Error"))
+        ]
+        rest = printed[starts[0] :] if starts else printed[-20:]
+        if status == -9 or _OUT_OF_MEMORY.search("\n".join(rest)):
+            return FaCacheError(
+                f"the compiler was killed, most likely for lack of memory: {self.budget.jobs} at "
+                f"once want {console.size(self.budget.jobs * MEMORY_PER_COMPILE)}, and "
+                f"{console.size(self.budget.memory)} was free",
+                f"run again with MAX_JOBS={max(1, self.budget.jobs // 2)} or with more memory; "
+                "what is finished is kept",
+            )
+        if unsupported := _UNSUPPORTED_HOST.search("\n".join(rest)):
+            return FaCacheError(
+                f"nvcc does not support this host compiler: {unsupported[0]}",
+                "name an older one with CUDAHOSTCXX, or use a newer CUDA toolkit",
+            )
+        # CUTLASS's warnings can bury the error.
+        errors = [i for i, line in enumerate(rest) if re.search(r"(?i)\b(error|fatal)\b", line)]
+        excerpt = rest[max(0, errors[0] - 2) if errors else 0 :][:30]
+        quoted = "".join(f"\n    {line[:300]}" for line in excerpt)
+        return FaCacheError(f"{doing} failed:{quoted}", f"the whole output is in {self.log}")
+
+    def _configure(self, log: TextIO, prefix: Path) -> None:
+        marker = self.folder / _CONFIGURED
+        chosen = self.project.toolchain.arguments()
+        chosen += [each for each in self.project.arguments if "_COMPILER=" in each]
+        tools = files.digest([chosen, self.project.toolkit, self.project.toolchain.flags])
+        # CMake cannot change compilers in place, and keeps the wrong guesses of a failed run.
+        if not marker.is_file() or marker.read_text() != tools:
+            files.remove(self.folder)
+        command = [
+            self._cmake,
+            *("-S", str(self.project.source_dir), "-B", str(self.folder), "-G", "Ninja"),
+            "--no-warn-unused-cli",
+            f"-DCMAKE_MAKE_PROGRAM={build_tool('ninja')}",
+            f"-DCMAKE_JOB_POOLS=fa_cache_compile={self.budget.jobs}",
+            "-DCMAKE_JOB_POOL_COMPILE=fa_cache_compile",
+            *self.project.toolchain.arguments(),
+            *self.project.arguments,
+            f"-DCMAKE_INSTALL_PREFIX={prefix.as_posix()}",
+        ]
+        for _ in self._lines(command, log, "configuring"):
+            pass
+        marker.write_text(tools)
+
+    def run(self, labels: Sequence[str]) -> Iterator[str]:
+        """Yields each label as soon as its piece is staged."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        waiting = list(labels)
+        with self.log.open("w", encoding="utf-8") as log:
+            self._configure(log, self.stage(labels[0]))
+            # Without pools of our own making, a project's custom compile commands would run free.
+            jobs = self.budget.jobs + (_SPARE_JOBS if len(labels) > 1 else 0)
+            ninja = [build_tool("ninja"), "-C", str(self.folder), f"-j{jobs}"]
+            with console.progress("compiling") as show:
+                for line in self._lines(ninja, log, "compiling"):
+                    if step := _STEP.match(line):
+                        show(int(step[1]), int(step[2]))
+                        if step[3]:
+                            console.say(f"[{step[1]}/{step[2]}] {step[3]}")
+                    elif (staged := _STAGED.fullmatch(line)) and staged[1] in waiting:
+                        waiting.remove(staged[1])
+                        yield staged[1]
+            for label in waiting:
+                self.install(label, log)
+                yield label
+
+    def install(self, label: str, log: TextIO) -> None:
+        files.remove(self.stage(label))
+        self.stage(label).mkdir(parents=True)
+        command = [self._cmake, "--install", str(self.folder)]
+        for _ in self._lines(command, log, "installing"):
+            pass
+
+    def is_for_this_cpu_only(self) -> bool:
+        """Nothing in a binary says so, and another CPU would die of it."""
+        rules = (self.folder / "build.ninja").read_text(errors="replace")
+        flags = " ".join(self.project.toolchain.flags.values())
+        return bool(re.search(r"-m(arch|cpu)=native", rules + flags))
+
+    def toolkit(self) -> Mapping[str, str]:
+        """The toolkit that CMake really used: a toolchain file may have chosen it."""
+        for path in self.folder.glob("CMakeFiles/*/CMakeCUDACompiler.cmake"):
+            text = path.read_text(errors="replace")
+            if match := re.search(r'CMAKE_CUDA_COMPILER_TOOLKIT_VERSION "(\d+\.\d+)', text):
+                return {"cuda": match[1]}
+        return self.project.toolkit

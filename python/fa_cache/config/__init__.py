@@ -1,0 +1,1 @@
+"""The settings, the pinned downloads, and where the package's own files are."""

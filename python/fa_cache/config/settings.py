@@ -1,0 +1,229 @@
+"""Every setting, defined once. Flags, variables, pip's `-C` and TOML files all come from here."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from fa_cache.config.toml import read_config_files
+from fa_cache.util import console
+from fa_cache.util.errors import UsageError
+
+Mode = Literal["auto", "require", "rebuild", "off"]
+MODES = ["auto", "require", "rebuild", "off"]
+# What a setting is given as: text, or the items of a list in a TOML file.
+Typed = str | Sequence[str]
+
+RELEASE = re.compile(r"v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+|(?:a|b|rc)\d+)?)")
+
+
+def _text(typed: Typed, _base: Path) -> str:
+    return typed.strip() if isinstance(typed, str) else ";".join(typed)
+
+
+def _items(typed: Typed, _base: Path) -> tuple[str, ...]:
+    items = re.split(r"[,;\n]", typed) if isinstance(typed, str) else typed
+    return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
+
+
+def _path(typed: Typed, base: Path) -> Path:
+    return Path(os.path.abspath(base / os.path.expanduser(_text(typed, base))))  # noqa: PTH100, PTH111
+
+
+def _source(typed: Typed, base: Path) -> str:
+    text = _text(typed, base)
+    named = RELEASE.fullmatch(text) or text.startswith("git+") or "://" in text
+    return text if named else str(_path(text, base))
+
+
+def store_location(text: str, base: Path) -> str:
+    """A store as typed, with a relative path made absolute."""
+    if text.startswith("paddle+"):
+        return "paddle+" + store_location(text.removeprefix("paddle+"), base)
+    return text if re.match(r"[A-Za-z][\w+.-]+:/", text) else str(_path(text, base))
+
+
+def _stores(typed: Typed, base: Path) -> tuple[str, ...]:
+    return tuple(store_location(item, base) for item in _items(typed, base) if item != "none")
+
+
+def _mode(typed: Typed, base: Path) -> str:
+    mode = _text(typed, base).lower()
+    if mode not in MODES:
+        raise ValueError(console.suggest(mode, MODES))
+    return mode
+
+
+def _switch(typed: Typed, base: Path) -> bool:
+    word = _text(typed, base).lower()
+    if word not in ("1", "true", "on", "yes", "0", "false", "off", "no"):
+        raise ValueError("use true or false")
+    return word in ("1", "true", "on", "yes")
+
+
+def _quantity(text: str, units: Mapping[str, float], example: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
+    if not match or match[2] not in units:
+        raise ValueError(f"use a number with a unit, such as {example}")
+    return float(match[1]) * units[match[2]]
+
+
+def parse_size(text: str) -> int:
+    units = {"": 1} if text.strip() == "0" else {"b": 1}
+    for power, letter in enumerate("kmgt", start=1):
+        units |= {letter: 1000**power, f"{letter}b": 1000**power, f"{letter}ib": 1024**power}
+    return int(_quantity(text, units, "500MB or 20GB"))
+
+
+def parse_duration(text: str) -> float:
+    """The unit is required: `--older-than 90` must not delete all but the last 90 seconds."""
+    units = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+    return _quantity(text, units, "30s, 90m, 6h or 14d")
+
+
+def _timeout(typed: Typed, base: Path) -> float:
+    text = _text(typed, base)
+    seconds = parse_duration(f"{text}s" if text[-1:].isdigit() else text)
+    if not 0 < seconds <= 86400:
+        raise ValueError("use a time above zero and up to a day, such as 30s")
+    return seconds
+
+
+def _default_dir() -> Path:
+    from platformdirs import user_cache_path
+
+    return user_cache_path("fa-cache", appauthor=False)
+
+
+def _about(parse: Callable[[Typed, Path], object], help: str) -> dict[str, object]:
+    return {"parse": parse, "help": help}
+
+
+@dataclass(frozen=True)
+class Settings:
+    archs: str = field(
+        default="",
+        metadata=_about(_text, "GPU archs, such as 80;90 (default: the GPUs present)"),
+    )
+    source: str = field(
+        default="2.8.3",
+        metadata=_about(_source, "a release, a checkout or sdist path, or git+URL@ref"),
+    )
+    kernels: str = field(
+        default="all",
+        metadata=_about(_text, "all, inference, demo, none, or a filter: fwd,bwd:64,128:bf16"),
+    )
+    stores: tuple[str, ...] = field(
+        default=(),
+        metadata=_about(_stores, "stores to try, in order: a path, http(s):// or s3://"),
+    )
+    mode: Mode = field(
+        default="auto",
+        metadata=_about(_mode, "auto, require (a miss is an error), rebuild or off"),
+    )
+    dir: Path = field(
+        default_factory=_default_dir,
+        metadata=_about(_path, "the local cache (default: the user's cache folder)"),
+    )
+    target: tuple[str, ...] = field(
+        default=(),
+        metadata=_about(_items, "the machine that will run the code: driver=550,glibc=2.31"),
+    )
+    timeout: float = field(
+        default=15.0,
+        metadata=_about(_timeout, "how long a silent store is waited for, each try"),
+    )
+    max_size: int = field(
+        default=20 * 10**9,
+        metadata=_about(
+            lambda typed, base: parse_size(_text(typed, base)),
+            "the local cache's size cap; 0 for none",
+        ),
+    )
+    trusted_keys: tuple[str, ...] = field(
+        default=(),
+        metadata=_about(_items, "public keys; if any is set, only signed pieces are used"),
+    )
+    signing_key: Path | None = field(
+        default=None,
+        metadata=_about(_path, "the secret key file that publishing signs with"),
+    )
+    download_toolkit: bool = field(
+        default=True,
+        metadata=_about(_switch, "on a miss with no nvcc, get NVIDIA's compiler wheels"),
+    )
+    upstream_wheels: bool = field(
+        default=False,
+        metadata=_about(_switch, "before compiling, try upstream's wheel for this environment"),
+    )
+    upstream_url: str = field(
+        default="https://github.com/Dao-AILab/flash-attention/releases/download",
+        metadata=_about(_text, "where upstream's wheels are"),
+    )
+    torch_index: str = field(
+        default="https://download.pytorch.org/whl/{channel}",
+        metadata=_about(_text, "where a matrix gets torch; {channel} is cu128 or nightly/cu128"),
+    )
+    # Where each setting that is not at its default came from.
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False)
+    files: tuple[Path, ...] = field(default=(), compare=False)  # the TOML files that were read
+
+
+# Each setting by its public name, with its parser and its help.
+DEFINITIONS = {f.name.replace("_", "-"): f.metadata for f in fields(Settings) if f.metadata}
+SWITCHES = [name for name, about in DEFINITIONS.items() if about["parse"] is _switch]
+
+
+def variable(name: str) -> str:
+    """A setting's name in the environment and in CMake."""
+    return "FA_CACHE_" + name.upper().replace("-", "_")
+
+
+@cache
+def _warn_of_misspelt_variables() -> None:
+    known = [*map(variable, DEFINITIONS), "FA_CACHE_PYTHON", "FA_CACHE_TOKEN"]
+    for name in os.environ.keys() - known:
+        if name.startswith("FA_CACHE_"):
+            console.warn(f"{name} is not a setting; {console.suggest(name, known)}")
+
+
+def load_settings(
+    given: Mapping[str, Typed | None] | None = None,
+    origin: str = "--{name}",
+    folder: Path | None = None,
+) -> Settings:
+    """Takes each setting from `given`, else the environment, else the files above `folder`.
+
+    `origin` is how the user wrote `given`, as a template over `name` and `variable`.
+    """
+    _warn_of_misspelt_variables()
+    folder = folder or Path.cwd()
+    environment = {name: os.environ.get(variable(name)) for name in DEFINITIONS}
+    layers: list[tuple[Mapping[str, Typed | None], Callable[[str], str], Path]] = [
+        (given or {}, lambda name: origin.format(name=name, variable=variable(name)), folder),
+        (environment, variable, folder),
+    ]
+    files = read_config_files(folder)
+    layers += [(file.values, file.locate, file.path.parent) for file in files]
+
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for layer, locate, base in layers:
+        for name, typed in layer.items():
+            if name not in DEFINITIONS:
+                raise UsageError(
+                    f"unknown setting {locate(name)}", console.suggest(name, list(DEFINITIONS))
+                )
+            if typed is None or name in origins or (isinstance(typed, str) and not typed.strip()):
+                continue
+            try:
+                values[name.replace("-", "_")] = DEFINITIONS[name]["parse"](typed, base)
+            except ValueError as error:
+                raise UsageError(f"{locate(name)} cannot be {typed!r}", str(error)) from None
+            origins[name] = locate(name)
+    return Settings(**values, origins=origins, files=tuple(file.path for file in files))

@@ -1,0 +1,107 @@
+"""Reads `fa-cache.toml` and `[tool.fa-cache]` as editors really save them."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fa_cache.util.errors import UsageError, describe_os_error
+
+NAME = "fa-cache.toml"
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    path: Path
+    values: dict[str, str | list[str]]
+
+    def locate(self, name: str) -> str:
+        return f"`{name}` in {self.path}"
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>`
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {describe_os_error(error)}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8", "save it as UTF-8") from None
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file, with its decimals kept as typed: 3.10 is not 3.1."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    text = _read_text(path)
+    try:
+        return tomllib.loads(text, parse_float=str)
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}",
+            "use plain spaces and straight quotes, single ones for a Windows path: 'C:\\cache'",
+        ) from None
+
+
+def as_text(value: object, where: str) -> str | list[str]:
+    """A TOML value as it would be typed on a command line."""
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str | int) for item in items):
+        raise UsageError(f"{where} must be text, a number or a list of them")
+    texts = [str(item) for item in items]
+    return texts if isinstance(value, list) else texts[0]
+
+
+def _table(document: dict[str, Any], *keys: str) -> dict[str, Any] | None:
+    table: Any = document
+    for key in keys:
+        table = table.get(key, table.get(key.replace("-", "_")))
+        if not isinstance(table, dict):
+            return None
+    return dict(table)
+
+
+def _config_file(path: Path, table: dict[str, Any]) -> ConfigFile:
+    values = {}
+    for key, value in table.items():
+        name = key.replace("_", "-")
+        if name in values:
+            raise UsageError(f"{path} sets `{name}` twice", "keep one spelling")
+        values[name] = as_text(value, f"`{key}` in {path}")
+    return ConfigFile(path, values)
+
+
+def _own_file(path: Path) -> ConfigFile:
+    document = read_toml(path)
+    # People paste the table's header along with it.
+    headed = _table(document, "tool", "fa-cache") or _table(document, "fa-cache")
+    return _config_file(path, headed if headed and len(document) == 1 else document)
+
+
+def _in_folder(folder: Path) -> ConfigFile | None:
+    if (folder / NAME).is_file():
+        return _own_file(folder / NAME)
+    path = folder / "pyproject.toml"
+    # Someone else's broken pyproject.toml is not our business unless it mentions us.
+    if path.is_file() and re.search(rb"fa[-_]cache", path.read_bytes().replace(b"\0", b"")):
+        table = _table(read_toml(path), "tool", "fa-cache")
+        if table is not None:
+            return _config_file(path, table)
+    return None
+
+
+def read_config_files(folder: Path) -> list[ConfigFile]:
+    """The nearest file in or above `folder`, then the user's own."""
+    from platformdirs import user_config_path
+
+    nearest = next(filter(None, map(_in_folder, (folder, *folder.parents))), None)
+    personal = user_config_path("fa-cache", appauthor=False) / NAME
+    return ([nearest] if nearest else []) + ([_own_file(personal)] if personal.is_file() else [])

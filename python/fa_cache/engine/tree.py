@@ -1,0 +1,136 @@
+"""An install folder. It changes only once all its pieces are ready."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from fa_cache.model.manifest import Manifest, from_document
+from fa_cache.model.request import Piece
+from fa_cache.util import files
+from fa_cache.util.errors import DamagedError
+
+_STATE = ".fa-cache"
+
+
+def _stamp(path: Path) -> list[int] | None:
+    try:
+        stat = path.lstat()
+    except OSError:
+        return None
+    return [stat.st_size, stat.st_mtime_ns]
+
+
+def require_files(piece: Piece, root: Path) -> None:
+    if absent := [name for name in piece.files if not (root / name).is_file()]:
+        held = [name for name in files.walk(root) if not name.startswith("include/")]
+        raise DamagedError(
+            f"it lacks {', '.join(absent)}", f"it has: {', '.join(held[:12]) or 'no library'}"
+        )
+
+
+class Tree:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._record = root / _STATE / "pieces.json"
+        self._staging = root / _STATE / "staging"
+        self._staged: dict[str, dict[str, object]] = {}
+        self._installed: dict[str, Any] = {}
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            record = json.loads(self._record.read_bytes())
+            names = [Path(name) for entry in record.values() for name in entry["files"].keys()]  # noqa: SIM118
+            if not any(name.is_absolute() or ".." in name.parts for name in names):
+                self._installed = record
+        self._manifests: dict[str, Manifest] = {}
+        for label, entry in self._installed.items():
+            with suppress(DamagedError):
+                self._manifests[label] = from_document(entry.get("manifest"))
+
+    def _untouched(self, piece: Piece) -> bool:
+        entry = self._installed.get(piece.label)
+        if not entry or not all((self.root / name).is_file() for name in piece.files):
+            return False
+        return all(_stamp(self.root / name) == stamp for name, stamp in entry["files"].items())
+
+    def held(self, piece: Piece) -> Manifest | None:
+        """The manifest of what is installed for `piece`, if no file of it has been touched."""
+        return self._manifests.get(piece.label) if self._untouched(piece) else None
+
+    def build_of(self, piece: Piece) -> str:
+        """Likewise, the identity that it was adopted with."""
+        return str(self._installed[piece.label].get("build", "")) if self._untouched(piece) else ""
+
+    def manifests(self) -> list[Manifest]:
+        return list(self._manifests.values())
+
+    def _fresh_stage(self, piece: Piece) -> Path:
+        files.remove(self._staging / piece.label)
+        return self._staging / piece.label
+
+    def stage(self, piece: Piece, manifest: Manifest, fill: Callable[[Path | None], None]) -> None:
+        """`fill` makes the folder that it is given, or gets None if the piece is installed."""
+        held, folder = self.held(piece), self._fresh_stage(piece)
+        if held and held.blob == manifest.blob:
+            fill(None)
+        else:
+            try:
+                fill(folder)
+                require_files(piece, folder)
+            except BaseException:
+                files.remove(folder)
+                raise
+        self._staged[piece.label] = {"manifest": manifest.document, "build": ""}
+
+    def adopt(self, piece: Piece, manifest: Manifest | None, built: Path, identity: str) -> None:
+        """Stages a piece that was just built, whether or not it could be cached."""
+        stage = self._fresh_stage(piece)
+        shutil.copytree(built, stage, symlinks=True, copy_function=shutil.copy)
+        for name in files.walk(stage):  # an unchanged file keeps its time, and nothing is rebuilt
+            old = self.root / name
+            if not old.is_symlink() and old.is_file() and _same_bytes(old, stage / name):
+                shutil.copystat(old, stage / name)
+        self._staged[piece.label] = {"manifest": manifest and manifest.document, "build": identity}
+
+    def commit(self, pieces: Iterable[Piece]) -> None:
+        """Makes the folder hold `pieces` and no others. Files that we never put there stay."""
+        record, moves = {}, []
+        for label in (piece.label for piece in pieces):
+            stage = self._staging / label
+            record[label] = dict(self._installed.get(label, {}))
+            if label in self._staged:
+                record[label] |= self._staged[label]
+                if stage.is_dir():
+                    names = files.walk(stage)
+                    record[label]["files"] = {name: _stamp(stage / name) for name in names}
+                    moves += [(stage / name, self.root / name) for name in names]
+        kept = {name for entry in record.values() for name in entry["files"]}
+        for entry in self._installed.values():
+            for name in entry["files"].keys() - kept:
+                (self.root / name).unlink(missing_ok=True)
+        # Recorded first: a rename keeps a file's stamp, so after a kill `held` sees what is amiss.
+        files.write_if_changed(self._record, json.dumps(record, sort_keys=True))
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.is_dir():
+                files.remove(target)
+            files.replace(source, target)
+        self._installed, self._staged, self._manifests = record, {}, {}
+
+
+def _same_bytes(one: Path, other: Path) -> bool:
+    import filecmp
+
+    return not other.is_symlink() and filecmp.cmp(one, other, shallow=False)
+
+
+@contextmanager
+def open_tree(root: Path) -> Iterator[Tree]:
+    with files.locked(root / _STATE / "lock", f"another fa-cache that is filling {root}"):
+        try:
+            yield Tree(root)
+        finally:
+            files.remove(root / _STATE / "staging")

@@ -1,0 +1,1 @@
+"""Binaries that someone else built, in formats that are not ours."""

@@ -1,0 +1,151 @@
+"""The local cache: a directory store, plus a record of which pieces are this machine's own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fa_cache.artifact import archive
+from fa_cache.local.spares import Spares
+from fa_cache.model.manifest import Blob, Manifest
+from fa_cache.stores.base import Store
+from fa_cache.stores.catalog import Catalog, blob_name, indexes_of
+from fa_cache.stores.directory import DirectoryStore
+from fa_cache.stores.transfer import stream
+from fa_cache.util import files
+from fa_cache.util.errors import DamagedError
+
+# `built`: compiled here. `derived`: someone else's blob, found here to fit another revision too.
+Ownership = Literal["built", "derived"]
+
+
+@dataclass(frozen=True)
+class LocalCache:
+    root: Path
+
+    @property
+    def catalog(self) -> Catalog:
+        return Catalog(DirectoryStore(self.root))
+
+    @property
+    def sources(self) -> Path:
+        return self.root / "sources"
+
+    @property
+    def builds(self) -> Path:
+        return self.root / "builds"
+
+    @property
+    def scratch(self) -> Path:
+        return self.root / "tmp"
+
+    @property
+    def spares(self) -> Spares:
+        return Spares(self.root / "spares")
+
+    def lock(self, name: str) -> Path:
+        return self.root / "locks" / name
+
+    def blob_path(self, blob: Blob) -> Path:
+        return self.root / blob_name(blob.sha256)
+
+    def own_marker(self, manifest: Manifest) -> Path:
+        return self.root / "own" / manifest.id
+
+    def ownership(self, manifest: Manifest) -> str:
+        with suppress(OSError, ValueError):
+            return self.own_marker(manifest).read_text()
+        return ""
+
+    def add(self, manifest: Manifest, own: Ownership | None = None) -> None:
+        """Files a manifest whose blob is here."""
+        if own:
+            files.write_if_changed(self.own_marker(manifest), own)
+        self.catalog.add(manifest)
+
+    def add_blob(self, draft: Path, blob: Blob) -> None:
+        self.blob_path(blob).parent.mkdir(parents=True, exist_ok=True)
+        files.replace(draft, self.blob_path(blob))
+
+    def forget(self, manifest: Manifest) -> None:
+        self.catalog.remove(manifest)
+        self.own_marker(manifest).unlink(missing_ok=True)
+
+    def forget_twins(self, manifest: Manifest) -> None:
+        """Lets a fresh build replace the earlier builds of the same piece."""
+        for other in self.catalog.scan(indexes_of(manifest)[-1]).manifests.values():
+            if other.same_piece(manifest) and other.blob != manifest.blob:
+                self.forget(other)
+
+    def touch(self, blob: Blob) -> None:
+        with suppress(OSError):
+            os.utime(self.blob_path(blob))  # eviction goes by last use
+
+    def _verify(self, chunks: Iterator[bytes], blob: Blob, unpack_to: Path | None) -> None:
+        names = archive.verify(chunks, blob, unpack_to)
+        if unpack_to:
+            self.spares.keep(blob, unpack_to, names)
+
+    def take_spare(self, blob: Blob, folder: Path) -> bool:
+        """Not once the blob is lost: publishing needs it fetched or built again."""
+        return self.blob_path(blob).is_file() and self.spares.take(blob, folder)
+
+    def verified(self, blob: Blob, unpack_to: Path | None = None) -> Path:
+        """The blob's file, read through once more. A damaged one is evicted."""
+        path = self.blob_path(blob)
+        if not path.is_file():
+            raise DamagedError("its tarball is missing")
+        try:
+            self._verify(files.chunks(path), blob, unpack_to)
+        except DamagedError:
+            with suppress(OSError):
+                if files.checksum(path) != blob.sha256:  # or else the manifest is at fault
+                    path.unlink()
+            raise
+        self.touch(blob)
+        return path
+
+    def download(
+        self,
+        store: Store,
+        blob: Blob,
+        unpack_to: Path | None = None,
+        advance: Callable[[int], None] = lambda _count: None,
+    ) -> Path:
+        """Brings a blob in, verified. A download that was killed goes on where it stopped."""
+        part = self.scratch / f"{files.TEMPORARY}{blob.sha256}"
+
+        def arriving() -> Iterator[bytes]:
+            with part.open("ab") as file:
+                yield from files.chunks(part)
+                if file.tell() < blob.size:
+                    for chunk in stream(store, blob_name(blob.sha256), blob.size, file.tell()):
+                        file.write(chunk)
+                        advance(len(chunk))
+                        yield chunk
+
+        def finish() -> Path:
+            if unpack_to:
+                files.remove(unpack_to)
+            try:
+                self._verify(arriving(), blob, unpack_to)
+            except (DamagedError, OSError):  # a full disk gets its space back
+                part.unlink(missing_ok=True)
+                raise
+            self.add_blob(part, blob)
+            return self.blob_path(blob)
+
+        with files.locked(self.lock(f"blob-{blob.sha256[:2]}")):
+            with suppress(DamagedError):
+                path = self.verified(blob, unpack_to)
+                advance(blob.size)
+                return path
+            self.scratch.mkdir(parents=True, exist_ok=True)
+            if part.exists():
+                with suppress(DamagedError):  # then the fault may be in the old part: start anew
+                    return finish()
+            return finish()

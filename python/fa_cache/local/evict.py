@@ -1,0 +1,76 @@
+"""Keeps the local cache under its size cap. Build trees keep their files, and never notice."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fa_cache.local.cache import LocalCache
+from fa_cache.stores.base import StoreError
+from fa_cache.stores.catalog import BLOBS
+from fa_cache.util import files
+
+# Nothing used more recently goes: a running build may be reading it.
+_FOLDER_GRACE = 2 * 86400
+_BLOB_GRACE = 3600
+
+
+@dataclass(frozen=True, order=True)
+class Item:
+    used: float
+    size: int
+    path: Path
+
+
+def _item(path: Path) -> Item:
+    stats = [path.stat(), *((path / name).lstat() for name in files.walk(path))]
+    return Item(max(stat.st_mtime for stat in stats), sum(stat.st_size for stat in stats), path)
+
+
+def _items(folder: Path, pattern: str) -> Iterator[Item]:
+    for path in folder.glob(pattern):
+        with suppress(OSError):
+            yield _item(path)
+
+
+def work_folders(local: LocalCache) -> list[Item]:
+    """Downloaded sources and compilers, and unfinished builds."""
+    sources = [
+        item for kind in ("git", "sdist", "toolkit") for item in _items(local.sources, f"{kind}-*")
+    ]
+    return [item for item in (*sources, *_items(local.builds, "*")) if item.path.is_dir()]
+
+
+def is_idle(item: Item) -> bool:
+    return time.time() - item.used > (_FOLDER_GRACE if item.path.is_dir() else _BLOB_GRACE)
+
+
+def sweep(local: LocalCache) -> None:
+    for folder in (local.scratch, local.sources, local.spares.root, local.root / "own"):
+        files.sweep(folder, _FOLDER_GRACE)
+
+
+def evict(local: LocalCache, cap: int) -> None:
+    """Deletes what was used longest ago. Failing to is no reason to fail a build."""
+    sweep(local)
+    if not cap:
+        return
+    spares = sorted(_items(local.spares.root, "[0-9a-f]*"))  # first: they only save a moment
+    others = sorted([*_items(local.root / BLOBS, "*.tar.zst"), *work_folders(local)])
+    excess = sum(item.size for item in (*spares, *others)) - cap
+    doomed = []
+    for item in (*spares, *filter(is_idle, others)):
+        if excess > 0:
+            doomed.append(item.path)
+            excess -= item.size
+    if not doomed:
+        return
+    with suppress(OSError, StoreError):
+        for manifest in local.catalog.scan().manifests.values():
+            if local.blob_path(manifest.blob) in doomed:
+                local.forget(manifest)
+        for path in doomed:
+            files.remove(path)

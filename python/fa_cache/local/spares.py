@@ -1,0 +1,117 @@
+"""Unpacked pieces that the local cache keeps, so that a local hit need not unpack or even copy.
+
+A spare is a second name, a hard link, for each file of the install folder that it was unpacked
+for. That folder's owner may edit them, so a spare is never trusted: its name holds a fingerprint of
+its files, and whatever is taken from it must match. And no two install folders ever share a file,
+so that an edit in one cannot reach another: while one holds a spare, the next gets a copy.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fa_cache.model.manifest import Blob
+from fa_cache.util import files
+from fa_cache.util.parallel import in_parallel
+
+_WORTH_KEEPING = 2 * 10**6  # less unpacks in a few milliseconds
+Carry = Callable[[Path, Path], None]
+
+
+def _describe(path: Path) -> object:
+    """XXH3 is as quick as the disk. It need only catch edits: the tarball was verified in full."""
+    from xxhash import xxh3_128
+
+    if path.is_symlink():
+        return str(path.readlink())
+    found, buffer = xxh3_128(), memoryview(bytearray(files.CHUNK // 4))
+    with path.open("rb", buffering=0) as file:
+        while count := file.readinto(buffer):
+            found.update(buffer[:count])
+    return found.hexdigest(), stat.S_IMODE(path.stat().st_mode)
+
+
+def _mirror(source: Path, names: list[str], target: Path, carry: Carry) -> str:
+    """Brings `names` into the new folder `target`, and returns a fingerprint of what arrived."""
+
+    def bring(name: str) -> object:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        if (source / name).is_symlink():
+            (target / name).symlink_to((source / name).readlink())
+        else:
+            carry(source / name, target / name)
+        return name, _describe(target / name)
+
+    return files.digest(in_parallel(bring, names))
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Where the file system can, the two share their blocks until one is written to."""
+    try:
+        with source.open("rb") as old, target.open("wb") as new:
+            while os.copy_file_range(old.fileno(), new.fileno(), 1 << 30):
+                pass
+    except (AttributeError, OSError):
+        shutil.copyfile(source, target)
+    shutil.copymode(source, target)
+
+
+def _take_over(source: Path, target: Path) -> None:
+    """Links a file that no install folder holds any longer, and copies any other."""
+    with suppress(OSError):
+        os.link(source, target)
+        found = target.stat()
+        alone = found.st_nlink == 2 and target.samefile(source)  # which may just have been evicted
+        if alone and found.st_uid == target.parent.stat().st_uid:
+            os.utime(target)  # it is new to that build, which must compile against it again
+            return
+    target.unlink(missing_ok=True)
+    _copy(source, target)
+
+
+@dataclass(frozen=True)
+class Spares:
+    root: Path
+
+    @staticmethod
+    def wanted(blob: Blob) -> bool:
+        return blob.unpacked_size >= _WORTH_KEEPING
+
+    def keep(self, blob: Blob, unpacked: Path, names: list[str]) -> None:
+        """On another file system it would take a copy, so none is kept.
+
+        `names` are the tarball's: after Ctrl-C, the folder may be being deleted.
+        """
+        if self.wanted(blob):
+            with suppress(OSError), files.temporary(self.root) as draft:
+                fingerprint = _mirror(unpacked, names, draft, os.link)
+                draft.rename(self.root / f"{self._name(blob)}-{fingerprint}")
+
+    def take(self, blob: Blob, target: Path) -> bool:
+        """Fills the new folder `target` with the blob's files, if a spare still has them."""
+        for spare in self.root.glob(f"{self._name(blob)}-*"):
+            with suppress(OSError):
+                fingerprint = _mirror(spare, files.walk(spare), target, _take_over)
+                if spare.name.endswith(f"-{fingerprint}"):
+                    os.utime(spare)  # eviction goes by last use
+                    return True
+            files.remove(target)
+            files.remove(spare)
+        return False
+
+    def drop_all_but(self, blobs: Iterable[Blob]) -> None:
+        kept = set(map(self._name, blobs))
+        for spare in self.root.glob("[0-9a-f]*"):
+            if spare.name.partition("-")[0] not in kept:
+                files.remove(spare)
+
+    @staticmethod
+    def _name(blob: Blob) -> str:
+        """It covers all that a manifest says of its blob, since all that was verified."""
+        return files.digest(vars(blob))

@@ -1,0 +1,1 @@
+"""What the other rooms talk about: requests, pieces, manifests, and whether two match."""

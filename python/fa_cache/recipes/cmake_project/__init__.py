@@ -1,0 +1,1 @@
+"""Any CMake project, as one piece: its install tree."""

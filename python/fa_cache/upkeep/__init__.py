@@ -1,0 +1,1 @@
+"""Work on a whole store: publish, prune, verify, copy, and its page."""

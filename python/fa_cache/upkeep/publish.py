@@ -1,0 +1,220 @@
+"""Sends pieces to a store: blob first, manifest next, indexes last. Safe to kill and to repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from fa_cache.artifact import archive
+from fa_cache.artifact.signature import SecretKey, read_secret_key
+from fa_cache.config.settings import store_location
+from fa_cache.model.manifest import Blob, Manifest
+from fa_cache.session import IMPORTED, PADDLE, Session
+from fa_cache.stores.base import AbsentError, Store
+from fa_cache.stores.catalog import Catalog, Listing, blob_name, indexes_of
+from fa_cache.stores.transfer import stream
+from fa_cache.util import console
+from fa_cache.util.errors import DamagedError, FaCacheError, UsageError
+from fa_cache.util.parallel import in_parallel
+
+Action = Literal["sent", "repaired", "present", "failed"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    manifest: Manifest
+    action: Action
+
+
+def _is_sound(store: Store, blob: Blob) -> bool:
+    entry = next(store.list(blob_name(blob.sha256)), None)
+    if entry is None or entry.size != blob.size:
+        return False
+    try:
+        if entry.md5 != blob.md5:  # then the store's word is no use either way
+            archive.verify(stream(store, blob_name(blob.sha256), blob.size), blob)
+    except (DamagedError, AbsentError):
+        return False
+    return True
+
+
+@dataclass
+class Sender:
+    target: Catalog
+    tarball: Callable[[Blob], Path]  # gives a verified local copy
+    signer: SecretKey | None = None
+    dry_run: bool = False
+    force: bool = False
+    _stored: dict[str, Listing] = field(default_factory=dict)
+    _filed: dict[Blob, list[Manifest]] = field(default_factory=dict)  # since `_stored` was read
+    _sound: dict[Blob, bool] = field(default_factory=dict)
+
+    def _has(self, blob: Blob) -> bool:
+        if blob not in self._sound:
+            self._sound[blob] = _is_sound(self.target.store, blob)
+        return self._sound[blob]
+
+    def _twins(self, manifest: Manifest) -> list[Manifest]:
+        """What the store has that serves the same requests, and is as well signed."""
+        stored = self._stored[indexes_of(manifest)[-1]].manifests.values()
+        twins = [other for other in stored if other.same_piece(manifest)]
+        if self.signer:
+            return [other for other in twins if self.signer.public.signed(other)]
+        return [other for other in twins if other == manifest or not manifest.signatures]
+
+    def _file(self, manifest: Manifest, replaced: Sequence[Manifest]) -> None:
+        """Nearly every commit repeats the last one's pieces. An index by content lists just one."""
+        first, *rest = indexes_of(manifest)
+        filed = self._filed.setdefault(manifest.blob, [])
+        others = [*self._stored[first].manifests.values(), *filed]
+
+        def vouches(other: Manifest) -> bool:
+            if not manifest.repeats(other) or other in replaced:
+                return False
+            return not self.signer or self.signer.public.signed(other)  # not a namesake's
+
+        wanted = rest if rest and any(map(vouches, others)) else [first, *rest]
+        self.target.add(
+            manifest, [i for i in wanted if manifest.id not in self._stored[i].manifests]
+        )
+        if first in wanted:
+            filed.append(manifest)
+
+    def _send_one(self, manifest: Manifest) -> Action:
+        twins = self._twins(manifest)
+        sound = [] if self.force else [twin for twin in twins if self._has(twin.blob)]
+        if not sound and (self.force or not self._has(manifest.blob)):
+            path = self.tarball(manifest.blob)
+            if not self.dry_run:
+                self.target.store.write(blob_name(manifest.blob.sha256), path)
+                self._sound[manifest.blob] = True
+        if not self.dry_run:
+            replaced = [twin for twin in twins if twin not in sound and twin != manifest]
+            for kept in sound or [manifest]:
+                self._file(kept, replaced)
+            for twin in replaced:
+                self.target.remove(twin)
+        return "present" if sound else "repaired" if twins and not self.force else "sent"
+
+    def _send_sharing_a_blob(self, manifests: Sequence[Manifest]) -> list[Outcome]:
+        outcomes = []
+        for manifest in manifests:
+            try:
+                outcomes.append(Outcome(manifest, self._send_one(manifest)))
+            except (DamagedError, AbsentError) as error:
+                console.warn(f"cannot send {manifest.label}: {error.cause}")
+                outcomes.append(Outcome(manifest, "failed"))
+        return outcomes
+
+    def _outlive_a_prune(self, outcome: Outcome) -> None:
+        """A prune may have taken an old, unlisted blob just as we began to rely on it."""
+        blob, store = outcome.manifest.blob, self.target.store
+        if outcome.action in ("sent", "repaired") and not list(store.list(blob_name(blob.sha256))):
+            store.write(blob_name(blob.sha256), self.tarball(blob))
+
+    def send(self, manifests: Sequence[Manifest]) -> list[Outcome]:
+        if self.signer:
+            manifests = [self.signer.sign(manifest) for manifest in manifests]
+        indexes = sorted({index for manifest in manifests for index in indexes_of(manifest)})
+        self._stored = dict(zip(indexes, in_parallel(self.target.scan_index, indexes), strict=True))
+        groups: dict[Blob, list[Manifest]] = {}
+        for manifest in manifests:
+            groups.setdefault(manifest.blob, []).append(manifest)
+        total, done = sum(blob.size for blob in groups), 0
+        with console.progress("publishing", in_bytes=True) as show:
+
+            def send_group(blob: Blob) -> list[Outcome]:
+                nonlocal done
+                outcomes = self._send_sharing_a_blob(groups[blob])
+                done += blob.size
+                show(done, total)
+                return outcomes
+
+            outcomes = [each for group in in_parallel(send_group, list(groups)) for each in group]
+        if manifests and not self.dry_run:
+            in_parallel(self._outlive_a_prune, outcomes)
+            self.target.reindex(indexes)
+        return sorted(outcomes, key=lambda each: (each.manifest.package, each.manifest.label))
+
+
+def signing_key(session: Session) -> SecretKey | None:
+    path = session.settings.signing_key
+    return read_secret_key(path) if path else None
+
+
+def own_pieces(session: Session, signer: SecretKey | None, package: str = "") -> list[Manifest]:
+    """What this machine built, and the revisions that it found other pieces to fit."""
+    local = session.local
+    manifests = list(local.catalog.scan(package).manifests.values())
+    keys = (*session.keys, *([signer.public] if signer else []))
+
+    def vouched_for(derived: Manifest) -> bool:
+        """Our signature must not turn a stranger's blob into a trusted one."""
+        if IMPORTED in derived.source.facts:
+            return False
+        same = [each for each in manifests if each.blob == derived.blob]
+        return not keys or any(key.signed(each) for each in same for key in keys)
+
+    return [
+        manifest
+        for manifest in manifests
+        if (own := local.ownership(manifest)) == "built"
+        or (own == "derived" and vouched_for(manifest))
+    ]
+
+
+def publish_location(session: Session, to: str | None) -> str:
+    if to:
+        return store_location(to, Path.cwd())
+    for location in session.settings.stores:
+        if not location.removeprefix(PADDLE).lower().startswith("http"):
+            return location
+    raise UsageError(
+        "there is no store to publish to", "set stores to a path or s3://bucket/prefix"
+    )
+
+
+class Publisher:
+    """Publishes pieces as they are built, to the first of the stores that can be written."""
+
+    def __init__(self, session: Session) -> None:
+        location = publish_location(session, None)
+        if location.startswith(PADDLE):
+            raise UsageError(
+                "a paddle+ store is written by `fa-cache publish`", "name another first"
+            )
+        self.session, self.target, self.signer = (
+            session,
+            session.open(location),
+            signing_key(session),
+        )
+        self._unsent: list[Manifest] = []
+
+    def _send(self) -> None:
+        force = self.session.settings.mode == "rebuild"
+        outcomes = Sender(self.target, self.session.local.verified, self.signer, force=force).send(
+            self._unsent
+        )
+        if failed := [each.manifest.label for each in outcomes if each.action == "failed"]:
+            raise FaCacheError(f"cannot publish {', '.join(failed)}")
+        for each in outcomes:
+            if each.action != "present":
+                console.say(f"published {each.manifest.label} to {self.target.url}")
+        self._unsent = []
+
+    def offer(self, manifest: Manifest) -> None:
+        """A fault must not stop the build, so what fails now is tried again with the next."""
+        self._unsent.append(manifest)
+        try:
+            self._send()
+        except FaCacheError as error:
+            console.warn(f"{manifest.label} is not published yet: {error.cause}")
+
+    def finish(self, used: Sequence[Manifest]) -> None:
+        """Also sends those of `used` that an earlier run built here."""
+        blobs = {manifest.blob for manifest in used}
+        own = [each for each in own_pieces(self.session, self.signer) if each.blob in blobs]
+        self._unsent += [each for each in own if each not in self._unsent]
+        self._send()

@@ -1,0 +1,82 @@
+"""Checks a whole store as a build would, piece by piece."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fa_cache.artifact import archive
+from fa_cache.model.manifest import Blob, Manifest
+from fa_cache.session import Session
+from fa_cache.stores.base import AbsentError
+from fa_cache.stores.catalog import Catalog, Listing, blob_name, indexes_of
+from fa_cache.stores.http import HttpStore
+from fa_cache.stores.transfer import stream
+from fa_cache.util import files
+from fa_cache.util.errors import DamagedError
+from fa_cache.util.parallel import in_parallel
+
+
+@dataclass
+class Report:
+    pieces: int = 0
+    faults: dict[str, str] = field(default_factory=dict)  # by object name
+    notes: list[str] = field(default_factory=list)  # harmless, such as a killed publish's traces
+
+
+def damaged_blobs(
+    catalog: Catalog, manifests: Iterable[Manifest], scratch: Path
+) -> dict[Blob, str]:
+    def fault(blob: Blob) -> str:
+        with files.temporary(scratch) as folder:
+            try:
+                chunks = stream(catalog.store, blob_name(blob.sha256), blob.size)
+                archive.verify(chunks, blob, unpack_to=folder)
+            except (DamagedError, AbsentError) as error:
+                return "it is missing" if isinstance(error, AbsentError) else error.cause
+        return ""
+
+    blobs = list({manifest.blob for manifest in manifests})
+    return {blob: why for blob, why in zip(blobs, in_parallel(fault, blobs), strict=True) if why}
+
+
+def _compare_indexes(catalog: Catalog, stored: Listing, report: Report) -> dict[str, Manifest]:
+    """Notes where the indexes lag, and returns what they offer to readers."""
+    offered: dict[str, Manifest] = {}
+    unlisted = stored.filed | {
+        (indexes_of(each)[-1], each.id) for each in stored.manifests.values()
+    }
+    names = catalog.stored_indexes()
+    for index, listing in zip(names, in_parallel(catalog.read_index, names), strict=True):
+        report.faults |= {name: error.cause for name, error in listing.faults.items()}
+        offered |= listing.manifests
+        unlisted -= {(index, each) for each in listing.manifests}
+    if unlisted or offered.keys() - stored.manifests.keys():
+        report.notes.append(
+            "its indexes lag behind its manifests: publish again, or run `fa-cache index`"
+        )
+    return offered
+
+
+def verify_store(catalog: Catalog, session: Session) -> Report:
+    catalog.check_format()
+    on_the_web, is_local = isinstance(catalog.store, HttpStore), catalog == session.local.catalog
+    stored = catalog.everything() if on_the_web else catalog.scan()
+    report = Report(faults={name: error.cause for name, error in stored.faults.items()})
+    manifests = dict(stored.manifests)
+    if not on_the_web and not is_local:
+        manifests |= _compare_indexes(catalog, stored, report)
+    report.pieces = len(manifests)
+    damaged = damaged_blobs(catalog, manifests.values(), session.local.scratch)
+    for manifest in manifests.values():
+        what = f"{manifest.package} {manifest.label}"
+        if manifest.blob in damaged:
+            report.faults[blob_name(manifest.blob.sha256)] = f"{damaged[manifest.blob]} ({what})"
+        signed_twin = (
+            session.is_signed(other) for other in manifests.values() if other.same_piece(manifest)
+        )
+        own = is_local and session.local.ownership(manifest)
+        if session.keys and not own and not session.is_signed(manifest) and not any(signed_twin):
+            report.faults[manifest.id] = f"no trusted key has signed it ({what})"
+    return report

@@ -1,0 +1,1 @@
+"""What any program needs: files, threads, programs, HTTP, errors and messages."""

@@ -1,0 +1,1 @@
+"""Wheels: the interpreter that one is for, assembling and installing it, and pip's index."""
