@@ -15,6 +15,10 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   else()
     set(package .)
   endif()
-  install(DIRECTORY "${flash_attention_INSTALL_DIR}/" DESTINATION ${package}
-          USE_SOURCE_PERMISSIONS PATTERN .fa-cache EXCLUDE)
+  install(
+    DIRECTORY "${flash_attention_INSTALL_DIR}/"
+    DESTINATION ${package}
+    USE_SOURCE_PERMISSIONS
+    PATTERN .fa-cache EXCLUDE
+  )
 endif()

@@ -8,9 +8,10 @@ Each worker has two cores and builds one piece at a time, its two files side by 
 import heapq
 import sys
 
-from fa_cache.recipes.flash_attention.kernels import kernel_archs, parse_kernels, select
+from fa_cache.recipes.flash_attention.archs import kernel_archs
+from fa_cache.recipes.flash_attention.kernel_sets import parse_kernels, select
 from fa_cache.target.archs import parse_archs
-from fa_cache.util import console
+from fa_cache.util import wording
 
 HEAD_DIMS = (32, 64, 96, 128, 192, 256)
 
@@ -27,4 +28,4 @@ if __name__ == "__main__":
     kernels = select(parse_kernels("all"), HEAD_DIMS)
     pieces = [max(kernel.seconds("cuda")) for kernel in kernels] * len(archs)
     for count in (1, 8, 64):
-        print(f"{count:2} workers: {console.duration(wall_time(pieces, count))}")
+        print(f"{count:2} workers: {wording.duration(wall_time(pieces, count))}")

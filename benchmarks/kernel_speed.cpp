@@ -50,7 +50,8 @@ Params problem(int batch, int rows, int heads, bool causal) {
     p.q_batch_stride = p.k_batch_stride = p.v_batch_stride = p.o_batch_stride = count / batch;
     p.b = batch, p.h = p.h_k = heads, p.h_h_k_ratio = 1, p.d = p.d_rounded = kHeadDim;
     p.seqlen_q = p.seqlen_k = p.seqlen_q_rounded = p.seqlen_k_rounded = rows;
-    p.scale_softmax = 0.125f, p.scale_softmax_log2 = 0.125f * M_LOG2E, p.p_dropout = p.rp_dropout = 1;
+    p.scale_softmax = 0.125f, p.scale_softmax_log2 = 0.125f * M_LOG2E,
+    p.p_dropout = p.rp_dropout = 1;
     p.is_causal = causal, p.window_size_left = -1, p.window_size_right = causal ? 0 : -1;
     return p;
 }
@@ -62,7 +63,8 @@ std::pair<double, double> compare(Params params, int calls, int rounds, bool wai
         const auto start = std::chrono::steady_clock::now();
         for (int call = 0; call < calls; ++call) (turn & 1 ? through_loader : direct)(params);
         if (wait_for_gpu) cudaDeviceSynchronize();
-        const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
+        const std::chrono::duration<double, std::micro> took =
+            std::chrono::steady_clock::now() - start;
         if (cudaDeviceSynchronize() != cudaSuccess) std::exit(1);
         if (turn >= 0) times[turn & 1].push_back(took.count() / calls);
     }
@@ -73,7 +75,8 @@ std::pair<double, double> compare(Params params, int calls, int rounds, bool wai
 int main() {
     for (const bool causal : {false, true}) {
         for (const int rows : {1024, 8192}) {
-            const auto [theirs, ours] = compare(problem(16384 / rows, rows, 16, causal), 20, 41, true);
+            const auto [theirs, ours] =
+                compare(problem(16384 / rows, rows, 16, causal), 20, 41, true);
             std::printf("length %d%s: upstream %.1f us, piece %.1f us, ratio %.3f\n", rows,
                         causal ? ", causal" : "", theirs, ours, ours / theirs);
         }

@@ -16,6 +16,7 @@ from pathlib import Path
 from fa_cache.artifact import archive
 from fa_cache.local.cache import LocalCache
 from fa_cache.model.manifest import Manifest, Origin
+from fa_cache.source.revision import Revision
 from fa_cache.util import files
 
 
@@ -24,7 +25,7 @@ def pack(folder, cache):
     with files.temporary(local.scratch) as draft:
         blob = archive.pack(Path(folder), draft)
         local.add_blob(draft, blob)
-    origin = Origin("git-" + "0" * 40, None)
+    origin = Origin(Revision("git", "0" * 40), None)
     local.add(Manifest("large", "large", origin, {}, (), (), {}, (), blob), "built")
     print(f"{blob.unpacked_size / 1e9:.2f} GB, packed to {blob.size / 1e9:.2f} GB")
 

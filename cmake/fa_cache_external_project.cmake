@@ -23,15 +23,38 @@ Result:
 #]=]
 function(fa_cache_external_project name)
   list(APPEND CMAKE_MESSAGE_CONTEXT fa-cache)
-  _fa_cache_forget_arguments()
-  cmake_parse_arguments(PARSE_ARGV 1 arg ""
-    "SOURCE_DIR;GIT_REPOSITORY;GIT_TAG;SOURCE_SUBDIR;ARCHS_VARIABLE;ARCHS_SEPARATOR;LOCK_FILE"
-    "ARCHS;CMAKE_ARGS;KEY;INPUTS;HEADERS_ARGS;LIBRARIES")
-  _fa_cache_reject_unknown_arguments(fa_cache_external_project)
+  set(
+    values
+    SOURCE_DIR
+    GIT_REPOSITORY
+    GIT_TAG
+    SOURCE_SUBDIR
+    ARCHS_VARIABLE
+    ARCHS_SEPARATOR
+    LOCK_FILE
+  )
+  set(
+    lists
+    ARCHS
+    CMAKE_ARGS
+    KEY
+    INPUTS
+    HEADERS_ARGS
+    LIBRARIES
+  )
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "${values}" "${lists}")
+  _fa_cache_reject_unknown_arguments(
+    fa_cache_external_project
+    "${arg_UNPARSED_ARGUMENTS}"
+    "${arg_LIBRARIES};${arg_CMAKE_ARGS}"
+  )
 
   if(NOT name MATCHES "^[A-Za-z0-9_][A-Za-z0-9_.+-]*$" OR name MATCHES "^flash[-_]attention$")
-    message(FATAL_ERROR "A project cannot be named '${name}'. Use letters, digits and _.+-, and "
-                        "leave flash_attention to fa_cache_flash_attention.")
+    message(
+      FATAL_ERROR
+      "A project cannot be named '${name}'. Use letters, digits and _.+-, and "
+      "leave flash_attention to fa_cache_flash_attention."
+    )
   elseif(DEFINED arg_SOURCE_DIR AND (DEFINED arg_GIT_REPOSITORY OR DEFINED arg_GIT_TAG))
     message(FATAL_ERROR "${name}: give SOURCE_DIR or GIT_REPOSITORY, not both.")
   elseif(NOT DEFINED arg_SOURCE_DIR AND NOT (DEFINED arg_GIT_REPOSITORY AND DEFINED arg_GIT_TAG))
@@ -39,15 +62,21 @@ function(fa_cache_external_project name)
   elseif(NOT DEFINED arg_LIBRARIES)
     message(FATAL_ERROR "${name}: list what it installs in LIBRARIES, such as lib/libfoo.so.")
   elseif(arg_CMAKE_ARGS MATCHES "\\$<")
-    message(FATAL_ERROR "${name}: CMAKE_ARGS has a generator expression, but the key is needed "
-                        "before those are evaluated. Pass its value instead.")
+    message(
+      FATAL_ERROR
+      "${name}: CMAKE_ARGS has a generator expression, but the key is needed "
+      "before those are evaluated. Pass its value instead."
+    )
   endif()
   if(DEFINED arg_SOURCE_DIR)
     cmake_path(ABSOLUTE_PATH arg_SOURCE_DIR NORMALIZE)
     string(REGEX REPLACE "(.)/$" "\\1" arg_SOURCE_DIR "${arg_SOURCE_DIR}")
   endif()
 
-  _fa_cache_provide(${name} ${name} ${name})
+  set(keywords ${values} ${lists})
+  list(TRANSFORM keywords PREPEND arg_)
+  _fa_cache_json_of_variables(call ${keywords})
+  _fa_cache_provide(hit install_dir ${name} ${name} ${name} "${call}")
 
   # A DLL and its import library share a name, and so a target.
   set(stems "")

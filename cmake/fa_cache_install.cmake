@@ -14,13 +14,15 @@ DESTINATION for a library), wherever the prefix is moved. Install those targets 
 #]=]
 function(fa_cache_install name)
   list(APPEND CMAKE_MESSAGE_CONTEXT fa-cache)
-  _fa_cache_forget_arguments()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "DESTINATION;COMPONENT;TARGETS_DESTINATION" "TARGETS")
-  _fa_cache_reject_unknown_arguments(fa_cache_install)
+  _fa_cache_reject_unknown_arguments(fa_cache_install "${arg_UNPARSED_ARGUMENTS}" "")
   get_property(install_dir GLOBAL PROPERTY _fa_cache_${name}_install_dir)
   if(NOT install_dir)
-    message(FATAL_ERROR "fa_cache_install: nothing is named '${name}'. Call "
-                        "fa_cache_external_project or fa_cache_flash_attention first.")
+    message(
+      FATAL_ERROR
+      "fa_cache_install: nothing is named '${name}'. Call "
+      "fa_cache_external_project or fa_cache_flash_attention first."
+    )
   endif()
 
   set(destination lib)
@@ -36,9 +38,15 @@ function(fa_cache_install name)
 
   get_property(folders GLOBAL PROPERTY _fa_cache_${name}_library_folders)
   foreach(folder IN LISTS folders)
-    install(DIRECTORY "${install_dir}/${folder}/" DESTINATION "${destination}" ${component}
-            USE_SOURCE_PERMISSIONS FILES_MATCHING REGEX "\\.(so(\\.[0-9]+)*|dylib|dll)$"
-            REGEX "/(cmake|pkgconfig|include|\\.fa-cache)$" EXCLUDE)
+    install(
+      DIRECTORY "${install_dir}/${folder}/"
+      DESTINATION "${destination}"
+      ${component}
+      USE_SOURCE_PERMISSIONS
+      FILES_MATCHING
+      REGEX "\\.(so(\\.[0-9]+)*|dylib|dll)$"
+      REGEX "/(cmake|pkgconfig|include|\\.fa-cache)$" EXCLUDE
+    )
   endforeach()
 
   foreach(target IN LISTS arg_TARGETS)
@@ -51,8 +59,12 @@ function(fa_cache_install name)
       set(from "${destination}")
     endif()
     cmake_path(ABSOLUTE_PATH from BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" NORMALIZE)
-    cmake_path(ABSOLUTE_PATH destination BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" NORMALIZE
-               OUTPUT_VARIABLE to)
+    cmake_path(
+      ABSOLUTE_PATH destination
+      BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}"
+      NORMALIZE
+      OUTPUT_VARIABLE to
+    )
     cmake_path(RELATIVE_PATH to BASE_DIRECTORY "${from}")
     set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${to}")
   endforeach()

@@ -1,7 +1,6 @@
 # The project that a miss builds. The engine lists the missing pieces in FA_PIECES_FILE.
 #
-# This file is in no piece's key, so it must set no flag: whatever changes a binary belongs in that
-# piece's recipe folder.
+# This file is in every piece's key. What concerns one kind of piece belongs in that kind's folder.
 cmake_minimum_required(VERSION 3.25)
 project(fa_pieces LANGUAGES ${FA_LANGUAGES})
 
@@ -11,11 +10,14 @@ function(fa_add_piece name recipe binary_dir)
   set(FA_PIECE "${name}")
   add_subdirectory("${recipe}" "${binary_dir}")
   add_custom_target(
-    stage-${name} ALL
+    stage-${name}
+    ALL
     COMMAND "${CMAKE_COMMAND}" -E rm -rf "stage/${name}"
-    COMMAND "${CMAKE_COMMAND}" --install "${binary_dir}" --prefix "${CMAKE_BINARY_DIR}/stage/${name}"
+    COMMAND
+      "${CMAKE_COMMAND}" --install "${binary_dir}" --prefix "${CMAKE_BINARY_DIR}/stage/${name}"
     COMMAND "${CMAKE_COMMAND}" -E echo "staged piece ${name}"
-    VERBATIM)
+    VERBATIM
+  )
   add_dependencies(stage-${name} ${name})
 endfunction()
 

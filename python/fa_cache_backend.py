@@ -16,13 +16,15 @@ from typing import Any
 from scikit_build_core import build as backend
 
 from fa_cache.config.locations import cmake_dir
-from fa_cache.config.settings import Settings, load_settings, variable
-from fa_cache.recipes.flash_attention.kernels import parse_kernels
+from fa_cache.config.settings import Settings, load_settings, split_format, variable
+from fa_cache.recipes import package_recipe
+from fa_cache.stores import SCHEMES, scheme_of
 from fa_cache.target.archs import find_archs
-from fa_cache.util import console
+from fa_cache.util import log, terminal
 from fa_cache.util.errors import FaCacheError
 
 Config = dict[str, Any]
+terminal.show_log()
 
 _NO_KERNELS = (
     "no GPU was found and no arch was given, so the tool is installed alone\n"
@@ -57,7 +59,7 @@ def _no_traceback() -> Iterator[None]:
     try:
         yield
     except FaCacheError as error:
-        console.say(f"error: {error}")
+        log.error(str(error))
         raise SystemExit(error.exit_status) from None
 
 
@@ -78,22 +80,23 @@ def _decide(config: Config | None, *, aloud: bool = False) -> tuple[Settings | N
     with _no_traceback():
         if ours or not _is_a_build_requirement():
             settings = load_settings(ours, "-C fa.{name}")
-            if parse_kernels(settings.kernels):
+            if package_recipe().wants_pieces(settings):
                 if find_archs(settings.archs):
                     os.environ.update(
                         {variable(name): value for name, value in ours.items() if value}
                     )
                     return settings, theirs
                 if aloud:
-                    console.say(_NO_KERNELS)
+                    log.say(_NO_KERNELS)
     return None, {"wheel.cmake": "false", **theirs}
 
 
 def _engine_requirements(settings: Settings) -> list[str]:
-    """Only what this build can come to use: installing the rest would slow down a hit."""
-    unused = {"cmake", "ninja"}  # scikit-build-core sees to these
-    if not any("s3://" in store for store in settings.stores):
-        unused.add("boto3")
+    """The dependencies that this build can come to use. Installing all would slow down a hit."""
+    unused = {"cmake", "ninja", "installer"}  # scikit-build-core does their jobs here
+    named = {scheme_of(split_format(store)[1]) for store in settings.stores}
+    unused |= {each.requirement for each in SCHEMES.values()}
+    unused -= {each.requirement for name, each in SCHEMES.items() if name in named}
     if not settings.trusted_keys:
         unused.add("cryptography")
     lines = (cmake_dir() / "detail" / "requirements.txt").read_text().splitlines()
@@ -102,7 +105,7 @@ def _engine_requirements(settings: Settings) -> list[str]:
 
 def _prepare(config: Config | None) -> Config:
     if _pip_hides_stderr():
-        os.environ[console.STDERR_HIDDEN] = "1"
+        os.environ[terminal.STDERR_HIDDEN] = "1"
     settings, theirs = _decide(config, aloud=True)
     if settings:
         os.environ["_FA_CACHE_REQUIREMENTS"] = "\n".join(_engine_requirements(settings))
@@ -152,5 +155,5 @@ def build_editable(
 ) -> str:
     """An editable install is the tool alone: `fa-cache build` gets it kernels."""
     if _split(config_settings)[0].keys() & {"archs", "kernels"}:
-        console.say("an editable install has no kernels of its own: run `fa-cache build` after it")
+        log.say("an editable install has no kernels of its own: run `fa-cache build` after it")
     return backend.build_editable(wheel_directory, _tool_alone(config_settings), metadata_directory)

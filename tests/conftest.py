@@ -11,12 +11,14 @@ from hypothesis import settings
 from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.target.archs import VARIABLES
 from fa_cache.target.toolchain import CMAKE_FLAGS, NVCC_FLAGS
+from fa_cache.util import terminal
 from support.machine import REPOSITORY, Machine
 from support.projects import HOST_ONLY, Parent, tiny_call, tiny_repository
 from support.servers import WebServer, running_minio
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+terminal.show_log()
 
 
 @pytest.fixture(scope="session", autouse=True)

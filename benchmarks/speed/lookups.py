@@ -8,11 +8,12 @@ from itertools import pairwise
 
 from fa_cache.config.settings import load_settings
 from fa_cache.model.manifest import Origin
-from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.recipes import package_recipe
 from fa_cache.session import open_session
-from fa_cache.stores.catalog import blob_name
+from fa_cache.source.revision import Revision
+from fa_cache.stores.names import blob_name
 from fa_cache.upkeep.publish import Sender
-from fa_cache.util import console, files
+from fa_cache.util import files, wording
 
 from .links import LOOPBACK, ROUND_TRIP, SLOW
 from .scenes import FA_CACHE
@@ -23,7 +24,7 @@ ONE_ARCH, FOUR_ARCHS = "80", "80,90,100,120"
 
 def _publish(scene, store, archs, revisions=None):
     session = open_session(load_settings({"archs": archs, "dir": str(scene.folder / "builder")}))
-    request, real = flash_request(session), scene.folder / "www"
+    request, real = package_recipe().request(session), scene.folder / "www"
     model = min(session.open(str(real)).scan().manifests.values(), key=lambda m: m.name)
     manifests = [
         replace(
@@ -55,7 +56,7 @@ def _round_trips(scene, work, store, archs, cached):
     times = sorted(scene.server.requests)
     # A request that waited for an answer comes at least a round trip after the one before.
     waves = 1 + sum(later - earlier > ROUND_TRIP * 0.9 for earlier, later in pairwise(times))
-    note = f"{console.plural(len(times), 'request')} in {console.plural(waves, 'round trip')}"
+    note = f"{wording.plural(len(times), 'request')} in {wording.plural(waves, 'round trip')}"
     report(f"{work}, slow link", race(scripts, scene.folder), note)
 
 
@@ -68,7 +69,7 @@ def measure(scenes):
     _round_trips(scene, "finding that none of 145 exist", "empty", FOUR_ARCHS, 0)
 
     # As nearly all of upstream's commits do, these share their kernels.
-    others = [f"git-{number:040x}" for number in range(271)]
+    others = [Revision("git", f"{number:040x}") for number in range(271)]
     stores = {"large": others, "small": others[:1]}
     for by in ("content", "commit"):
         for store, revisions in stores.items():

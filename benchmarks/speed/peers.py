@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fa_cache.config.settings import load_settings
-from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.recipes import package_recipe
 from fa_cache.session import open_session
 from fa_cache.target.budget import job_budget
 
@@ -107,7 +107,7 @@ def conan(scene):
 def plain_build(scene, launcher=""):
     """The scripts that configure and build the `demo` recipe with no fa-cache around it."""
     given = {"archs": "80", "kernels": "demo", "dir": str(scene.folder / "builder")}
-    request = flash_request(open_session(load_settings(given)))
+    request = package_recipe().request(open_session(load_settings(given)))
     project = request.project(request.pieces(request.facts()), scene.folder / "recipe")
     launchers = [f"-DCMAKE_{language}_COMPILER_LAUNCHER={launcher}" for language in ("CXX", "CUDA")]
     configure = ["cmake", "-S", str(project.source_dir), "-B", "out", "-G", "Ninja"]

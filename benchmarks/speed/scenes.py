@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import fa_cache
-from fa_cache.util import console, files
+from fa_cache.util import files, wording
 
 from .links import WebServer
 from .timing import sh
@@ -63,7 +63,7 @@ class Scene:
     def __str__(self):
         unpacked = self.folder / "fa_libs"
         sizes = ([unpacked / name for name in files.walk(unpacked)], self.blobs)
-        whole, packed = (console.size(sum(p.stat().st_size for p in paths)) for paths in sizes)
+        whole, packed = (wording.size(sum(p.stat().st_size for p in paths)) for paths in sizes)
         return f"{self.name}, {whole} packed to {packed}"
 
 

@@ -1,27 +1,34 @@
 include_guard(GLOBAL)
 cmake_policy(VERSION 3.25...4.2)
+include("${CMAKE_CURRENT_LIST_DIR}/json.cmake")
 
-# A function sees its caller's variables, and one named arg_SOURCE must not pass for an argument.
-macro(_fa_cache_forget_arguments)
-  get_cmake_property(inherited VARIABLES)
-  list(FILTER inherited INCLUDE REGEX "^arg_")
-  foreach(variable IN LISTS inherited)
-    unset(${variable})
+# Stops if <function> was given a word that it does not know: one that was left <unparsed>, or one
+# that looks like a keyword among <items>, as a misspelt keyword after a list would.
+function(_fa_cache_reject_unknown_arguments function unparsed items)
+  list(FILTER items INCLUDE REGEX "^[A-Z][A-Z_]+$")
+  foreach(word IN LISTS unparsed items)
+    message(
+      FATAL_ERROR
+      "${function}: unknown argument '${word}'. The header of "
+      "${function}.cmake lists the keywords."
+    )
   endforeach()
-endmacro()
+endfunction()
 
-# A keyword with no value is allowed, so that `CMAKE_ARGS ${maybe_empty}` works.
-function(_fa_cache_reject_unknown_arguments function)
-  if(DEFINED arg_UNPARSED_ARGUMENTS)
-    list(GET arg_UNPARSED_ARGUMENTS 0 first)
-    message(FATAL_ERROR "${function}: unknown argument '${first}'. The header of "
-                        "${function}.cmake lists the keywords.")
+# Helpers are given a public function's arguments as one value, a `call`: a JSON object with a
+# member arg_<KEYWORD> for each that was given. This reads one, or gives "".
+function(_fa_cache_argument result call keyword)
+  _fa_cache_json_get(value "${call}" arg_${keyword})
+  set(${result} "${value}" PARENT_SCOPE)
+endfunction()
+
+# An external project's source, in the form of the `source` setting. "" for any other call.
+function(_fa_cache_project_source result call)
+  _fa_cache_argument(source "${call}" SOURCE_DIR)
+  _fa_cache_argument(repository "${call}" GIT_REPOSITORY)
+  _fa_cache_argument(tag "${call}" GIT_TAG)
+  if(NOT repository STREQUAL "")
+    set(source "git+${repository}@${tag}")
   endif()
-  # A misspelt keyword after a list would be taken for one of its items.
-  foreach(item IN LISTS arg_LIBRARIES arg_CMAKE_ARGS)
-    if(item MATCHES "^[A-Z][A-Z_]+$")
-      message(FATAL_ERROR "${function}: unknown argument '${item}'. The header of "
-                          "${function}.cmake lists the keywords.")
-    endif()
-  endforeach()
+  set(${result} "${source}" PARENT_SCOPE)
 endfunction()

@@ -4,8 +4,12 @@ include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/json.cmake")
 
 function(_fa_cache_check_python result python)
-  execute_process(COMMAND "${python}" -S -c "import sys; sys.exit(sys.version_info < (3, 10))"
-                  RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+  execute_process(
+    COMMAND "${python}" -S -c "import sys; sys.exit(sys.version_info < (3, 10))"
+    RESULT_VARIABLE status
+    OUTPUT_QUIET
+    ERROR_QUIET
+  )
   if(NOT status EQUAL 0)
     set(${result} FALSE PARENT_SCOPE)
   endif()
@@ -16,19 +20,38 @@ endfunction()
 function(_fa_cache_engine_command result)
   get_property(python GLOBAL PROPERTY _fa_cache_python)
   if(NOT python)
-    _fa_cache_setting(PYTHON candidates)
+    _fa_cache_setting(candidates PYTHON)
     if(NOT candidates)
       # The environment that this copy is installed in has the dependencies already.
       if(CMAKE_CURRENT_FUNCTION_LIST_DIR MATCHES "^(.*)/[Ll]ib(64)?/(python[^/]*/)?site-packages/")
         set(candidates "${CMAKE_MATCH_1}/bin/python" "${CMAKE_MATCH_1}/Scripts/python.exe")
       endif()
-      list(APPEND candidates ${Python_EXECUTABLE} ${Python3_EXECUTABLE} ${PYTHON_EXECUTABLE}
-           python3 python python3.14 python3.13 python3.12 python3.11 python3.10)
+      list(
+        APPEND candidates
+        ${Python_EXECUTABLE}
+        ${Python3_EXECUTABLE}
+        ${PYTHON_EXECUTABLE}
+        python3
+        python
+        python3.14
+        python3.13
+        python3.12
+        python3.11
+        python3.10
+      )
     endif()
     foreach(candidate IN LISTS candidates)
       set(python python-NOTFOUND)
-      find_program(python NAMES "${candidate}" VALIDATOR _fa_cache_check_python
-                   NO_CACHE NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH PATHS ENV PATH)
+      find_program(
+        python
+        NAMES "${candidate}"
+        VALIDATOR _fa_cache_check_python
+        NO_CACHE
+        NO_DEFAULT_PATH
+        NO_CMAKE_FIND_ROOT_PATH
+        PATHS
+        ENV PATH
+      )
       if(python)
         set_property(GLOBAL PROPERTY _fa_cache_python "${python}")
         break()
@@ -42,31 +65,53 @@ function(_fa_cache_engine_command result)
   endif()
 endfunction()
 
-# Has the engine resolve the caller's arg_* into <folder>. Sets hit, compile and watched.
-function(_fa_cache_run_engine engine package folder call)
-  get_cmake_property(variables VARIABLES)
-  list(REMOVE_DUPLICATES variables)
-  set(passed "^(arg_[A-Z_]+|FA_CACHE_[A-Z_]+|FA_BUILD_WITH_CACHE|CUDAToolkit_ROOT")
+# Writes <folder>/call.json, which engine/call.py reads: the call, and the project's variables.
+function(
+  _fa_cache_write_call
+  folder
+  package
+  call
+  digest
+  toolchain_file
+)
+  get_cmake_property(names VARIABLES)
+  list(REMOVE_DUPLICATES names)
+  set(passed "^(FA_CACHE_[A-Z_]+|FA_BUILD_WITH_CACHE|CUDAToolkit_ROOT")
   string(APPEND passed "|CMAKE_(C|CXX|CUDA|HIP|CUDA_HOST)_COMPILER(_LAUNCHER|_ROCM_ROOT)?")
-  string(APPEND passed "|CMAKE_(CUDA|HIP)_ARCHITECTURES|CMAKE_(CURRENT_)?(SOURCE|BINARY)_DIR)$")
-  list(FILTER variables INCLUDE REGEX "${passed}")
-  _fa_cache_json_of_variables(json ${variables} package call
-    CMAKE_COMMAND CMAKE_BUILD_TYPE CMAKE_TOOLCHAIN_FILE CMAKE_CROSSCOMPILING CMAKE_SYSTEM_NAME
-    CMAKE_SYSTEM_PROCESSOR CMAKE_CXX_COMPILER_ID CMAKE_CUDA_COMPILER_ID CMAKE_CUDA_COMPILER_VERSION)
+  string(APPEND passed "|CMAKE_(CXX|CUDA)_COMPILER_ID|CMAKE_CUDA_COMPILER_VERSION")
+  string(APPEND passed "|CMAKE_(COMMAND|BUILD_TYPE|CROSSCOMPILING|SYSTEM_NAME|SYSTEM_PROCESSOR)")
+  string(APPEND passed "|CMAKE_(CURRENT_)?(SOURCE|BINARY)_DIR)$")
+  list(FILTER names INCLUDE REGEX "${passed}")
+  _fa_cache_arch_variables(arch_variables)
+  set(CMAKE_TOOLCHAIN_FILE "${toolchain_file}")
+  _fa_cache_json_of_variables(variables ${names} ${arch_variables} CMAKE_TOOLCHAIN_FILE package)
+  file(WRITE "${folder}/call.json" "[${call}, ${variables}, \"${digest}\"]")
+endfunction()
 
+# Has the engine look up the call that was written to <folder>. The results say whether it is a hit,
+# whether there is something to compile, and which files would change that.
+function(
+  _fa_cache_run_engine
+  hit_result
+  compile_result
+  watched_result
+  engine
+  folder
+)
   file(REMOVE "${folder}/result.cmake")
-  file(WRITE "${folder}/call.json" "${json}")
   execute_process(COMMAND ${engine} configure "${folder}" RESULT_VARIABLE status)
   file(REMOVE "${folder}/call.json") # a store's URL in it may hold a secret
   set(error "fa-cache's engine stopped (${status}). Its message is above.")
-  include("${folder}/result.cmake" OPTIONAL)
+  include("${folder}/result.cmake" OPTIONAL) # sets error, or else hit, compile and watched
   if(NOT status EQUAL 0)
     message(FATAL_ERROR "${error}")
   endif()
-  list(APPEND watched ${sources})
-  return(PROPAGATE hit compile watched)
+  set(${hit_result} ${hit} PARENT_SCOPE)
+  set(${compile_result} ${compile} PARENT_SCOPE)
+  set(${watched_result} "${watched}" PARENT_SCOPE)
 endfunction()
 
+# Has fa_cache_publish, if it exists yet, cover every call so far.
 function(_fa_cache_update_publish_target)
   get_property(targets GLOBAL PROPERTY _fa_cache_targets)
   get_property(folders GLOBAL PROPERTY _fa_cache_request_folders)

@@ -44,7 +44,7 @@ def is_met(requirement: str) -> bool:
 
 
 def private_folders(wanted: list[str]) -> list[Path]:
-    """The cache's, and the build folder's in case that cannot be written."""
+    """Where to keep `wanted`: in the cache, or if that cannot be written, in the build folder."""
     home = (
         os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
     )
@@ -55,15 +55,16 @@ def private_folders(wanted: list[str]) -> list[Path]:
 
 
 def install(wanted: list[str], folder: Path) -> None:
+    from fa_cache.util.installer import install_command
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".tmp-") as scratch:
         print(f"fa-cache: installing the engine's dependencies into {folder}", file=sys.stderr)
-        pip = [sys.executable, "-m", "pip", "install"]
-        if not importlib.util.find_spec("pip") and shutil.which("uv"):
-            pip = ["uv", "pip", "install", "--python", sys.executable]
-        elif not importlib.util.find_spec("pip"):
+        pip = install_command(sys.executable)
+        if not pip:  # but a new environment gets one
             subprocess.run([sys.executable, "-m", "venv", f"{scratch}/venv"], check=False)
-            pip[0] = f"{scratch}/venv/{'Scripts' if os.name == 'nt' else 'bin'}/python"
+            python = f"{scratch}/venv/{'Scripts' if os.name == 'nt' else 'bin'}/python"
+            pip = [python, "-m", "pip", "install"]
         draft = Path(scratch, "site")
         env = {**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
         command = [*pip, "--quiet", "--target", str(draft), *wanted]
@@ -81,10 +82,20 @@ def install(wanted: list[str], folder: Path) -> None:
                 raise
 
 
-def provide_dependencies() -> None:
+def load_package() -> bool:
+    """Imports this copy of the package, and nothing else from the folder that it is in.
+
+    Says whether that is the copy installed for this Python, which then has its dependencies.
+    """
     installed = importlib.util.find_spec("fa_cache")
-    if installed and Path(installed.origin or "").resolve().parent == PACKAGE:
-        return
+    spec = importlib.util.spec_from_file_location("fa_cache", PACKAGE / "__init__.py")
+    assert spec and spec.loader
+    sys.modules["fa_cache"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["fa_cache"])
+    return bool(installed and Path(installed.origin or "").resolve().parent == PACKAGE)
+
+
+def provide_dependencies() -> None:
     wanted = requirements()
     folders = private_folders(wanted)
     folder = next(filter(Path.is_dir, folders), None)
@@ -101,12 +112,8 @@ def provide_dependencies() -> None:
 
 def main() -> int:
     gc.disable()  # importing is most of a hit, and it makes no garbage
-    provide_dependencies()
-    # This copy of the package, and nothing else from the folder that it is in.
-    spec = importlib.util.spec_from_file_location("fa_cache", PACKAGE / "__init__.py")
-    assert spec and spec.loader
-    sys.modules["fa_cache"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["fa_cache"])
+    if not load_package():
+        provide_dependencies()
     from fa_cache.cli import cmake
 
     gc.freeze()

@@ -3,30 +3,52 @@ cmake_policy(VERSION 3.25...4.2)
 
 # Where archs are looked for when the setting has none, in order. target/archs.py has the same list.
 function(_fa_cache_arch_variables result)
-  set(${result} CMAKE_CUDA_ARCHITECTURES CUDAARCHS FLASH_ATTN_CUDA_ARCHS TORCH_CUDA_ARCH_LIST
-      CMAKE_HIP_ARCHITECTURES GPU_ARCHS PYTORCH_ROCM_ARCH PARENT_SCOPE)
+  set(
+    ${result}
+    CMAKE_CUDA_ARCHITECTURES
+    CUDAARCHS
+    FLASH_ATTN_CUDA_ARCHS
+    TORCH_CUDA_ARCH_LIST
+    CMAKE_HIP_ARCHITECTURES
+    GPU_ARCHS
+    PYTORCH_ROCM_ARCH
+    PARENT_SCOPE
+  )
 endfunction()
 
-# What decides the result must outlast the shell that configured, as CC and CXXFLAGS do.
+# Saves the variables that decide the result, so that they outlast this shell, as CXXFLAGS does.
 function(_fa_cache_remember_environment)
   _fa_cache_arch_variables(names)
-  list(APPEND names FA_CACHE_ARCHS FA_CACHE_SOURCE FA_CACHE_KERNELS FA_CACHE_TARGET
-       CFLAGS CXXFLAGS CUDAFLAGS HIPFLAGS LDFLAGS NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS)
+  list(
+    APPEND names
+    FA_CACHE_ARCHS
+    FA_CACHE_SOURCE
+    FA_CACHE_KERNELS
+    FA_CACHE_TARGET
+    CFLAGS
+    CXXFLAGS
+    CUDAFLAGS
+    HIPFLAGS
+    LDFLAGS
+    NVCC_PREPEND_FLAGS
+    NVCC_APPEND_FLAGS
+  )
   foreach(name IN LISTS names)
     if(DEFINED ENV{${name}})
-      _fa_cache_without_login("$ENV{${name}}" value)
+      _fa_cache_without_login(value "$ENV{${name}}")
       file(WRITE "${CMAKE_BINARY_DIR}/CMakeFiles/fa-cache-environment/${name}" "${value}")
     endif()
   endforeach()
 endfunction()
 
-function(_fa_cache_without_login text result)
+# <text> with no user name or password in its URLs.
+function(_fa_cache_without_login result text)
   string(REGEX REPLACE "(https?://)([^/]*|[^/:@]*:[^0-9/][^@]*)@" "\\1" text "${text}")
   set(${result} "${text}" PARENT_SCOPE)
 endfunction()
 
 # The environment variable <name>, as it is or else as it was remembered.
-function(_fa_cache_environment name result)
+function(_fa_cache_environment result name)
   set(value "$ENV{${name}}")
   set(file "${CMAKE_BINARY_DIR}/CMakeFiles/fa-cache-environment/${name}")
   if(NOT DEFINED ENV{${name}} AND EXISTS "${file}")
@@ -36,19 +58,19 @@ function(_fa_cache_environment name result)
 endfunction()
 
 # The setting <name>, from its CMake variable or else the environment.
-function(_fa_cache_setting name result)
+function(_fa_cache_setting result name)
   set(value "${FA_CACHE_${name}}")
   if(value STREQUAL "")
-    _fa_cache_environment(FA_CACHE_${name} value)
+    _fa_cache_environment(value FA_CACHE_${name})
   endif()
   set(${result} "${value}" PARENT_SCOPE)
 endfunction()
 
-# CMakeCache.txt ends up in bug reports and CI artifacts.
+# Stops if -D has put a secret in CMakeCache.txt, which ends up in bug reports and CI artifacts.
 function(_fa_cache_refuse_cached_secrets)
   set(found "")
   foreach(variable FA_CACHE_STORES FA_CACHE_SOURCE FA_CACHE_UPSTREAM_URL)
-    _fa_cache_without_login("$CACHE{${variable}}" public)
+    _fa_cache_without_login(public "$CACHE{${variable}}")
     if(NOT public STREQUAL "$CACHE{${variable}}" OR public MATCHES "https?://[^,;?]*\\?")
       list(APPEND found ${variable})
     endif()
@@ -61,7 +83,10 @@ function(_fa_cache_refuse_cached_secrets)
   endforeach()
   if(found)
     list(JOIN found " and " found)
-    message(FATAL_ERROR "${found} holds a secret, which -D would save in CMakeCache.txt. Set it "
-                        "in the environment instead, or use ~/.netrc.")
+    message(
+      FATAL_ERROR
+      "${found} holds a secret, which -D would save in CMakeCache.txt. Set it "
+      "in the environment instead, or use ~/.netrc."
+    )
   endif()
 endfunction()

@@ -1,31 +1,30 @@
 # The path with no Python: a lock file's pieces, downloaded, checked and unpacked by CMake alone.
 include_guard(GLOBAL)
 cmake_policy(VERSION 3.25...4.2)
+include("${CMAKE_CURRENT_LIST_DIR}/arguments.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
-include("${CMAKE_CURRENT_LIST_DIR}/json.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock_fit.cmake")
 
-# Sets fault to what is wrong with <file>, or to "".
-function(_fa_cache_check_hashes file md5 sha256)
-  set(fault "")
+# What is wrong with <file>, or "" if it has the hashes of the lock's <piece>.
+function(_fa_cache_hash_fault result file piece)
+  _fa_cache_json_get(md5 "${piece}" md5)
+  _fa_cache_json_get(sha256 "${piece}" sha256)
   file(MD5 "${file}" found_md5)
   file(SHA256 "${file}" found_sha256)
+  set(fault "")
   if(NOT found_md5 STREQUAL md5)
     set(fault "its MD5 is ${found_md5}, and the lock says ${md5}")
   elseif(NOT found_sha256 STREQUAL sha256)
     set(fault "its SHA-256 is ${found_sha256}, and the lock says ${sha256}")
   endif()
-  return(PROPAGATE fault)
+  set(${result} "${fault}" PARENT_SCOPE)
 endfunction()
 
-# Brings one piece of the lock to <file>, from the local cache or the first URL that has it whole.
-# Sets fetched, and adds to dead the hosts that gave no answer, so that each is waited for once.
-function(_fa_cache_fetch_locked piece file)
-  foreach(field name urls md5 sha256)
-    _fa_cache_json_get(${field} "${piece}" ${field})
-  endforeach()
-  set(fetched TRUE)
-  _fa_cache_setting(DIR cache)
+# Copies <piece> from the local cache to <file>, and says whether the cache had it whole.
+function(_fa_cache_copy_cached result piece file)
+  set(${result} FALSE PARENT_SCOPE)
+  _fa_cache_json_get(sha256 "${piece}" sha256)
+  _fa_cache_setting(cache DIR)
   if(NOT cache AND DEFINED ENV{XDG_CACHE_HOME})
     set(cache "$ENV{XDG_CACHE_HOME}/fa-cache")
   elseif(NOT cache)
@@ -34,25 +33,47 @@ function(_fa_cache_fetch_locked piece file)
   if(sha256 MATCHES "^[0-9a-f]+$" AND EXISTS "${cache}/v1/blobs/${sha256}.tar.zst")
     file(COPY_FILE "${cache}/v1/blobs/${sha256}.tar.zst" "${file}" RESULT status)
     if(status EQUAL 0)
-      _fa_cache_check_hashes("${file}" "${md5}" "${sha256}")
+      _fa_cache_hash_fault(fault "${file}" "${piece}")
       if(NOT fault)
-        return(PROPAGATE fetched)
+        set(${result} TRUE PARENT_SCOPE)
       endif()
     endif()
   endif()
+endfunction()
 
-  _fa_cache_setting(TIMEOUT timeout)
+# Downloads <piece> to <file> from the first of its URLs that has it whole, and says whether one did.
+# The hosts in <silent> are skipped. <silent_result> gets them and any more that gave no answer.
+function(
+  _fa_cache_download
+  result
+  silent_result
+  piece
+  file
+  silent
+)
+  _fa_cache_json_get(name "${piece}" name)
+  _fa_cache_json_get(urls "${piece}" urls)
+  _fa_cache_setting(timeout TIMEOUT)
   if(NOT timeout MATCHES "^([1-9][0-9]*)s?$")
     set(timeout 15)
   endif()
   string(REGEX REPLACE "s$" "" timeout "${timeout}")
-  set(options TLS_VERIFY ON NETRC OPTIONAL INACTIVITY_TIMEOUT ${timeout})
+  set(
+    options
+    TLS_VERIFY
+    ON
+    NETRC
+    OPTIONAL
+    INACTIVITY_TIMEOUT
+    ${timeout}
+  )
   if(NOT DEFINED CMAKE_TLS_CAINFO AND EXISTS "$ENV{SSL_CERT_FILE}")
     list(APPEND options TLS_CAINFO "$ENV{SSL_CERT_FILE}")
   endif()
+  set(${result} FALSE PARENT_SCOPE)
   foreach(url IN LISTS urls)
     string(REGEX MATCH "^[a-z]+://[^/]*" host "${url}")
-    if(host IN_LIST dead)
+    if(host IN_LIST silent)
       continue()
     endif()
     foreach(try RANGE 1 3)
@@ -60,52 +81,57 @@ function(_fa_cache_fetch_locked piece file)
       file(DOWNLOAD "${url}" "${file}" STATUS status ${options})
       list(POP_FRONT status code fault)
       if(code EQUAL 0)
-        _fa_cache_check_hashes("${file}" "${md5}" "${sha256}")
+        _fa_cache_hash_fault(fault "${file}" "${piece}")
         break()
       endif()
     endforeach()
     if(NOT fault)
-      return(PROPAGATE fetched dead)
+      set(${result} TRUE PARENT_SCOPE)
+      break()
     elseif(code MATCHES "^(5|6|7|28|35|60)$") # curl's codes for no name, connection, answer or TLS
-      list(APPEND dead "${host}")
+      list(APPEND silent "${host}")
     endif()
     message(WARNING "fa-cache: rejected ${name} from ${url}: ${fault}")
   endforeach()
-  set(fetched FALSE)
-  return(PROPAGATE fetched dead)
+  set(${silent_result} "${silent}" PARENT_SCOPE)
 endfunction()
 
-# Fills <folder>/install with every piece of <lock>, or sets unfit and leaves it alone.
-function(_fa_cache_unpack_lock lock folder)
+# Fills <folder>/install with every piece of <lock>, which must have <libraries>. If it cannot, it
+# leaves that folder alone and gives the reason; else "".
+function(_fa_cache_unpack_lock result lock folder libraries)
   set(draft "${folder}/draft")
   file(REMOVE_RECURSE "${draft}")
   file(MAKE_DIRECTORY "${draft}/install")
-  set(dead "")
+  set(silent "")
   string(JSON count LENGTH "${lock}" pieces)
   foreach(number RANGE 1 ${count})
     math(EXPR position "${number} - 1")
     string(JSON piece GET "${lock}" pieces ${position})
-    _fa_cache_fetch_locked("${piece}" "${draft}/piece.tar.zst")
+    _fa_cache_copy_cached(fetched "${piece}" "${draft}/piece.tar.zst")
+    if(NOT fetched)
+      _fa_cache_download(fetched silent "${piece}" "${draft}/piece.tar.zst" "${silent}")
+    endif()
     if(NOT fetched)
       file(REMOVE_RECURSE "${draft}")
-      set(unfit "one of its pieces cannot be downloaded" PARENT_SCOPE)
+      set(${result} "one of its pieces cannot be downloaded" PARENT_SCOPE)
       return()
     endif()
     file(ARCHIVE_EXTRACT INPUT "${draft}/piece.tar.zst" DESTINATION "${draft}/install" TOUCH)
   endforeach()
-  foreach(library IN LISTS arg_LIBRARIES)
+  foreach(library IN LISTS libraries)
     if(NOT EXISTS "${draft}/install/${library}")
-      set(unfit "its pieces have no ${library}" PARENT_SCOPE)
+      set(${result} "its pieces have no ${library}" PARENT_SCOPE)
       return()
     endif()
   endforeach()
   file(REMOVE_RECURSE "${folder}/install")
   file(RENAME "${draft}/install" "${folder}/install")
   file(REMOVE_RECURSE "${draft}")
+  set(${result} "" PARENT_SCOPE)
 endfunction()
 
-# A digest of the lock and of the size and time of each file that it installed.
-function(_fa_cache_lock_stamp lock folder result)
+# A digest of the lock, and of the name and time of each file that it installed.
+function(_fa_cache_lock_stamp result lock folder)
   file(GLOB_RECURSE installed "${folder}/install/*")
   foreach(file IN LISTS installed)
     file(TIMESTAMP "${file}" time "%s.%f" UTC)
@@ -115,45 +141,59 @@ function(_fa_cache_lock_stamp lock folder result)
   set(${result} ${stamp} PARENT_SCOPE)
 endfunction()
 
-# Serves the caller's arg_* from its LOCK_FILE, if it has one that fits. Sets hit and watched.
-function(_fa_cache_try_lock package folder call)
-  set(hit FALSE)
-  set(watched "")
-  _fa_cache_setting(MODE mode)
+# Fills <folder>/install from the call's LOCK_FILE, and says whether it has one that fits.
+# <watched_result> gets the files that this answer depends on.
+function(
+  _fa_cache_try_lock
+  result
+  watched_result
+  package
+  folder
+  call
+  digest
+)
+  set(${result} FALSE PARENT_SCOPE)
+  set(${watched_result} "" PARENT_SCOPE)
+  _fa_cache_argument(path "${call}" LOCK_FILE)
+  _fa_cache_setting(mode MODE)
   string(TOLOWER "${mode}" mode)
+  string(STRIP "${mode}" mode)
   if(DEFINED FA_BUILD_WITH_CACHE AND NOT FA_BUILD_WITH_CACHE)
     set(mode off)
   endif()
 
-  if(DEFINED arg_LOCK_FILE AND NOT mode MATCHES "^(off|rebuild)$")
-    cmake_path(ABSOLUTE_PATH arg_LOCK_FILE NORMALIZE)
-    set(unfit "it does not exist")
-    if(EXISTS "${arg_LOCK_FILE}" AND NOT IS_DIRECTORY "${arg_LOCK_FILE}")
-      set(watched "${arg_LOCK_FILE}")
-      file(READ "${arg_LOCK_FILE}" lock LIMIT 16000000)
-      _fa_cache_lock_fit("${lock}" ${package} "${call}")
+  if(NOT path STREQUAL "" AND NOT mode MATCHES "^(off|rebuild)$")
+    cmake_path(ABSOLUTE_PATH path NORMALIZE)
+    set(misfit "it does not exist")
+    if(EXISTS "${path}" AND NOT IS_DIRECTORY "${path}")
+      file(READ "${path}" lock LIMIT 16000000)
+      _fa_cache_lock_misfit(misfit watched "${lock}" ${package} "${call}" "${digest}")
+      set(${watched_result} "${path}" ${watched} PARENT_SCOPE)
     endif()
-    if(NOT unfit)
-      _fa_cache_lock_stamp("${lock}" "${folder}" stamp)
+    if(misfit STREQUAL "")
+      _fa_cache_lock_stamp(stamp "${lock}" "${folder}")
       if(NOT EXISTS "${folder}/install/.fa-cache/${stamp}")
         file(REMOVE_RECURSE "${folder}/install/.fa-cache")
-        _fa_cache_unpack_lock("${lock}" "${folder}")
+        _fa_cache_argument(libraries "${call}" LIBRARIES)
+        _fa_cache_unpack_lock(misfit "${lock}" "${folder}" "${libraries}")
       endif()
     endif()
-    if(NOT unfit)
-      _fa_cache_lock_stamp("${lock}" "${folder}" stamp)
+    if(misfit STREQUAL "")
+      _fa_cache_lock_stamp(stamp "${lock}" "${folder}")
       file(MAKE_DIRECTORY "${folder}/install/.fa-cache/${stamp}")
       file(TOUCH "${folder}/locked")
-      message(STATUS "fa-cache: hit for ${package}, from ${arg_LOCK_FILE}")
-      set(hit TRUE)
-      return(PROPAGATE hit watched)
+      message(STATUS "fa-cache: hit for ${package}, from ${path}")
+      set(${result} TRUE PARENT_SCOPE)
+      return()
     endif()
-    message(WARNING "fa-cache: not using ${arg_LOCK_FILE}: ${unfit}. Looking in the stores "
-                    "instead. To update it: fa-cache lock --request ${folder} --out ${arg_LOCK_FILE}")
+    message(
+      WARNING
+      "fa-cache: not using ${path}: ${misfit}. Looking in the stores instead. "
+      "To update it: fa-cache lock --request ${folder} --out ${path}"
+    )
   endif()
 
   if(EXISTS "${folder}/locked") # the engine removes only the files that it knows of
     file(REMOVE_RECURSE "${folder}/install" "${folder}/locked")
   endif()
-  return(PROPAGATE hit watched)
 endfunction()

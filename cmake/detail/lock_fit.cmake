@@ -1,27 +1,48 @@
-# Whether a lock file is for this request and this host. Each check sets `unfit` to the reason if
-# not. What CMake cannot judge counts as not fitting, and is left to the engine.
+# Whether a lock file is for this call and this host. Each check gives a misfit: the reason why not,
+# or "". What CMake cannot judge counts as a misfit, and is left to the engine.
+#
+# The engine decides the same things. tests/cmake/test_lock_and_engine_agree.py holds both to one
+# table of cases.
 include_guard(GLOBAL)
 cmake_policy(VERSION 3.25...4.2)
+include("${CMAKE_CURRENT_LIST_DIR}/arguments.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
-include("${CMAKE_CURRENT_LIST_DIR}/json.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock_host.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/lock_source.cmake")
 
-# A digest of what the engine keys besides the source and the archs; "" if there is nothing.
-# Sets named_files to the files whose text is in it.
-function(_fa_cache_call_digest package result)
+# A digest of what the engine keys besides the source and the archs; "" if there is nothing. Lock
+# files hold it, so it must never change. <files_result> gets the files whose text is in it.
+function(_fa_cache_call_digest result files_result call toolchain_file)
   set(text "")
   set(flags NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS)
-  set(named_files ${CMAKE_TOOLCHAIN_FILE})
-  if(NOT package STREQUAL "flash-attention")
+  set(named_files ${toolchain_file})
+  _fa_cache_project_source(project "${call}")
+  if(NOT project STREQUAL "")
     string(TOLOWER "${CMAKE_BUILD_TYPE}" type)
     string(REGEX REPLACE "^release$" "" type "${type}")
     string(REGEX MATCH "^[0-9]+" cuda "${CMAKE_CUDA_COMPILER_VERSION}")
     string(APPEND text "|${type}|${CMAKE_CXX_COMPILER_ID}|${cuda}")
-    foreach(name CMAKE_ARGS KEY SOURCE_SUBDIR ARCHS_VARIABLE ARCHS_SEPARATOR)
-      string(APPEND text "|${arg_${name}}")
+    foreach(
+      keyword
+      CMAKE_ARGS
+      KEY
+      SOURCE_SUBDIR
+      ARCHS_VARIABLE
+      ARCHS_SEPARATOR
+    )
+      _fa_cache_argument(value "${call}" ${keyword})
+      string(APPEND text "|${value}")
     endforeach()
-    list(APPEND flags CFLAGS CXXFLAGS CUDAFLAGS HIPFLAGS LDFLAGS)
-    foreach(argument IN LISTS arg_CMAKE_ARGS)
+    list(
+      APPEND flags
+      CFLAGS
+      CXXFLAGS
+      CUDAFLAGS
+      HIPFLAGS
+      LDFLAGS
+    )
+    _fa_cache_argument(arguments "${call}" CMAKE_ARGS)
+    foreach(argument IN LISTS arguments)
       string(REGEX REPLACE "^(-C|-D[^=]*=)(.*)" "\\2" path "${argument}")
       cmake_path(IS_PREFIX CMAKE_SOURCE_DIR "${path}" ours)
       if((ours OR path MATCHES "\\.cmake$") AND EXISTS "${path}" AND NOT IS_DIRECTORY "${path}")
@@ -30,7 +51,7 @@ function(_fa_cache_call_digest package result)
     endforeach()
   endif()
   foreach(name IN LISTS flags)
-    _fa_cache_environment(${name} value)
+    _fa_cache_environment(value ${name})
     if(NOT value STREQUAL "")
       string(APPEND text "|${name}=${value}")
     endif()
@@ -45,26 +66,26 @@ function(_fa_cache_call_digest package result)
     string(SHA256 text "${text}")
   endif()
   set(${result} "${text}" PARENT_SCOPE)
-  return(PROPAGATE named_files)
+  set(${files_result} "${named_files}" PARENT_SCOPE)
 endfunction()
 
-# An argument, else the setting of its name. What neither states is as the lock has it.
-function(_fa_cache_stated name result)
-  _fa_cache_setting(${name} value)
-  if(DEFINED arg_${name})
-    set(value "${arg_${name}}")
+# The call's argument <name>, or else the setting of that name. "" means as the lock has it.
+function(_fa_cache_stated result call name)
+  _fa_cache_argument(value "${call}" ${name})
+  if(value STREQUAL "")
+    _fa_cache_setting(value ${name})
   endif()
   set(${result} "${value}" PARENT_SCOPE)
 endfunction()
 
-function(_fa_cache_fit_archs lock)
-  _fa_cache_stated(ARCHS archs)
+function(_fa_cache_archs_misfit result lock call)
+  _fa_cache_stated(archs "${call}" ARCHS)
   _fa_cache_arch_variables(variables)
   foreach(variable IN LISTS variables)
     if(archs STREQUAL "")
       set(archs "${${variable}}")
       if(archs STREQUAL "")
-        _fa_cache_environment(${variable} archs)
+        _fa_cache_environment(archs ${variable})
       endif()
     endif()
   endforeach()
@@ -74,121 +95,86 @@ function(_fa_cache_fit_archs lock)
   string(REGEX REPLACE "sm_?|\\.|-real" "" words "${words}")
   string(REGEX REPLACE "([0-9af]+)\\+ptx" "\\1;\\1-virtual" words "${words}")
   _fa_cache_json_get(served "${lock}" request archs)
+  list(JOIN served ", " served_text)
+  set(${result} "" PARENT_SCOPE)
   foreach(word IN LISTS words)
     if(NOT word STREQUAL "" AND NOT word IN_LIST served)
-      list(JOIN served ", " served)
-      set(unfit "it serves the archs ${served}, and not ${word}" PARENT_SCOPE)
+      set(${result} "it serves the archs ${served_text}, and not ${word}" PARENT_SCOPE)
     endif()
   endforeach()
 endfunction()
 
-# A checkout fits if it is clean and at the locked commit. Adds its files to `watched`.
-function(_fa_cache_fit_checkout lock folder)
-  set(git "${CMAKE_COMMAND}" -E env GIT_OPTIONAL_LOCKS=0 git -c core.quotePath=false)
-  set(there WORKING_DIRECTORY "${folder}" ERROR_QUIET OUTPUT_STRIP_TRAILING_WHITESPACE)
-  execute_process(COMMAND ${git} rev-parse --show-prefix OUTPUT_VARIABLE prefix ${there})
-  set(object HEAD)
-  if(NOT prefix STREQUAL "") # then the lock may be in the same repository, and change its commit
-    set(object HEAD:./)
+function(_fa_cache_kernels_misfit result lock call)
+  _fa_cache_stated(kernels "${call}" KERNELS)
+  _fa_cache_json_get(locked "${lock}" request kernels)
+  set(${result} "" PARENT_SCOPE)
+  if(NOT kernels STREQUAL "" AND NOT kernels STREQUAL locked)
+    set(${result} "it is for the kernels ${locked}, and not ${kernels}" PARENT_SCOPE)
   endif()
-  execute_process(COMMAND ${git} rev-parse ${object} OUTPUT_VARIABLE found ${there})
-  execute_process(COMMAND ${git} status --porcelain --untracked-files=all --ignore-submodules=none .
-                  OUTPUT_VARIABLE changes RESULT_VARIABLE status ${there})
-  execute_process(COMMAND ${git} ls-files --others --ignored --exclude-standard --directory
-                  OUTPUT_VARIABLE ignored ${there})
-  string(REPLACE "\n" ";" ignored "${ignored}")
-  list(FILTER ignored EXCLUDE REGEX "(^|/)\\.|__pycache__/$")
-  foreach(name IN LISTS ignored) # these can change a build too, unless they are one
-    if(NOT EXISTS "${folder}/${name}/CMakeFiles")
-      string(APPEND changes "${name}")
-    endif()
-  endforeach()
-  execute_process(COMMAND ${git} ls-files -v --recurse-submodules OUTPUT_VARIABLE files ${there})
-  _fa_cache_json_get(locked "${lock}" request "git object")
-  if(NOT status EQUAL 0 OR locked STREQUAL "" OR NOT found STREQUAL locked)
-    set(unfit "it is for another commit than the one in ${folder}" PARENT_SCOPE)
-  elseif(NOT changes STREQUAL "" OR "\n${files}" MATCHES "\n[^H]")
-    set(unfit "${folder} has uncommitted changes" PARENT_SCOPE)
-  else()
-    execute_process(COMMAND ${git} rev-parse --absolute-git-dir OUTPUT_VARIABLE git_dir ${there})
-    string(REPLACE "\nH " ";${folder}/" files "\n${files}")
-    list(TRANSFORM files REPLACE "/[^/]+$" "" OUTPUT_VARIABLE folders)
-    list(REMOVE_DUPLICATES folders)
-    foreach(path IN LISTS files folders ITEMS "${git_dir}/HEAD" "${git_dir}/logs/HEAD")
-      if(EXISTS "${path}")
-        list(APPEND watched "${path}")
-      endif()
-    endforeach()
-    return(PROPAGATE watched)
-  endif()
-endfunction()
-
-function(_fa_cache_fit_source lock package)
-  if(package STREQUAL "flash-attention")
-    _fa_cache_stated(SOURCE source)
-    _fa_cache_stated(KERNELS kernels)
-    _fa_cache_json_get(locked "${lock}" request kernels)
-    if(NOT kernels STREQUAL "" AND NOT kernels STREQUAL locked)
-      set(unfit "it is for the kernels ${locked}, and not ${kernels}")
-    endif()
-  elseif(DEFINED arg_SOURCE_DIR)
-    set(source "${arg_SOURCE_DIR}")
-  else()
-    set(source "git+${arg_GIT_REPOSITORY}@${arg_GIT_TAG}")
-  endif()
-  _fa_cache_without_login("${source}" source)
-  _fa_cache_json_get(locked "${lock}" request source)
-  _fa_cache_json_get(commit "${lock}" request "git object")
-  _fa_cache_json_get(sdist "${lock}" request "sdist sha256")
-  cmake_path(ABSOLUTE_PATH source NORMALIZE OUTPUT_VARIABLE path)
-  if(source STREQUAL "" OR source STREQUAL locked)
-  elseif(source MATCHES "^git\\+.*@([0-9a-f]+)$" AND CMAKE_MATCH_1 STREQUAL commit)
-  elseif(IS_DIRECTORY "${path}")
-    _fa_cache_fit_checkout("${lock}" "${path}")
-  elseif(EXISTS "${path}")
-    file(SHA256 "${path}" found)
-    list(APPEND watched "${path}")
-    if(NOT found STREQUAL sdist)
-      set(unfit "it is for another source than ${path}")
-    endif()
-  else()
-    set(unfit "it is for another source than ${source}")
-  endif()
-  return(PROPAGATE unfit watched)
 endfunction()
 
 # CMake cannot check a signature. `fa-cache lock` did, and recorded whose it was.
-function(_fa_cache_fit_keys lock)
-  _fa_cache_setting(TRUSTED_KEYS trusted)
+function(_fa_cache_keys_misfit result lock)
+  _fa_cache_setting(trusted TRUSTED_KEYS)
   string(REGEX REPLACE "[, \n]+" ";" trusted "${trusted}")
   _fa_cache_json_get(signers "${lock}" "signed by")
   set(strangers ${signers})
   list(REMOVE_ITEM strangers "" ${trusted})
+  set(${result} "" PARENT_SCOPE)
   if(NOT trusted STREQUAL "" AND (signers STREQUAL "" OR strangers))
-    set(unfit "its pieces were not checked against these trusted keys" PARENT_SCOPE)
+    set(${result} "its pieces were not checked against these trusted keys" PARENT_SCOPE)
   endif()
 endfunction()
 
-function(_fa_cache_lock_fit lock package call)
-  set(unfit "")
+# Why <lock> cannot serve <call>, or "". <watched_result> gets the source's files that were checked.
+function(
+  _fa_cache_lock_misfit
+  result
+  watched_result
+  lock
+  package
+  call
+  digest
+)
+  set(misfit "")
+  set(watched "")
   _fa_cache_json_get(format "${lock}" format)
   _fa_cache_json_get(locked_package "${lock}" package)
-  _fa_cache_json_get(locked_call "${lock}" request call)
+  _fa_cache_json_get(locked_digest "${lock}" request call)
   string(JSON type ERROR_VARIABLE error TYPE "${lock}" pieces)
   string(JSON count ERROR_VARIABLE error LENGTH "${lock}" pieces)
   if(format GREATER 1)
-    set(unfit "it has format ${format}, which needs a newer fa-cache")
+    set(misfit "it has format ${format}, which needs a newer fa-cache")
   elseif(NOT format EQUAL 1 OR NOT type STREQUAL "ARRAY" OR NOT count GREATER 0)
-    set(unfit "it is not a lock file")
+    set(misfit "it is not a lock file")
   elseif(NOT locked_package STREQUAL package)
-    set(unfit "it is for ${locked_package}")
-  elseif(NOT locked_call STREQUAL call)
-    set(unfit "it is for other arguments, flags, compilers or another build type")
+    set(misfit "it is for ${locked_package}")
+  elseif(NOT locked_digest STREQUAL digest)
+    set(misfit "it is for other arguments, flags, compilers or another build type")
   else()
-    _fa_cache_fit_keys("${lock}")
-    _fa_cache_fit_host("${lock}")
-    _fa_cache_fit_archs("${lock}")
-    _fa_cache_fit_source("${lock}" ${package})
+    set(of_kernels "")
+    _fa_cache_project_source(source "${call}")
+    if(source STREQUAL "")
+      _fa_cache_stated(source "${call}" SOURCE)
+      _fa_cache_kernels_misfit(of_kernels "${lock}" "${call}")
+    endif()
+    _fa_cache_source_misfit(of_source watched "${lock}" "${source}")
+    _fa_cache_archs_misfit(of_archs "${lock}" "${call}")
+    _fa_cache_host_misfit(of_host "${lock}")
+    _fa_cache_keys_misfit(of_keys "${lock}")
+    foreach(
+      check
+      of_source
+      of_kernels
+      of_archs
+      of_host
+      of_keys
+    )
+      if(misfit STREQUAL "")
+        set(misfit "${${check}}")
+      endif()
+    endforeach()
   endif()
-  return(PROPAGATE unfit watched)
+  set(${result} "${misfit}" PARENT_SCOPE)
+  set(${watched_result} "${watched}" PARENT_SCOPE)
 endfunction()

@@ -4,12 +4,12 @@ include("${CMAKE_CURRENT_LIST_DIR}/arguments.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/engine.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock.cmake")
 
-# Adds <target>, which fills the install folder when it is built.
-function(_fa_cache_add_compile target engine folder)
+# Adds <target>, which makes the files <libraries> by compiling the request saved in <folder>.
+function(_fa_cache_add_compile target engine folder libraries)
   include(ExternalProject)
-  list(TRANSFORM arg_LIBRARIES PREPEND "${folder}/install/" OUTPUT_VARIABLE libraries)
   # One step, because the engine must hold the cache's lock from configuring to packing.
-  ExternalProject_Add(${target}
+  ExternalProject_Add(
+    ${target}
     PREFIX "${folder}/steps"
     SOURCE_DIR "${folder}/steps/none"
     DOWNLOAD_COMMAND ""
@@ -17,73 +17,113 @@ function(_fa_cache_add_compile target engine folder)
     BUILD_COMMAND ${engine} build "${folder}"
     INSTALL_COMMAND ""
     BUILD_BYPRODUCTS ${libraries}
-    USES_TERMINAL_BUILD ON)
+    USES_TERMINAL_BUILD ON
+  )
   ExternalProject_Add_StepDependencies(${target} build "${folder}/request.json")
 endfunction()
 
-# Provides the caller's arg_* as <name>, behind <target>. Sets hit and install_dir.
-function(_fa_cache_provide name package target)
-  _fa_cache_refuse_cached_secrets()
-  _fa_cache_remember_environment()
-  set(folder "${CMAKE_BINARY_DIR}/fa-cache/${name}")
-  set(install_dir "${folder}/install")
-
-  # Several folders of one project may each ask for the same thing.
-  get_cmake_property(arguments VARIABLES)
-  list(FILTER arguments INCLUDE REGEX "^arg_")
-  _fa_cache_json_of_variables(asked ${arguments})
-  get_property(asked_before GLOBAL PROPERTY _fa_cache_${name}_asked)
-  if(asked_before STREQUAL asked)
-    get_property(hit GLOBAL PROPERTY _fa_cache_${name}_hit)
-    return(PROPAGATE hit install_dir)
-  elseif(asked_before)
-    get_property(where GLOBAL PROPERTY _fa_cache_${name}_where)
-    message(FATAL_ERROR "${name} was already asked for with other arguments, in ${where}. "
-                        "Make the two calls the same.")
-  endif()
-
-  if(CMAKE_TOOLCHAIN_FILE) # a relative one is looked for as CMake itself does
-    cmake_path(ABSOLUTE_PATH CMAKE_TOOLCHAIN_FILE BASE_DIRECTORY "${CMAKE_BINARY_DIR}" OUTPUT_VARIABLE found)
+# The parent's toolchain file, or "". A relative path is looked for where CMake itself looks.
+function(_fa_cache_toolchain_file result)
+  set(found "")
+  if(CMAKE_TOOLCHAIN_FILE)
+    cmake_path(
+      ABSOLUTE_PATH CMAKE_TOOLCHAIN_FILE
+      BASE_DIRECTORY "${CMAKE_BINARY_DIR}"
+      OUTPUT_VARIABLE found
+    )
     if(NOT EXISTS "${found}")
-      cmake_path(ABSOLUTE_PATH CMAKE_TOOLCHAIN_FILE BASE_DIRECTORY "${CMAKE_SOURCE_DIR}" OUTPUT_VARIABLE found)
+      cmake_path(
+        ABSOLUTE_PATH CMAKE_TOOLCHAIN_FILE
+        BASE_DIRECTORY "${CMAKE_SOURCE_DIR}"
+        OUTPUT_VARIABLE found
+      )
     endif()
-    set(CMAKE_TOOLCHAIN_FILE "${found}")
   endif()
+  set(${result} "${found}" PARENT_SCOPE)
+endfunction()
 
-  _fa_cache_call_digest(${package} call)
-  _fa_cache_try_lock(${package} "${folder}" "${call}")
-  list(APPEND watched ${named_files})
+# Has <folder>/install filled with <package>, from the call's lock file or else by the engine, and
+# adds <target>, which compiles whatever is missing. <hit_result> says whether nothing is.
+function(
+  _fa_cache_fill
+  hit_result
+  package
+  target
+  folder
+  call
+)
+  _fa_cache_toolchain_file(toolchain_file)
+  _fa_cache_call_digest(digest named_files "${call}" "${toolchain_file}")
+  _fa_cache_try_lock(hit lock_files ${package} "${folder}" "${call}" "${digest}")
   set(compile FALSE)
+  set(engine_files "")
   if(NOT hit)
     _fa_cache_engine_command(engine)
     if(NOT engine)
-      message(FATAL_ERROR "fa-cache needs Python 3.10 or newer, or a LOCK_FILE that fits. Put one "
-                          "on PATH, or set FA_CACHE_PYTHON.")
+      message(
+        FATAL_ERROR
+        "fa-cache needs Python 3.10 or newer, or a LOCK_FILE that fits. Put one "
+        "on PATH, or set FA_CACHE_PYTHON."
+      )
     endif()
-    _fa_cache_run_engine("${engine}" ${package} "${folder}" "${call}")
+    _fa_cache_write_call("${folder}" ${package} "${call}" "${digest}" "${toolchain_file}")
+    _fa_cache_run_engine(hit compile engine_files "${engine}" "${folder}")
     set_property(GLOBAL APPEND PROPERTY _fa_cache_request_folders "${folder}")
   endif()
 
+  set(watched ${named_files} ${lock_files} ${engine_files})
+  _fa_cache_argument(libraries "${call}" LIBRARIES)
+  list(TRANSFORM libraries PREPEND "${folder}/install/")
   if(compile)
-    _fa_cache_add_compile(${target} "${engine}" "${folder}")
+    _fa_cache_add_compile(${target} "${engine}" "${folder}" "${libraries}")
   else()
     add_custom_target(${target})
     # No rule makes these, so if one is deleted, configuring again must bring it back.
-    list(TRANSFORM arg_LIBRARIES PREPEND "${install_dir}/" OUTPUT_VARIABLE libraries)
     list(APPEND watched ${libraries})
   endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${watched})
+  set(${hit_result} ${hit} PARENT_SCOPE)
+endfunction()
 
-  list(TRANSFORM arg_LIBRARIES REPLACE "/?[^/]+$" "" OUTPUT_VARIABLE library_folders)
-  list(REMOVE_DUPLICATES library_folders)
-  set_property(GLOBAL PROPERTY _fa_cache_${name}_library_folders "${library_folders}")
-  set_property(GLOBAL PROPERTY _fa_cache_${name}_install_dir "${install_dir}")
-  set_property(GLOBAL PROPERTY _fa_cache_${name}_asked "${asked}")
-  set_property(GLOBAL PROPERTY _fa_cache_${name}_where "${CMAKE_CURRENT_LIST_FILE}")
-  set_property(GLOBAL PROPERTY _fa_cache_${name}_hit ${hit})
-  set_property(GLOBAL APPEND PROPERTY _fa_cache_targets ${target})
-  _fa_cache_update_publish_target()
-  return(PROPAGATE hit install_dir)
+# Provides <package> under <name>, once, however many folders of the project make the same <call>.
+function(
+  _fa_cache_provide
+  hit_result
+  install_dir_result
+  name
+  package
+  target
+  call
+)
+  _fa_cache_refuse_cached_secrets()
+  _fa_cache_remember_environment()
+  set(folder "${CMAKE_BINARY_DIR}/fa-cache/${name}")
+
+  get_property(earlier_call GLOBAL PROPERTY _fa_cache_${name}_call)
+  if(NOT earlier_call)
+    _fa_cache_fill(hit ${package} ${target} "${folder}" "${call}")
+    _fa_cache_argument(library_folders "${call}" LIBRARIES)
+    list(TRANSFORM library_folders REPLACE "/?[^/]+$" "")
+    list(REMOVE_DUPLICATES library_folders)
+    set_property(GLOBAL PROPERTY _fa_cache_${name}_library_folders "${library_folders}")
+    set_property(GLOBAL PROPERTY _fa_cache_${name}_install_dir "${folder}/install")
+    set_property(GLOBAL PROPERTY _fa_cache_${name}_call "${call}")
+    set_property(GLOBAL PROPERTY _fa_cache_${name}_where "${CMAKE_CURRENT_LIST_FILE}")
+    set_property(GLOBAL PROPERTY _fa_cache_${name}_hit ${hit})
+    set_property(GLOBAL APPEND PROPERTY _fa_cache_targets ${target})
+    _fa_cache_update_publish_target()
+  elseif(NOT earlier_call STREQUAL call)
+    get_property(where GLOBAL PROPERTY _fa_cache_${name}_where)
+    message(
+      FATAL_ERROR
+      "${name} was already asked for with other arguments, in ${where}. "
+      "Make the two calls the same."
+    )
+  endif()
+
+  get_property(hit GLOBAL PROPERTY _fa_cache_${name}_hit)
+  set(${hit_result} ${hit} PARENT_SCOPE)
+  set(${install_dir_result} "${folder}/install" PARENT_SCOPE)
 endfunction()
 
 # Defines <target> for one library: its file, or a DLL and its import library.
@@ -107,8 +147,11 @@ function(_fa_cache_import target provider install_dir)
     set_property(TARGET ${target} PROPERTY IMPORTED_IMPLIB "${install_dir}/${import_library}")
   endif()
   file(MAKE_DIRECTORY "${install_dir}/include") # CMake wants it now, even if the build fills it
-  set_target_properties(${target} PROPERTIES
-    IMPORTED_LOCATION "${install_dir}/${location}"
-    INTERFACE_INCLUDE_DIRECTORIES "${install_dir}/include")
+  set_target_properties(
+    ${target}
+    PROPERTIES
+      IMPORTED_LOCATION "${install_dir}/${location}"
+      INTERFACE_INCLUDE_DIRECTORIES "${install_dir}/include"
+  )
   add_dependencies(${target} ${provider})
 endfunction()

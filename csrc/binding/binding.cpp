@@ -1,8 +1,7 @@
 // Upstream's flash_api.cpp, unchanged, with its kernel launches sent to libfa_kernels.
-// clang-format off: the order of these includes is the mechanism.
+// The order of the includes matters, here and below.
 #include <cuda_runtime.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
-// clang-format on
 #include <dlfcn.h>
 
 #include <string>
@@ -46,11 +45,12 @@ namespace {
 using ForwardParams = FLASH_NAMESPACE::Flash_fwd_params;
 
 // A source that keeps PyTorch's struct as raw bytes bypasses the conversion above.
-static_assert(!std::is_array_v<decltype(ForwardParams::philox_args)> ||
-                  (sizeof(at::PhiloxCudaState::offset_intragraph_) == sizeof(uint64_t) &&
-                   offsetof(at::PhiloxCudaState, offset_) == offsetof(fa::PhiloxState, offset) &&
-                   offsetof(at::PhiloxCudaState, captured_) == offsetof(fa::PhiloxState, captured)),
-              "this flash-attention source needs a newer PyTorch: the dropout state's layout differs");
+static_assert(
+    !std::is_array_v<decltype(ForwardParams::philox_args)> ||
+        (sizeof(at::PhiloxCudaState::offset_intragraph_) == sizeof(uint64_t) &&
+         offsetof(at::PhiloxCudaState, offset_) == offsetof(fa::PhiloxState, offset) &&
+         offsetof(at::PhiloxCudaState, captured_) == offsetof(fa::PhiloxState, captured)),
+    "this flash-attention source needs a newer PyTorch: the dropout state's layout differs");
 
 struct Loader {
     decltype(&fa_launch) launch = nullptr;
@@ -75,7 +75,8 @@ const Loader loader = [] {
 template <class Params>
 void launch_piece(fa_family family, Params& params, cudaStream_t stream) {
     TORCH_CHECK(loader.launch, "flash_attn is damaged, install it again: ", loader.failure);
-    TORCH_CHECK(loader.launch(family, &params, sizeof params, stream) == FA_OK, loader.last_error());
+    TORCH_CHECK(loader.launch(family, &params, sizeof params, stream) == FA_OK,
+                loader.last_error());
 }
 
 }  // namespace

@@ -88,8 +88,8 @@ typedef struct fa_attention {
 
 typedef struct fa_gradients {
     size_t struct_size;
-    fa_tensor dout;       /* read */
-    fa_tensor dq, dk, dv; /* written */
+    fa_tensor dout;        /* read */
+    fa_tensor dq, dk, dv;  /* written */
     int32_t deterministic; /* the same bits on every run, for more time and workspace */
 } fa_gradients;
 

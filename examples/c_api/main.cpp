@@ -46,7 +46,8 @@ int main() {
         return 1;
     }
 
-    cudaMemcpy(values.data(), call.out.data, values.size() * sizeof(__half), cudaMemcpyDeviceToHost);
+    cudaMemcpy(values.data(), call.out.data, values.size() * sizeof(__half),
+               cudaMemcpyDeviceToHost);
     const float last = __half2float(values.back()), expected = (kRows - 1) / 2.f;
     std::printf("the last row is %.1f, and should be %.1f\n", last, expected);
     return std::fabs(last - expected) < 0.1f ? 0 : 1;

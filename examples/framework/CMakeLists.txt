@@ -4,11 +4,14 @@ cmake_minimum_required(VERSION 3.25)
 project(framework LANGUAGES CXX)
 
 add_subdirectory(third_party/fa-cache)
-fa_cache_external_project(flashattn
+fa_cache_external_project(
+  flashattn
   SOURCE_DIR third_party/flashattn
-  ARCHS_VARIABLE NVCC_ARCH_BIN ARCHS_SEPARATOR -
+  ARCHS_VARIABLE NVCC_ARCH_BIN
+  ARCHS_SEPARATOR -
   HEADERS_ARGS -DSKIP_BUILD_FA=ON
-  LIBRARIES lib/libflashattn.so)
+  LIBRARIES lib/libflashattn.so
+)
 fa_cache_add_publish_target()
 
 add_executable(framework main.cpp)

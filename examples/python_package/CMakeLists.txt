@@ -8,5 +8,9 @@ add_library(native MODULE native.c)
 target_link_libraries(native PRIVATE FaCache::flash_attention)
 
 install(TARGETS native DESTINATION attention_app)
-fa_cache_install(flash_attention DESTINATION attention_app/lib
-                 TARGETS native TARGETS_DESTINATION attention_app)
+fa_cache_install(
+  flash_attention
+  DESTINATION attention_app/lib
+  TARGETS native
+  TARGETS_DESTINATION attention_app
+)

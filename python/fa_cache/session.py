@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fa_cache.artifact.signature import PublicKey, parse_public_keys
-from fa_cache.config.settings import Settings
+from fa_cache.config.settings import FOREIGN_FORMATS, Settings, split_format
 from fa_cache.local.cache import LocalCache
-from fa_cache.model.manifest import Manifest
+from fa_cache.model import keys
+from fa_cache.model.manifest import LaterManifest, Manifest
+from fa_cache.model.manifest_reader import NewerFormatError
 from fa_cache.stores import open_store
-from fa_cache.stores.base import Store
+from fa_cache.stores.base import Store, StoreError
 from fa_cache.stores.catalog import Catalog
-from fa_cache.util import console
+from fa_cache.util import log
+from fa_cache.util.errors import with_fix
 
-PADDLE = "paddle+"
-IMPORTED = "imported"  # a fact of the pieces that came from such a store
+_recording_an_outage = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Session:
     settings: Settings
     local: LocalCache
-    remotes: tuple[Catalog, ...]
-    paddles: tuple[Store, ...]  # the stores in Paddle's format, which are asked last
+    remotes: tuple[Catalog, ...]  # the stores in our own format
+    foreign: tuple[tuple[str, Store], ...]  # the others, each after the name of its format
     keys: tuple[PublicKey, ...]
     outages: dict[str, str] = field(default_factory=dict)  # by URL: so each is waited for once
 
     def open(self, location: str) -> Catalog:
-        return _open(location, self.settings)
+        """The catalog at `location`, with this run's timeout and tokens. It makes no request."""
+        return Catalog(_open(location, self.settings))
 
     @property
     def toolkits(self) -> Path | None:
@@ -38,16 +43,36 @@ class Session:
         return self.local.sources if self.settings.download_toolkit else None
 
     def offline(self) -> Session:
-        return replace(self, remotes=(), paddles=())
+        """The same session with the local cache alone."""
+        return replace(self, remotes=(), foreign=())
 
-    def is_signed(self, manifest: Manifest) -> bool:
+    def is_up(self, catalog: Catalog) -> bool:
+        return catalog.url not in self.outages
+
+    @contextmanager
+    def surviving_outage(self, catalog: Catalog) -> Iterator[None]:
+        """Turns a store's failure into one warning, after which the store is no longer up."""
+        try:
+            yield
+        except (StoreError, NewerFormatError) as error:
+            with _recording_an_outage:
+                if self.is_up(catalog):
+                    what = (
+                        f"outage of {error.cause}" if isinstance(error, StoreError) else error.cause
+                    )
+                    self.outages[catalog.url] = what
+                    log.warn(with_fix(f"{what}; going on without it", error))
+
+    def is_signed(self, manifest: Manifest | LaterManifest) -> bool:
+        """Whether a trusted key has signed `manifest`."""
         return any(key.signed(manifest) for key in self.keys)
 
-    def distrust(self, manifest: Manifest) -> str:
-        """Why `manifest` may not be used here, or ""."""
-        paddle = any(store.startswith(PADDLE) for store in self.settings.stores)
-        if IMPORTED in manifest.source.facts and not paddle:
-            return "it came from a paddle+ store, and none is named now"
+    def why_untrusted(self, manifest: Manifest) -> str:
+        """Why `manifest` may not be used here, or "" if it may."""
+        # Such a store does not say how its binaries were built. Naming it is what accepts that.
+        names_foreign = any(split_format(store)[0] for store in self.settings.stores)
+        if keys.IMPORTED in manifest.source.facts and not names_foreign:
+            return f"it came from a {'+ or '.join(FOREIGN_FORMATS)}+ store, and none is named now"
         # A manifest's id covers its blob's hash, so the mark of a local build cannot be borrowed.
         if not self.keys or self.local.ownership(manifest) == "built" or self.is_signed(manifest):
             return ""
@@ -55,12 +80,12 @@ class Session:
         return f"{state}, and trusted-keys is set"
 
 
-def _open(location: str, settings: Settings) -> Catalog:
-    among = [each.removeprefix(PADDLE) for each in (*settings.stores, location)]
-    return Catalog(open_store(location.removeprefix(PADDLE), settings.timeout, among))
+def _open(location: str, settings: Settings) -> Store:
+    among = [split_format(each)[1] for each in (*settings.stores, location)]
+    return open_store(among[-1], settings.timeout, among)
 
 
-def _writable(folder: Path) -> bool:
+def _is_writable(folder: Path) -> bool:
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         # In a shared cache, another user may have made these.
@@ -71,14 +96,21 @@ def _writable(folder: Path) -> bool:
 
 
 def open_session(settings: Settings, private: Path | None = None) -> Session:
-    """`private` stands in for the local cache when that is off, or cannot be written."""
+    """Opens what the settings name, with no request.
+
+    The folder `private` stands in for the local cache when that is off, or cannot be written.
+    """
     if private and settings.mode == "off":
         settings = replace(settings, dir=private, stores=())
-    elif private and not _writable(settings.dir):
-        console.warn(f"the local cache {settings.dir} cannot be written, so nothing is added to it")
+    elif private and not _is_writable(settings.dir):
+        log.warn(f"the local cache {settings.dir} cannot be written, so nothing is added to it")
         readable = (str(settings.dir),) if settings.dir.is_dir() else ()
         settings = replace(settings, dir=private, stores=readable + settings.stores)
-    remotes = [_open(each, settings) for each in settings.stores if not each.startswith(PADDLE)]
-    paddles = [_open(each, settings).store for each in settings.stores if each.startswith(PADDLE)]
-    keys = parse_public_keys(settings.trusted_keys)
-    return Session(settings, LocalCache(settings.dir), tuple(remotes), tuple(paddles), keys)
+    stores = [(split_format(each)[0], _open(each, settings)) for each in settings.stores]
+    return Session(
+        settings,
+        LocalCache(settings.dir),
+        remotes=tuple(Catalog(store) for foreign, store in stores if not foreign),
+        foreign=tuple((foreign, store) for foreign, store in stores if foreign),
+        keys=parse_public_keys(settings.trusted_keys),
+    )

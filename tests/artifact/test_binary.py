@@ -5,10 +5,11 @@ import shutil
 import pytest
 
 from fa_cache.artifact import binary
-from fa_cache.compile.pack import pack
-from fa_cache.model.request import Piece
+from fa_cache.compile.pack import pack_built
+from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import this_host
+from fa_cache.target.version import Version
 from fa_cache.util.errors import DamagedError
 from support.machine import FIXTURES, run
 from support.pieces import DataRequest, session_in
@@ -39,7 +40,7 @@ def built(tmp_path_factory):
     return root
 
 
-def test_archs_floors_libraries_and_abi(built):
+def test_archs_minimums_libraries_and_abi(built):
     found = binary.inspect(built / "shared")
     assert found.archs == {"libk.so": HELD}
     assert (found.systems, found.machines, found.cxx11_abi) == (
@@ -48,16 +49,20 @@ def test_archs_floors_libraries_and_abi(built):
         True,
     )
     assert (
-        found.floors["glibcxx"] >= (3, 4, 21)
-        and found.floors["glibc"] <= this_host().versions["glibc"]
+        found.minimums["glibcxx"] >= (3, 4, 21)
+        and found.minimums["glibc"] <= this_host().versions["glibc"]
     )
     assert {"libstdc++.so.6", f"libcudart.so.{found.cuda_major}"} <= found.libraries
 
 
 def packed(folder, cache, archs="80", files=(), **key):
-    piece = Piece("k", key, frozenset(parse_archs(archs)), files=files)
-    return pack(
-        DataRequest(host=this_host()), piece, folder, {"cuda": "13.0"}, session_in(cache).local
+    piece = Piece(InstallTree("k"), key, frozenset(parse_archs(archs)), files=files)
+    return pack_built(
+        DataRequest(host=this_host()),
+        piece,
+        folder,
+        {"cuda": Version(13, 0)},
+        session_in(cache).local,
     )
 
 
@@ -70,7 +75,7 @@ def test_a_manifest_says_all_that_the_binary_holds_and_needs(built, tmp_path):
 def test_a_static_library_needs_all_that_its_builder_had(built, tmp_path):
     manifest = packed(built / "static", tmp_path)
     assert set(manifest.archs) == HELD
-    assert manifest.needs["glibc"] == "{}.{}".format(*this_host().versions["glibc"])
+    assert manifest.needs["glibc"] == this_host().versions["glibc"]
 
 
 @pytest.mark.parametrize(

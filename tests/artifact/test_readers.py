@@ -15,8 +15,9 @@ from hypothesis import given, settings
 
 from fa_cache.artifact import archive
 from fa_cache.model import match
-from fa_cache.model.manifest import MAX_MANIFEST, Blob, NewerFormatError, read_manifest
-from fa_cache.model.request import Piece
+from fa_cache.model.manifest import Blob, LaterManifest
+from fa_cache.model.manifest_reader import MAX_MANIFEST, read_manifest
+from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.util import files, tarball
 from fa_cache.util.errors import DamagedError
 from support.fuzzing import EXAMPLES, corrupted, mutated
@@ -121,9 +122,12 @@ def test_a_link_out_of_the_tree_is_refused_when_packing_too(tmp_path):
         archive.pack(tmp_path / "in", tmp_path / "out")
 
 
-def test_a_newer_manifest_says_to_upgrade():
-    with pytest.raises(NewerFormatError, match="upgrade fa-cache"):
-        read_manifest(b'{"format": 2}')
+def test_a_newer_manifest_is_told_from_a_damaged_one():
+    assert read_manifest(b'{"format": 2}') == LaterManifest({"format": 2}, None)
+    with pytest.raises(DamagedError, match="wrong fields"):
+        read_manifest(b'{"format": 1}')
+    with pytest.raises(DamagedError, match="levels deep"):
+        read_manifest(b'{"format": 2, "x": ' + b"[" * 500 + b"]" * 500 + b"}")
 
 
 def with_checksums(data):
@@ -150,12 +154,17 @@ def test_a_fuzzed_archive_gives_only_our_error(data):
 
 @settings(max_examples=EXAMPLES)
 @given(corrupted(MANIFEST) | mutated(json.loads(MANIFEST)).map(lambda d: json.dumps(d).encode()))
-def test_a_fuzzed_manifest_gives_only_our_error_or_is_usable(data):
+def test_a_fuzzed_manifest_is_refused_or_read_whole_and_judged_by_what_it_says(data):
     try:
         manifest = read_manifest(data)
     except DamagedError:
         return
-    assert read_manifest(manifest.encoded) == manifest
-    assert match.preference(manifest, HOST) and match.mismatches(
-        manifest, Piece("x", {"x": "y"}), HOST
-    )
+    said = json.loads(data)
+    assert json.loads(manifest.encoded) == said  # nothing was dropped, added or altered
+    if not isinstance(manifest, LaterManifest):
+        key = json.loads(MANIFEST)["key"]
+        differing = {
+            name for name in {*key, *said["key"]} if key.get(name) != said["key"].get(name)
+        }
+        found = match.mismatches(manifest, Piece(InstallTree("a"), key), HOST)
+        assert {each.field for each in found} == differing | said["needs"].keys()

@@ -13,6 +13,7 @@ import pytest
 
 from fa_cache.local.evict import evict
 from fa_cache.model.manifest import Content, Origin
+from fa_cache.source.revision import Revision
 from fa_cache.upkeep.publish import Sender
 from fa_cache.util import files
 from support.machine import FIXTURES
@@ -82,7 +83,7 @@ def test_an_index_by_content_lists_a_piece_once_however_many_commits_share_it(
     session, store = session_in(tmp_path / "builder"), tmp_path / "store"
     (built,), content = DataRequest().put_in(session), Content("c" * 32, "c" * 32)
     for n in (3, 2, 1):
-        manifest = replace(built, source=Origin(f"git-{str(n) * 40}", content))
+        manifest = replace(built, source=Origin(Revision("git", str(n) * 40), content))
         Sender(session.open(str(store)), session.local.verified).send([manifest])
         age(store.glob(f"v1/manifests/data/*/{manifest.id}.json"), 7 * n)
     machine.cli("copy", store, mirror := tmp_path / "mirror")
@@ -90,7 +91,7 @@ def test_an_index_by_content_lists_a_piece_once_however_many_commits_share_it(
     def by_content(folder):
         assert machine.cli("verify", folder, "--json").json["notes"] == []
         found = session.open(serve(folder).url).find(f"data/{content.index}").manifests
-        return [each.source.revision[4] for each in found.values()]
+        return [each.source.revision.hash[0] for each in found.values()]
 
     assert by_content(store) == ["3"] and len(by_content(mirror)) == 1
     assert commits(machine, serve(mirror).url) == "123"

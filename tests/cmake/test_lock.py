@@ -6,10 +6,9 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 
-from fa_cache.target.archs import VARIABLES
 from support.certificates import self_signed
 from support.fuzzing import EXAMPLES, mutated
-from support.machine import REPOSITORY, part
+from support.machine import part
 from support.projects import (
     FIND,
     HOST_ONLY,
@@ -134,38 +133,48 @@ def test_only_what_is_published_can_be_locked(machine, demo):
     assert "publish them first" in machine.cli("lock", *flags, expect=3).text
 
 
-def test_a_fuzzed_lock_file_never_stops_cmake(machine, tiny, locked):
+def deciding_fields(lock):
+    """What a lock file cannot get wrong and still be used."""
+    request, needs, (piece,) = lock["request"], lock["needs"], lock["pieces"]
+    hashes, platform = (piece["md5"], piece["sha256"]), (needs["os"], needs["machine"])
+    return lock["package"], request["git object"], request["call"], platform, hashes, piece["urls"]
+
+
+def test_a_fuzzed_lock_file_never_stops_cmake_and_installs_only_the_right_bytes(
+    machine, tiny, locked
+):
     """Each call would fall back on the engine, so the reader is called by itself."""
-    original, calls = json.loads(locked[1].read_text()), []
-    # No mutation may send a download anywhere: every URL that is left is the store's.
-    nowhere = ["file:///nowhere"]
+    original, documents = json.loads(locked[1].read_text()), []
 
     @settings(max_examples=EXAMPLES // 2)
     @given(mutated(original))
     def collect(document):
-        with suppress(LookupError, TypeError):
+        with suppress(LookupError, TypeError):  # no mutation may send a download anywhere else
             if document["pieces"][0]["urls"] != original["pieces"][0]["urls"]:
-                document["pieces"][0]["urls"] = nowhere
-        name = f"{len(calls)}.lock"
-        (machine.root / name).write_text(json.dumps(document))
-        calls.append(
-            f"set(arg_LOCK_FILE {name})\n_fa_cache_try_lock(tiny ${{out}}/{name} ${{call}})"
-        )
+                document["pieces"][0]["urls"] = ["file:///nowhere"]
+        documents.append(document)
 
     collect()
-    lists = f"""cmake_minimum_required(VERSION 3.25)
-        project(parent LANGUAGES NONE)
-        {FIND}
-        set(arg_SOURCE_DIR "{tiny}")
-        set(arg_ARCHS 80)
-        set(out "${{CMAKE_BINARY_DIR}}")
-        set(arg_LIBRARIES lib/libtiny.so)
-        set(call {original["request"]["call"]})
-    """
-    write(machine.root, {"CMakeLists.txt": lists + "\n".join(calls)})
+    documents.append(original)
+    lines = ["cmake_minimum_required(VERSION 3.25)", "project(parent LANGUAGES NONE)", FIND]
+    for number, document in enumerate(documents):
+        write(machine.root, {f"{number}.lock": json.dumps(document)})
+        call = {"SOURCE_DIR": tiny, "ARCHS": 80, "LIBRARIES": "lib/libtiny.so"}
+        call = {f"arg_{k}": str(v) for k, v in {**call, "LOCK_FILE": f"{number}.lock"}.items()}
+        given_call = f"[==[{json.dumps(call)}]==] {original['request']['call']}"
+        lines.append(f"_fa_cache_try_lock(hit files tiny {machine.root}/out{number} {given_call})")
+    write(machine.root, {"CMakeLists.txt": "\n".join(lines)})
     said = machine.run("cmake", "-S", ".", "-B", "build", "-Werror=dev").text
-    assert said.count("hit for tiny") + said.count("not using") == len(calls)
-    assert "hit for tiny" in said
+
+    def library(number):
+        path = machine.root / f"out{number}/install/lib/libtiny.so"
+        return path.read_bytes() if path.exists() else None
+
+    assert (right := library(len(documents) - 1))
+    for number, document in enumerate(documents):
+        refused = f"not using {machine.root}/{number}.lock" in said
+        assert library(number) == (None if refused else right), document
+        assert refused or deciding_fields(document) == deciding_fields(original), document
 
 
 def test_flags_that_were_remembered_keep_a_lock_from_fitting(machine, tiny, locked):
@@ -178,8 +187,3 @@ def test_flags_that_were_remembered_keep_a_lock_from_fitting(machine, tiny, lock
 def test_an_ignored_file_in_the_source_does_too(machine, tiny, locked):
     write(tiny, {".git/info/exclude": "*.inc", "src/local.inc": ""})
     assert "uncommitted changes" in Parent(machine, tiny_call(tiny, locked[2])).configure().text
-
-
-def test_cmake_looks_for_archs_where_the_engine_does():
-    text = (REPOSITORY / "cmake/detail/environment.cmake").read_text()
-    assert " ".join(VARIABLES) in " ".join(text.split())

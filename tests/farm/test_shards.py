@@ -13,14 +13,14 @@ import pytest
 from distributed import Client
 
 from fa_cache.farm import shards
-from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.recipes import package_recipe
 from support.pieces import session_in
 from support.servers import free_port
 
 
 @pytest.mark.parametrize("count", [1, 3, 8, 200])
 def test_shards_cover_the_request_once_and_evenly_in_any_order(tmp_path, count):
-    request = flash_request(session_in(tmp_path, archs="80;90"))
+    request = package_recipe().request(session_in(tmp_path, archs="80;90"))
     facts = {"head dims": "32,64,96,128,192,256"}
     whole = request.pieces(facts)
     parts = [shards.shard_of(request, n, count).pieces(facts) for n in range(1, count + 1)]
@@ -133,13 +133,15 @@ def test_a_cluster_finishes_although_a_worker_is_killed_mid_piece(
     workers = [add_worker(name, **minio.env) for name in ("one", "two")]
     flags = [*demo.flags, "--stores", store, "--source", sources("2.8.3"), "--cluster", address]
     with machine.without_compiler().start("build", *flags, "--out", "out") as build:
+        # Not sooner: nvcc runs cc1plus when a worker is asked about its toolkit, too.
+        next(line for line in build.stdout if "building loader" in line)
         busy = []
         while not busy and build.poll() is None:
             time.sleep(0.1)
             busy = [worker for worker in workers if is_compiling(worker)]
         assert busy, build.communicate()[0]
         kill_with_children(busy[0])
-        said = build.communicate()[0]
+        said = build.stdout.read()
     assert build.returncode == 0 and "its worker was lost; trying again" in said, said
     assert (machine.root / "out/lib/libfa_kernels.so").is_file()
     assert "0 faults" in machine.cli("verify", store).out

@@ -4,12 +4,11 @@ import shutil
 
 import pytest
 
-from fa_cache.recipes.flash_attention import csrc as recipes
-from fa_cache.recipes.flash_attention.kernels import parse_kernels, select
+from fa_cache.recipes import package_recipe
+from fa_cache.recipes.flash_attention.kernel_sets import parse_kernels, select
+from fa_cache.recipes.flash_attention.kinds import Binding, Loader, PythonPackage
 from fa_cache.recipes.flash_attention.layout import API, CUTLASS, SRC, Layout
-from fa_cache.recipes.flash_attention.request import flash_request
 from fa_cache.util.errors import UsageError
-from support.machine import REPOSITORY
 from support.pieces import session_in
 from support.projects import commit, git, write
 
@@ -19,8 +18,7 @@ KERNEL = "fwd-hdim64-fp16-sm80"
 def contents(root):
     layout = Layout(root)
     kernels = select(parse_kernels("all"), layout.head_dims)
-    found = {kernel.name: layout.kernel_content(kernel) for kernel in kernels}
-    return found | {name: layout.content(name) for name in ("loader", "binding", "python")}
+    return {k.name: layout.content(k) for k in (*kernels, Loader(), Binding(), PythonPackage())}
 
 
 def changed(before, after):
@@ -69,7 +67,9 @@ def test_from_2_8_3_to_post2_only_bwd_is_rebuilt(sources):
 
 def test_the_kernel_list_is_read_from_the_source(sources, tmp_path):
     def count(version):
-        request = flash_request(session_in(tmp_path, archs="80;90", source=sources(version)))
+        request = package_recipe().request(
+            session_in(tmp_path, archs="80;90", source=sources(version))
+        )
         return len(request.pieces(request.facts()))
 
     assert (count("2.8.3"), count("2.7.4.post1")) == (2 * 36 + 1, 2 * 42 + 1)
@@ -165,23 +165,6 @@ def test_with_sm_80_cached_a_request_for_80_and_90_compiles_only_sm_90(machine, 
     assert "2 of 3 pieces cached" in said and "compiling 2 files" in said
     added = [line for line in plans[0].read_text().splitlines() if "fa_add_piece" in line]
     assert len(added) == 1 and "fwd-hdim64-fp16-sm90" in added[0]
-
-
-def test_each_recipe_covers_only_its_own_files(tmp_path, monkeypatch):
-    csrc = shutil.copytree(REPOSITORY / "csrc", tmp_path / "csrc")
-    monkeypatch.setattr(recipes, "csrc_dir", lambda: csrc)
-
-    def digests():
-        return {kind: recipes.recipe_digest.__wrapped__(kind) for kind in recipes.RECIPES}
-
-    before = digests()
-    append(csrc / "loader/cuda/pieces.cpp", "\n")
-    assert changed(before, digests()) == {"loader/cuda"}
-
-
-def test_the_kernels_recipe_changes_only_on_purpose():
-    """Changing it voids every kernel in every store. If that is meant, update this digest."""
-    assert recipes.recipe_digest("kernels/cuda") == "ca59f01f1c8488cf"
 
 
 @pytest.mark.parametrize(

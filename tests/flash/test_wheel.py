@@ -10,12 +10,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from installer.sources import WheelFile
 from packaging.utils import parse_wheel_filename
 
+from fa_cache.recipes.flash_attention.wheel import WHEEL
 from fa_cache.target.host import Host
+from fa_cache.target.version import Version
 from fa_cache.wheels.assemble import local_label, platform_tag
 from fa_cache.wheels.interpreter import probe
-from fa_cache.wheels.upstream import wheel_name
 from packaging import tags
 from support.machine import Machine, part
 from support.projects import write
@@ -62,6 +64,7 @@ def test_the_wheel_is_standard_and_requires_its_torch(built, torch):
     assert b"BSD 3-Clause" in wheel.read(f"{info}/licenses/LICENSE")
     recorded = [line.split(",")[0] for line in wheel.read(f"{info}/RECORD").decode().splitlines()]
     assert recorded == wheel.namelist() and "flash_attn/layers/rotary.py" in recorded
+    WheelFile(wheel).validate_record()
 
 
 def test_another_machine_makes_the_same_wheel_with_no_compiler_or_source(machine, built, torch):
@@ -124,12 +127,12 @@ def test_a_nightly_is_keyed_on_its_commit_and_a_release_not_on_its_label(torch):
 
 
 def test_an_older_cuda_in_torch_does_not_rule_out_what_this_host_builds(torch):
-    host = replace(torch, cuda="12.8").as_host(Host("linux", "x86_64", toolkit=(13, 0)))
+    host = replace(torch, cuda="12.8").as_host(Host("linux", "x86_64", toolkit=Version(13, 0)))
     assert host.toolkit == (13, 0)
 
 
 @pytest.mark.parametrize(
-    ("floors", "tag"),
+    ("minimums", "tag"),
     [
         ({"glibc": (2, 2, 5)}, "manylinux_2_17_x86_64"),
         ({"glibc": (2, 34)}, "manylinux_2_34_x86_64"),
@@ -137,8 +140,8 @@ def test_an_older_cuda_in_torch_does_not_rule_out_what_this_host_builds(torch):
         ({"glibc": (2, 17), "glibcxx": (3, 4, 32)}, "linux_x86_64"),
     ],
 )
-def test_the_platform_tag_covers_libstdcxx_too(floors, tag):
-    assert platform_tag(floors, Host("linux", "x86_64", {"glibc": (2, 36)})) == tag
+def test_the_platform_tag_covers_libstdcxx_too(minimums, tag):
+    assert platform_tag(minimums, Host("linux", "x86_64", {"glibc": (2, 36)})) == tag
 
 
 class TestUpstreamWheels:
@@ -146,7 +149,7 @@ class TestUpstreamWheels:
     def upstream(self, machine, demo, torch, serve, sources):
         """Upstream's release page on loopback, and a command whose binding is a miss."""
         server = serve(machine.root / "www")
-        path = server.root / "v2.8.3" / wheel_name("2.8.3", torch, "x86_64")
+        path = server.root / WHEEL.upstream_path("2.8.3", torch, "x86_64")
         path.parent.mkdir(parents=True)
         shutil.copytree(sources("2.8.3"), machine.cache / "sources" / sources("2.8.3").name)
         command = ["wheel", *demo.flags, "--python", torch.executable, "--upstream-url", server.url]

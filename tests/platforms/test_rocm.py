@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fa_cache.artifact import binary
-from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.recipes import package_recipe
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.toolkit import choose_toolkit
 from support.machine import Machine, part
@@ -48,7 +48,7 @@ def test_a_hip_project_misses_is_published_and_hits(machines, tiny, tmp_path):
 
 
 def test_the_kernel_sets_are_those_of_cuda_with_no_softcap(tmp_path, capsys):
-    request = flash_request(session_in(tmp_path, archs="gfx942:xnack-;gfx1100"))
+    request = package_recipe().request(session_in(tmp_path, archs="gfx942:xnack-;gfx1100"))
     pieces = {piece.label: piece for piece in request.pieces({})}
     assert len(pieces) == 3 * 4 * 2 + 1 and "leaving out gfx1100" in capsys.readouterr().err
     assert pieces["bwd-hdim128-bf16-gfx942"].features == {"alibi", "dropout", "local"}

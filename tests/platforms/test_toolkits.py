@@ -8,6 +8,7 @@ from fa_cache.compile.toolkits import download_toolkit, require_toolkit
 from fa_cache.target import toolkit as toolkits
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import Host, normal_machine
+from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 from support.machine import REPOSITORY
 from support.projects import Parent, tiny_call, write
@@ -33,7 +34,10 @@ def test_nvidias_wheels_are_announced_fetched_once_and_compile(
 
 @pytest.mark.parametrize(
     ("versions", "allowed", "message"),
-    [({}, False, "download-toolkit is false"), ({"cuda": (12, 4)}, True, "needs driver 580")],
+    [
+        ({}, False, "download-toolkit is false"),
+        ({"cuda": Version(12, 4)}, True, "needs driver 580"),
+    ],
 )
 def test_they_are_not_fetched_if_forbidden_or_useless(
     tmp_path, none_installed, versions, allowed, message

@@ -78,6 +78,7 @@ def test_the_loaders_windows_form_compiles(machine, sources):
     """With MinGW: there is no MSVC here, nor a Windows CUDA runtime to link with."""
     csrc = REPOSITORY / "csrc"
     folders = [csrc / each for each in ("include", "common", "common/standins", "loader/common")]
+    folders.append(csrc / "loader/cuda")
     folders += [
         sources("2.8.3") / "csrc/flash_attn/src",
         choose_toolkit("cuda", ()).root / "include",

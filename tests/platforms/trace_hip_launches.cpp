@@ -41,8 +41,19 @@ int main() {
     const size_t plenty = 1 << 30;
     const fa_tensor tensor{memory, 1 << 20, 256, 64};
     const fa_gradients gradients{sizeof gradients, tensor, tensor, tensor, tensor};
-    const fa_attention plain{sizeof plain, FA_FP16, 2, 100, 512, 4, 4, 64,
-                             tensor, tensor, tensor, tensor, static_cast<float*>(memory)};
+    const fa_attention plain{sizeof plain,
+                             FA_FP16,
+                             2,
+                             100,
+                             512,
+                             4,
+                             4,
+                             64,
+                             tensor,
+                             tensor,
+                             tensor,
+                             tensor,
+                             static_cast<float*>(memory)};
     fa_attention varied = plain, alibi = plain, capped = plain;
     varied.heads_k = 2, varied.head_dim = 40, varied.causal = 1;
     varied.cu_seqlens_q = varied.cu_seqlens_k = numbers, varied.total_q = varied.total_k = 150;

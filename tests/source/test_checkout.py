@@ -18,7 +18,7 @@ def test_a_clean_checkout_is_its_commit_and_is_not_written_to(tiny):
         return {name: (tiny / name).stat().st_mtime_ns for name in files.walk(tiny)}
 
     before = state()
-    assert revision(tiny) == f"git-{git(tiny, 'rev-parse', 'HEAD')}"
+    assert str(revision(tiny)) == f"git-{git(tiny, 'rev-parse', 'HEAD')}"
     assert state() == before
 
 
@@ -72,4 +72,4 @@ def test_a_submodule_must_be_present_clean_and_at_its_pin(tiny, tmp_path):
     commit(tiny / "inner")
     assert revision(tiny) is None
     git(tiny, "submodule", "deinit", "--force", "inner")
-    assert revision(tiny) is None and revision(tiny, bare_submodules_ok=True)
+    assert revision(tiny) is None and revision(tiny, absent_submodules_ok=True)

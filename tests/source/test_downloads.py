@@ -1,11 +1,14 @@
 """Git URLs, sdists and the package index."""
 
 import hashlib
+import os
 import shutil
 
 import pytest
 
+from fa_cache.source import download, package_index
 from fa_cache.source.git import git_source, split_url
+from fa_cache.source.revision import Revision
 from fa_cache.source.sdist import file_source, release_source
 from fa_cache.util.errors import DamagedError, FaCacheError, UsageError
 from support.projects import commit, edit_answer, git, tiny_repository, write
@@ -30,9 +33,9 @@ def test_every_kind_of_ref_resolves_and_a_moved_branch_is_noticed(tiny, tmp_path
     first = git(tiny, "rev-parse", "HEAD")
     git(tiny, "tag", "--annotate", "v1", "--message", "v1")
     for ref in ("main", "HEAD", "v1", first, first[:9]):
-        assert git_source(f"file://{tiny}", ref, tmp_path / "s").revision == f"git-{first}"
+        assert git_source(f"file://{tiny}", ref, tmp_path / "s").revision == Revision("git", first)
     second = commit(tiny)
-    assert git_source(f"file://{tiny}", "main", tmp_path / "s").revision == f"git-{second}"
+    assert git_source(f"file://{tiny}", "main", tmp_path / "s").revision == Revision("git", second)
 
 
 @pytest.mark.parametrize("ref", ["nope", "--upload-pack=x", "abcdef12"])
@@ -81,10 +84,49 @@ def index(tmp_path, serve, monkeypatch):
 
 def test_a_release_comes_from_pips_index_which_is_asked_once(index, tmp_path):
     source = release_source("pkg", "1.0", None, None, tmp_path / "s")
-    assert source.revision == f"sdist-{index.sha256}" and (source.tree / "setup.py").is_file()
+    assert (
+        source.revision == Revision("sdist", index.sha256) and (source.tree / "setup.py").is_file()
+    )
     index.log.clear()
     assert release_source("pkg", "1.0", None, None, tmp_path / "s").tree == source.tree
     assert not index.log
+
+
+def test_a_download_is_read_again_only_after_an_edit_even_one_that_hides(
+    index, tmp_path, monkeypatch
+):
+    def tree():
+        return release_source("pkg", "1.0", index.sha256, None, tmp_path / "s").tree
+
+    script = tree() / "setup.py"
+    text, before = script.read_text(), script.stat()
+    assert download.recorded_size(script.parent) == len(text)
+    with monkeypatch.context() as patch:
+        patch.setattr(download, "content_digest", None)
+        tree()
+    while script.stat().st_ctime_ns == before.st_ctime_ns:  # the file system's clock is coarse
+        script.write_text(text.upper())
+        os.utime(script, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (tree() / "setup.py").read_text() == text
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "<A HREF=../../files/pkg-1.0.tar.gz>pkg</A>",
+        "<!-- <a href='pkg-1.0.tar.gz'> --><a href='/files/Pkg-1.0.0.tar.gz'>",
+    ],
+)
+def test_an_index_page_is_read_as_html_and_its_names_as_pip_reads_them(index, link):
+    page = f'<meta name="pypi:repository-version" content="1.9"><a href="junk.txt"></a>{link}'
+    index.behave = lambda handler, _: handler.serve(page.encode())
+    assert package_index.find_sdist("pkg", "1.0").url.startswith(f"{index.url}/files/")
+
+
+def test_a_page_that_is_no_index_is_named(index):
+    index.behave = lambda handler, _: handler.serve(b'<a href="#top">Log in</a>')
+    with pytest.raises(FaCacheError, match="is not a package index's"):
+        package_index.find_sdist("pkg", "1.0")
 
 
 def test_an_sdist_with_another_hash_is_refused(index, tmp_path):

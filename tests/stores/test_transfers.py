@@ -2,11 +2,14 @@
 
 import base64
 import gzip
+from contextlib import nullcontext
 
 import pytest
 
 from fa_cache.stores import open_store
+from fa_cache.stores.base import Can
 from fa_cache.stores.transfer import read_whole
+from fa_cache.util.errors import UsageError
 from support.certificates import self_signed
 from support.pieces import DataRequest, publish, session_in
 from support.projects import write
@@ -128,6 +131,17 @@ def test_a_token_goes_to_one_store_only(server, serve, hits, monkeypatch, tmp_pa
     assert hits(f"{first.url},{server.url}")
     chosen, other = (server, first) if named else (first, server)
     assert (authorizations(chosen), authorizations(other)) == ({"Bearer t"}, {None})
+
+
+def test_a_store_says_what_it_can_do_and_refuses_the_rest(server, minio, credentials, tmp_path):
+    locations = [str(tmp_path), tmp_path.as_uri(), server.url, f"s3://{minio.bucket()}"]
+    stores = [open_store(location, 15) for location in locations]
+    assert [Can.WRITE in store.can for store in stores] == [True, True, False, True]
+    for store in stores:
+        with nullcontext() if Can.WRITE in store.can else pytest.raises(UsageError):
+            store.write("x/y", b"data")
+        with nullcontext() if Can.LIST in store.can else pytest.raises(UsageError):
+            assert [entry.name for entry in store.list("x/")] == ["x/y"]
 
 
 def test_a_signed_query_is_sent_and_never_shown(server, hits, capsys):

@@ -4,13 +4,15 @@ import random
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fa_cache.compile.pack import pack
+from fa_cache.compile.pack import pack_built
 from fa_cache.config.settings import load_settings
+from fa_cache.engine.provide import gather
 from fa_cache.engine.tree import open_tree
-from fa_cache.lookup.search import resolve
-from fa_cache.model.request import Piece
+from fa_cache.model.keys import platform_key
+from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.session import open_session
-from fa_cache.source.base import Download
+from fa_cache.source.download import Download
+from fa_cache.source.revision import Revision
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import Host
 from fa_cache.upkeep.publish import Sender, signing_key
@@ -32,16 +34,18 @@ class DataRequest:
     package: str = "data"
     host: Host = HOST
     archs: tuple = field(default=parse_archs("80"))
+    importers: tuple = ()
 
     @property
     def source(self):
-        return Download(self.commit[:7], f"git-{self.commit}", Path("/nowhere"), fetch=None)
+        return Download(self.commit[:7], Revision("git", self.commit), Path("/nowhere"), fetch=None)
 
     def facts(self):
         return {}
 
     def pieces(self, facts=None):
-        return [Piece(name, self.host.key, files=(f"{name}.bin",)) for name in self.names]
+        key = platform_key(self.host)
+        return [Piece(InstallTree(name), key, files=(f"{name}.bin",)) for name in self.names]
 
     def content(self, piece):
         return None
@@ -56,13 +60,13 @@ class DataRequest:
             with files.temporary(session.local.scratch) as root:
                 root.mkdir()
                 (root / f"{piece.name}.bin").write_bytes(self.data(piece.name))
-                manifests.append(pack(self, piece, root, {}, session.local))
+                manifests.append(pack_built(self, piece, root, {}, session.local))
         return manifests
 
     def fetch(self, session, out):
         """Installs what is found, checks that it is right, and returns the plan."""
         with open_tree(out) as tree:
-            plan = resolve(self, session, tree)
+            plan = gather(self, session, tree)
             tree.commit(plan.hits)
         expected = {f"{piece.name}.bin": self.data(piece.name) for piece in plan.hits}
         assert {path.name: path.read_bytes() for path in out.glob("*.bin")} == expected

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fa_cache.recipes.flash_attention.kernels import kernel_archs
+from fa_cache.recipes.flash_attention.archs import kernel_archs
 from fa_cache.target import driver
 from fa_cache.target.archs import find_archs, parse_archs
 from fa_cache.util.errors import UsageError

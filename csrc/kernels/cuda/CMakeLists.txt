@@ -7,20 +7,29 @@ list(TRANSFORM FA_FILES PREPEND "${FA_SOURCE_DIR}/")
 add_library(${FA_PIECE} MODULE ${FA_FILES} entry.cu)
 fa_standalone_library(${FA_PIECE})
 target_include_directories(${FA_PIECE} PRIVATE "${FA_SOURCE_DIR}/csrc/cutlass/include")
-set_target_properties(${FA_PIECE} PROPERTIES
-  PREFIX "" CUDA_ARCHITECTURES "${FA_ARCH}-real" CUDA_RUNTIME_LIBRARY Static CUDA_STANDARD 17
-  CUDA_EXTENSIONS OFF)
+set_target_properties(
+  ${FA_PIECE}
+  PROPERTIES
+    PREFIX ""
+    CUDA_ARCHITECTURES "${FA_ARCH}-real"
+    CUDA_RUNTIME_LIBRARY Static
+    CUDA_STANDARD 17
+    CUDA_EXTENSIONS OFF
+)
 
 # The flags of upstream's setup.py.
-target_compile_options(${FA_PIECE} PRIVATE
-  -O3
-  -U__CUDA_NO_HALF_OPERATORS__
-  -U__CUDA_NO_HALF_CONVERSIONS__
-  -U__CUDA_NO_HALF2_OPERATORS__
-  -U__CUDA_NO_BFLOAT16_CONVERSIONS__
-  --expt-relaxed-constexpr
-  --expt-extended-lambda
-  --use_fast_math)
+target_compile_options(
+  ${FA_PIECE}
+  PRIVATE
+    -O3
+    -U__CUDA_NO_HALF_OPERATORS__
+    -U__CUDA_NO_HALF_CONVERSIONS__
+    -U__CUDA_NO_HALF2_OPERATORS__
+    -U__CUDA_NO_BFLOAT16_CONVERSIONS__
+    --expt-relaxed-constexpr
+    --expt-extended-lambda
+    --use_fast_math
+)
 
 string(TOUPPER "FA_${FA_FAMILY};FA_${FA_DTYPE}" selectors)
 string(TOUPPER "${FA_DISABLED}" disabled)

@@ -55,8 +55,8 @@ constexpr uint32_t kFeatures = 0
 
 const char* launch(void* erased, void* stream) {
     Params& params = *static_cast<Params*>(erased);
-    const auto run = params.is_causal ? FA_RUN<Element, FA_HEAD_DIM, true>
-                                      : FA_RUN<Element, FA_HEAD_DIM, false>;
+    const auto run =
+        params.is_causal ? FA_RUN<Element, FA_HEAD_DIM, true> : FA_RUN<Element, FA_HEAD_DIM, false>;
     try {
         run(params, static_cast<cudaStream_t>(stream));
     } catch (cudaError_t status) {

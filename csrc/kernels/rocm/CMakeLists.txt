@@ -26,8 +26,10 @@ if(NOT "dropout" IN_LIST FA_DISABLED AND NOT FA_FAMILY STREQUAL "split")
   string(APPEND features "|fa::kDropout")
 endif()
 string(TOUPPER "FA_${FA_FAMILY}" family)
-target_compile_definitions(${FA_PIECE} PRIVATE
-  ${family} FA_ELEMENT=${FA_DTYPE}_t "FA_FEATURES=${features}")
+target_compile_definitions(
+  ${FA_PIECE}
+  PRIVATE ${family} FA_ELEMENT=${FA_DTYPE}_t "FA_FEATURES=${features}"
+)
 
 # The flags of upstream's setup.py, for the versions that it gives them to.
 set(llvm --lsr-drop-solution=1)
@@ -42,8 +44,15 @@ if(FA_HIP_VERSION VERSION_GREATER 6.2.41133 AND FA_HIP_VERSION VERSION_LESS 6.3)
   list(APPEND llvm -amdgpu-coerce-illegal-types=1)
 endif()
 list(TRANSFORM llvm PREPEND "SHELL:-mllvm ")
-target_compile_options(${FA_PIECE} PRIVATE
-  --offload-arch=${FA_ARCH} -O3 -fgpu-flush-denormals-to-zero -fno-offload-uniform-block ${llvm})
+target_compile_options(
+  ${FA_PIECE}
+  PRIVATE
+    --offload-arch=${FA_ARCH}
+    -O3
+    -fgpu-flush-denormals-to-zero
+    -fno-offload-uniform-block
+    ${llvm}
+)
 target_link_options(${FA_PIECE} PRIVATE --offload-arch=${FA_ARCH})
 
 install(TARGETS ${FA_PIECE} LIBRARY DESTINATION lib/fa_kernels)

@@ -23,13 +23,18 @@ function(fa_generate_kernels folder)
   endif()
   foreach(direction IN LISTS directions)
     execute_process(
-      COMMAND "${CMAKE_COMMAND}" -E env --unset=CK_TILE_FMHA_FWD_CUSTOM_FACTORY
-              "${FA_PYTHON}" -B "${FA_FMHA_DIR}/generate.py" --direction ${direction} --receipt 2
-              --optdim ${FA_HEAD_DIM} --filter "${filter_${direction}}" --output_dir "${folder}.draft"
-      COMMAND_ERROR_IS_FATAL ANY)
+      COMMAND
+        "${CMAKE_COMMAND}" -E env --unset=CK_TILE_FMHA_FWD_CUSTOM_FACTORY "${FA_PYTHON}" -B
+        "${FA_FMHA_DIR}/generate.py" --direction ${direction} --receipt 2 --optdim ${FA_HEAD_DIM}
+        --filter "${filter_${direction}}" --output_dir "${folder}.draft"
+      COMMAND_ERROR_IS_FATAL ANY
+    )
     file(GLOB kernels "${folder}.draft/fmha_${direction}_d*.cpp")
     if(NOT kernels)
-      message(FATAL_ERROR "unknown source layout: Composable Kernel has no ${direction} kernel for ${FA_PIECE}")
+      message(
+        FATAL_ERROR
+        "unknown source layout: Composable Kernel has no ${direction} kernel for ${FA_PIECE}"
+      )
     endif()
   endforeach()
   file(RENAME "${folder}.draft" "${folder}")

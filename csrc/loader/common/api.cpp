@@ -34,7 +34,9 @@ fa_status guarded(Work work) noexcept {
 
 // The end of each struct as first released. An older program's struct is never shorter.
 constexpr size_t first_size(const fa_attention*) { return offsetof(fa_attention, total_k) + 4; }
-constexpr size_t first_size(const fa_gradients*) { return offsetof(fa_gradients, deterministic) + 4; }
+constexpr size_t first_size(const fa_gradients*) {
+    return offsetof(fa_gradients, deterministic) + 4;
+}
 constexpr size_t first_size(const fa_kv_cache*) {
     return offsetof(fa_kv_cache, v_new) + sizeof(fa_tensor);
 }

@@ -1,4 +1,4 @@
-// The calls of the C API, which each vendor defines. `call` is normalised. Each throws a Failure.
+// The calls of the C API, once `call` is normalised. Each throws a Failure.
 #pragma once
 
 #include "fa_kernels.h"

@@ -3,7 +3,6 @@
 
 #include "checks.h"
 #include "failure.h"
-#include "piece.h"
 
 namespace fa {
 
@@ -35,20 +34,5 @@ class Workspace {
     char* base_;
     size_t used_ = 0;
 };
-
-// Where the kernels write a key or value gradient: `target`, or if query heads share key heads, a
-// scratch tensor with one for each query head, which `sum` turns into `target`.
-inline fa_tensor expand_heads(const fa_attention& call, const fa_tensor& target,
-                              Workspace& workspace, HeadSum& sum) {
-    if (call.heads == call.heads_k) return target;
-    const int batch = call.cu_seqlens_k ? 1 : call.batch;
-    const int rows = call.cu_seqlens_k ? call.total_k : call.seqlen_k;
-    const int group = call.heads / call.heads_k;
-    const int64_t row_stride = int64_t{call.heads} * call.head_dim;
-    void* data = workspace.take(batch * (rows * row_stride) * sizeof(uint16_t));
-    sum = {data,  target.data, target.batch_stride, target.row_stride, target.head_stride,
-           batch, rows,        call.heads_k,        group,             call.head_dim};
-    return {data, rows * row_stride, row_stride, call.head_dim};
-}
 
 }  // namespace fa

@@ -1,21 +1,16 @@
-#include "calls.h"
-#include "params.h"
+#include "backward.h"
 
 namespace fa {
-namespace {
 
-struct Backward {
-    BackwardParams params;
-    size_t dq_accum_bytes;
-    HeadSum dk_sum, dv_sum;  // used when query heads share key heads
-};
-
-Backward prepare(const fa_attention& call, const fa_gradients& gradients, Workspace& workspace) {
+Backward describe_backward(const fa_attention& call, const fa_gradients& gradients,
+                           Workspace& workspace) {
     Backward backward{};
     BackwardParams& params = backward.params;
     static_cast<ForwardParams&>(params) = describe(call);
     FA_SET_TENSOR(params, do, gradients.dout);
     FA_SET_TENSOR(params, dq, gradients.dq);
+    FA_SET_TENSOR(params, dk, gradients.dk);
+    FA_SET_TENSOR(params, dv, gradients.dv);
 
     // Upstream's accumulators pad each sequence to whole tiles of 128 rows.
     const size_t rows = call.cu_seqlens_q ? call.total_q + size_t{128} * call.batch
@@ -33,40 +28,18 @@ Backward prepare(const fa_attention& call, const fa_gradients& gradients, Worksp
     // The kernels read the generator's state even when they drop nothing.
     void* unused_state = workspace.take(2 * sizeof(uint64_t));
     if (!params.rng_state) params.rng_state = static_cast<uint64_t*>(unused_state);
-
-    const fa_tensor dk = expand_heads(call, gradients.dk, workspace, backward.dk_sum);
-    const fa_tensor dv = expand_heads(call, gradients.dv, workspace, backward.dv_sum);
-    FA_SET_TENSOR(params, dk, dk);
-    FA_SET_TENSOR(params, dv, dv);
     return backward;
 }
 
-}  // namespace
-
-size_t backward_workspace(const fa_attention& call, const fa_gradients& gradients) {
-    Workspace workspace;
-    prepare(call, gradients, workspace);
-    return workspace.used();
-}
-
-void backward(const fa_attention& call, const fa_gradients& gradients, void* memory, size_t bytes,
-              void* stream) {
-    Workspace workspace(memory);
-    Backward backward = prepare(call, gradients, workspace);
+const Piece& launch_backward(const fa_attention&, Backward& backward, void* stream) {
     BackwardParams& params = backward.params;
-    check_pointers(call, gradients);
-    workspace.check(bytes);
-
     const Piece& piece = piece_for(FA_BWD, params);
     if (params.deterministic) {
         check_cuda(cudaMemsetAsync(params.dq_accum_ptr, 0, backward.dq_accum_bytes,
                                    static_cast<cudaStream_t>(stream)));
     }
     check_cuda(piece.launch(&params, stream));
-    if (params.h != params.h_k) {
-        check_cuda(piece.sum_heads(backward.dk_sum, stream));
-        check_cuda(piece.sum_heads(backward.dv_sum, stream));
-    }
+    return piece;
 }
 
 }  // namespace fa

@@ -19,8 +19,9 @@ void set_cache(ForwardParams& params, const fa_attention& call, const fa_kv_cach
     }
     if (cache.seqlen_new != 0) {
         // The kernels append only to the tiles that they attend to.
-        require(call.window_left < 0 || cache.seqlen_new <= int64_t{call.seqlen_q} + call.window_left,
-                "with a left window, seqlen_new must be at most seqlen_q + window_left");
+        require(
+            call.window_left < 0 || cache.seqlen_new <= int64_t{call.seqlen_q} + call.window_left,
+            "with a left window, seqlen_new must be at most seqlen_q + window_left");
         params.seqlen_knew = cache.seqlen_new;
         FA_SET_TENSOR(params, knew, cache.k_new);
         FA_SET_TENSOR(params, vnew, cache.v_new);

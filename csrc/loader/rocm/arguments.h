@@ -8,11 +8,11 @@
 #include "pieces.h"
 
 // Its structs spell each tensor as four fields with a common suffix.
-#define FA_SET_TENSOR(args, name, tensor)                                                \
-    do {                                                                                 \
-        args.name##_ptr = (tensor).data;                                                 \
-        args.stride_##name = narrow((tensor).row_stride);                                \
-        args.nhead_stride_##name = narrow((tensor).head_stride);                         \
+#define FA_SET_TENSOR(args, name, tensor)                                                 \
+    do {                                                                                  \
+        args.name##_ptr = (tensor).data;                                                  \
+        args.stride_##name = narrow((tensor).row_stride);                                 \
+        args.nhead_stride_##name = narrow((tensor).head_stride);                          \
         args.batch_stride_##name = call.cu_seqlens_q ? 0 : narrow((tensor).batch_stride); \
     } while (false)
 

@@ -45,7 +45,8 @@ fmha_fwd_appendkv_args describe_append(const fa_attention& call, const fa_kv_cac
 }
 
 // Only the split kernels take a length for each sequence. Like upstream, we give them one split.
-SplitCall describe_decode(const fa_attention& call, const fa_kv_cache& cache, Workspace& workspace) {
+SplitCall describe_decode(const fa_attention& call, const fa_kv_cache& cache,
+                          Workspace& workspace) {
     check_cache(call, cache);
     SplitCall result = describe_forward<SplitCall>(call);
     fmha_fwd_splitkv_args& args = result.args;

@@ -34,6 +34,7 @@ def _member(root: Path, name: str) -> tarfile.TarInfo:
 
 
 def pack(root: Path, archive: Path) -> Blob:
+    """Writes the files under `root` to the new file `archive`, and describes that."""
     import zstandard
 
     members = [_member(root, name) for name in files.walk(root)]

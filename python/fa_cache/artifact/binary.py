@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fa_cache.artifact import gpu_code, pe
-from fa_cache.target.driver import Version, parse_version
+from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 
@@ -24,8 +24,8 @@ _MACHINES = {
     "EM_386": "i686",
 }
 _GPU_MACHINES = ("EM_CUDA", "EM_AMDGPU")
-_FLOOR = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d+(?:\.\d+)+)")
-_NAMED_FLOORS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
+_SYMBOL_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d+(?:\.\d+)+)")
+_NAMED_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 
 
 @dataclass
@@ -35,16 +35,17 @@ class Binaries:
     systems: set[str] = field(default_factory=set)
     machines: set[str] = field(default_factory=set)
     archs: dict[str, set[str]] = field(default_factory=dict)  # of each file that has GPU code
-    floors: dict[str, Version] = field(default_factory=dict)
+    minimums: dict[str, Version] = field(default_factory=dict)  # of glibc, glibcxx and cxxabi
     libraries: set[str] = field(default_factory=set)  # needed, and not in the folder
     cuda_major: int = 0  # a guess, for when nobody saw the compiler
     cxx11_abi: bool | None = None  # None: no symbol tells
-    has_objects: bool = False  # unlinked code, whose floors are not written down yet
+    has_objects: bool = False  # unlinked code, whose minimums are not written down yet
 
     def need(self, symbol_version: str) -> None:
-        if match := _FLOOR.fullmatch(_NAMED_FLOORS.get(symbol_version, symbol_version)):
+        """Notes that a binary refers to a version such as GLIBC_2.34."""
+        if match := _SYMBOL_VERSION.fullmatch(_NAMED_VERSIONS.get(symbol_version, symbol_version)):
             name = match[1].lower()
-            self.floors[name] = max(self.floors.get(name, ()), parse_version(match[2]))
+            self.minimums[name] = max(self.minimums.get(name, Version()), Version.parse(match[2]))
 
 
 def _archive_members(file: BinaryIO) -> Iterator[BinaryIO]:
@@ -112,6 +113,7 @@ def is_elf(path: Path) -> bool:
 
 
 def inspect(root: Path) -> Binaries:
+    """Reads every library, program and archive of objects under `root`."""
     from elftools.common.exceptions import ELFError
 
     found, names = Binaries(), files.walk(root)

@@ -31,7 +31,10 @@ def _read(file: BinaryIO, offset: int, layout: struct.Struct) -> tuple[int, ...]
 
 
 def _cuda_major(kind: int, minor: int, major: int, number: int) -> int:
-    """PTX 9 and ELF ABI 8 came with CUDA 13, though Blackwell had that ABI in 12."""
+    """The CUDA major that wrote some code, guessed from the version of its format.
+
+    PTX 9 and ELF ABI 8 came with CUDA 13, though Blackwell had that ABI in 12.
+    """
     if _PREFIXES[kind] == "compute":
         return major + 4
     return 13 if minor >= 8 and number < 100 else 12
@@ -87,7 +90,7 @@ def _decompressed_start(data: bytes | mmap.mmap, at: int) -> bytes:
 
 
 def amd_archs(data: bytes | mmap.mmap, start: int, size: int) -> Iterator[str]:
-    """The section holds one of clang's offload bundles for each source file."""
+    """Each arch in a section of clang's offload bundles, of which each source file has one."""
     for magic in (_BUNDLE, _COMPRESSED):
         at = start - 1
         while (at := data.find(magic, at + 1, start + size)) >= 0:

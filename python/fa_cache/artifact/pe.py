@@ -12,8 +12,7 @@ _SECTION = struct.Struct("<8sI4xII16x")  # name, size in memory, size in the fil
 
 
 def read(file: BinaryIO) -> tuple[str, list[tuple[str, int, int]]] | None:
-    """The machine, and each section's name, offset and size. None for a file that only starts
-    so."""
+    """The machine, and each section's name, offset and size. None if it is no Windows binary."""
     file.seek(0x3C)
     file.seek(int.from_bytes(file.read(4), "little"))
     header = file.read(_HEADER.size)

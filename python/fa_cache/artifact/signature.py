@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fa_cache.model.manifest import NAME, Manifest
-from fa_cache.util.errors import UsageError, describe_os_error
+from fa_cache.model.manifest import NAME, LaterManifest, Manifest
+from fa_cache.util import files
+from fa_cache.util.errors import UsageError, describe_error
 
 # Keeps a signature from meaning anything outside fa-cache.
 _CONTEXT = b"fa-cache manifest\n"
@@ -31,14 +32,15 @@ class PublicKey:
     def __str__(self) -> str:
         return f"{self.name}:{_encode(self.raw)}"
 
-    def signed(self, manifest: Manifest) -> bool:
+    def signed(self, manifest: Manifest | LaterManifest) -> bool:
+        """Whether `manifest` has a valid signature by this key."""
         from cryptography.exceptions import InvalidSignature
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
         try:
             signature = base64.b64decode(manifest.signatures[self.name], validate=True)
             key = Ed25519PublicKey.from_public_bytes(self.raw)
-            key.verify(signature, _CONTEXT + manifest.unsigned.encoded)
+            key.verify(signature, _CONTEXT + manifest.signed_part)
         except (KeyError, ValueError, InvalidSignature):
             return False
         return True
@@ -56,12 +58,16 @@ class SecretKey:
         key = Ed25519PrivateKey.from_private_bytes(self.raw)
         return PublicKey(self.name, key.public_key().public_bytes_raw())
 
-    def sign(self, manifest: Manifest) -> Manifest:
+    def signature(self, manifest: Manifest | LaterManifest) -> str:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
         key = Ed25519PrivateKey.from_private_bytes(self.raw)
-        signature = _encode(key.sign(_CONTEXT + manifest.unsigned.encoded))
-        return replace(manifest, signatures={**manifest.signatures, self.name: signature})
+        return _encode(key.sign(_CONTEXT + manifest.signed_part))
+
+    def sign(self, manifest: Manifest) -> Manifest:
+        """`manifest` with this key's signature added."""
+        signatures = {**manifest.signatures, self.name: self.signature(manifest)}
+        return replace(manifest, signatures=signatures)
 
 
 def parse_public_keys(texts: Iterable[str]) -> tuple[PublicKey, ...]:
@@ -84,9 +90,9 @@ def read_secret_key(path: Path) -> SecretKey:
     if _SECRET in str(path):
         raise UsageError("signing-key holds a key, not a path", fix)
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        text = files.read_text(path, errors="replace").strip()
     except OSError as error:
-        raise UsageError(f"cannot read the signing key {describe_os_error(error)}", fix) from None
+        raise UsageError(f"cannot read the signing key {describe_error(error)}", fix) from None
     match = _KEY.fullmatch(text.removeprefix(_SECRET))
     if not text.startswith(_SECRET) or not match:
         raise UsageError(f"{path} is not a secret key", fix)

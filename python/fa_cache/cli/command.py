@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from fa_cache.config.settings import (
     DEFINITIONS,
-    SWITCHES,
     Settings,
     load_settings,
     parse_duration,
+    split_format,
     store_location,
 )
-from fa_cache.session import PADDLE, Session, open_session
-from fa_cache.util import console, files
-from fa_cache.util.errors import FaCacheError, UsageError, describe_os_error
+from fa_cache.session import Session, open_session
+from fa_cache.util import files, log, terminal
+from fa_cache.util.errors import FaCacheError, UsageError, describe_error
+from fa_cache.util.redaction import printable
 
 if TYPE_CHECKING:
     from fa_cache.stores.catalog import Catalog
@@ -39,7 +40,7 @@ REQUEST_SETTINGS = ("archs", "source", "kernels", "target", *STORE_SETTINGS, "ma
 def add_command(
     commands: Commands, name: str, run: Callable[[Arguments], int | None], settings: Sequence[str]
 ) -> argparse.ArgumentParser:
-    """A command whose help is `run`'s docstring."""
+    """Adds a command, with `run`'s docstring for its help and a flag for each of `settings`."""
     about = (run.__doc__ or "").strip()
     summary = about.partition("\n")[0]
     parser = commands.add_parser(
@@ -49,8 +50,10 @@ def add_command(
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     group = parser.add_argument_group("settings") if settings else parser
     for setting in settings:
-        about = DEFINITIONS[setting]["help"]
-        if setting in SWITCHES:
+        definition = DEFINITIONS[setting]
+        about = definition.help
+        about += f" (default: {definition.default_in_words})" if definition.default_in_words else ""
+        if definition.is_switch:
             group.add_argument(f"--{setting}", action=argparse.BooleanOptionalAction, help=about)
         else:
             group.add_argument(
@@ -81,9 +84,10 @@ def named_store(session: Session, text: str | None, *, new_ok: bool = False) -> 
     """The store that an argument names; `local`, or none, is the local cache."""
     if text in (None, "local"):
         return session.local.catalog
-    if str(text).startswith(PADDLE):
+    if foreign := split_format(str(text))[0]:
         raise UsageError(
-            "a paddle+ store cannot be listed or kept up", "only builds and `publish` can use one"
+            f"a {foreign}+ store cannot be listed or kept up",
+            "only builds and `publish` can use one",
         )
     catalog = session.open(store_location(str(text), Path.cwd()))
     if catalog.is_missing_folder and not new_ok:
@@ -92,7 +96,7 @@ def named_store(session: Session, text: str | None, *, new_ok: bool = False) -> 
 
 
 def filled_store(session: Session, text: str | None) -> Catalog:
-    """For a command that would otherwise pass, or write, at a mistyped address."""
+    """`named_store`, with an error if nothing was ever published there, as at a mistyped URL."""
     catalog = named_store(session, text)
     if catalog != session.local.catalog and not catalog.exists():
         raise UsageError(
@@ -115,11 +119,12 @@ def table(rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def show(arguments: Arguments, document: object, lines: Iterable[object]) -> None:
+    """Prints a command's result: `document` under --json, and else `lines`."""
     if arguments.json:
         print(json.dumps(document, indent=2, default=str))
     else:
         for line in lines:
-            print(console.printable(str(line)))
+            print(printable(str(line)))
 
 
 def _interrupt(_number: int, _frame: object) -> None:
@@ -128,9 +133,10 @@ def _interrupt(_number: int, _frame: object) -> None:
 
 def run_guarded(
     work: Callable[[], int | None],
-    report: Callable[[str], None] = lambda message: console.say(f"error: {message}"),
+    report: Callable[[str], None] = log.error,
 ) -> int:
-    """The one place where an error becomes a message and an exit status."""
+    """Runs `work`, and turns any error of it into a message and an exit status."""
+    terminal.show_log()
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, _interrupt)  # so that compilers are stopped too
     try:
@@ -143,7 +149,7 @@ def run_guarded(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        report(describe_os_error(error))
+        report(describe_error(error))
         return 1
     except KeyboardInterrupt:
         report("interrupted; the same command goes on from here")

@@ -9,23 +9,20 @@ from dataclasses import asdict, dataclass
 
 from fa_cache.cli.command import Arguments, Commands, add_command, settings_of, show, table
 from fa_cache.config.locations import library_dir
-from fa_cache.config.settings import DEFINITIONS, Settings
+from fa_cache.config.settings import DEFINITIONS, Settings, split_format
+from fa_cache.recipes import package_recipe
 from fa_cache.session import Session, open_session
 from fa_cache.stores.base import AbsentError
-from fa_cache.stores.catalog import MARKER
+from fa_cache.stores.names import MARKER
 from fa_cache.target import archs, driver
 from fa_cache.target.budget import job_budget
 from fa_cache.target.host import target_host
 from fa_cache.target.toolkit import installed_toolkits
-from fa_cache.util import console
+from fa_cache.util import wording
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.parallel import in_parallel
 from fa_cache.util.programs import output_or_none
-
-_SPELLINGS: dict[str, Callable[[float], str]] = {
-    "max-size": console.size,
-    "timeout": "{:g}s".format,
-}
+from fa_cache.util.redaction import printable
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,10 @@ class Check:
 
 def _check(name: str, look: Callable[[], str], *, optional: bool = False) -> Check:
     try:
-        return Check(name, True, console.printable(look()))
+        return Check(name, True, printable(look()))
     except FaCacheError as error:
         advice = f"; {error.fix}" if error.fix and not optional else ""
-        return Check(name, optional, console.printable(error.cause + advice))
+        return Check(name, optional, printable(error.cause + advice))
 
 
 def _gpus() -> str:
@@ -55,7 +52,7 @@ def _driver() -> str:
 
 def _host(settings: Settings) -> str:
     host = target_host(settings.target)
-    versions = [f"{name} {driver.spell_version(v)}" for name, v in sorted(host.versions.items())]
+    versions = [f"{name} {v}" for name, v in sorted(host.versions.items())]
     return ", ".join([f"{host.os}-{host.machine}", *versions])
 
 
@@ -81,8 +78,8 @@ def _torch(python: str | None) -> str:
 
 def _jobs() -> str:
     budget = job_budget()
-    room = f"{console.plural(budget.cores, 'core')} and {console.size(budget.memory)} usable"
-    return f"{budget.jobs}, each with {console.plural(budget.threads, 'nvcc thread')}; {room}"
+    room = f"{wording.plural(budget.cores, 'core')} and {wording.size(budget.memory)} usable"
+    return f"{budget.jobs}, each with {wording.plural(budget.threads, 'nvcc thread')}; {room}"
 
 
 def _store(session: Session, location: str) -> str:
@@ -97,21 +94,19 @@ def _store(session: Session, location: str) -> str:
             if error.forbidden
             else "no store is there yet"
         )
-        return f"{location} answers" + ("" if location.startswith("paddle+") else f", but {why}")
+        return f"{location} answers" + ("" if split_format(location)[0] else f", but {why}")
     catalog.check_format()
     return f"{catalog.url} answers"
 
 
 def _kernel() -> Check:
-    from fa_cache.recipes.flash_attention.smoke import run_a_kernel
-
     if not driver.nvidia_gpus():
         return Check("kernel", True, "not run: there is no NVIDIA GPU")
     try:
         folder = library_dir()
     except FaCacheError:
         return Check("kernel", True, "not run: none is installed (`fa-cache build` gets them)")
-    return _check("kernel", lambda: run_a_kernel(folder))
+    return _check("kernel", lambda: package_recipe().try_out(folder))
 
 
 def _checks(session: Session, python: str | None) -> Iterator[Check]:
@@ -128,20 +123,15 @@ def _checks(session: Session, python: str | None) -> Iterator[Check]:
     yield _kernel()
 
 
-def _value(settings: Settings, name: str) -> str:
-    value = getattr(settings, name.replace("-", "_"))
-    if name in _SPELLINGS:
-        return _SPELLINGS[name](value)
-    text = ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
-    return console.printable(text.lower() if isinstance(value, bool) else text)
-
-
 def doctor(arguments: Arguments) -> int:
     """Check the GPUs, compilers, PyTorch, stores and settings, and run a kernel."""
     settings = settings_of(arguments)
     checks = list(_checks(open_session(settings), arguments.python))
     chosen = {
-        name: {"value": _value(settings, name), "from": settings.origins.get(name, "default")}
+        name: {
+            "value": printable(settings.spell(name)),
+            "from": settings.origins.get(name, "default"),
+        }
         for name in DEFINITIONS
     }
     lines = table(["ok" if check.ok else "FAILED", check.name, check.found] for check in checks)

@@ -10,7 +10,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,14 +26,15 @@ from fa_cache.cli.command import (
 )
 from fa_cache.engine import provide
 from fa_cache.farm import shards
-from fa_cache.lookup.search import Plan, plan_without_cache, resolve
+from fa_cache.lookup.plan import Plan
 from fa_cache.model.request import Request
-from fa_cache.recipes.flash_attention.request import FlashRequest
+from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session, open_session
 from fa_cache.target.archs import spell
-from fa_cache.upkeep.publish import Publisher, publish_location
-from fa_cache.util import console
+from fa_cache.upkeep.publish import Publisher
+from fa_cache.util import wording
 from fa_cache.util.errors import FaCacheError, UsageError
+from fa_cache.util.redaction import redact
 
 if TYPE_CHECKING:
     from fa_cache.farm.matrix import Matrix
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 
 def _interrupt() -> None:
-    """As Ctrl-C would, which every step is safe against."""
+    """Stops the main thread as Ctrl-C would, which every step is safe against."""
     _thread.interrupt_main() if os.name == "nt" else os.kill(os.getpid(), signal.SIGTERM)
 
 
@@ -67,27 +68,8 @@ def _time_limit(text: str | None) -> Iterator[None]:
         timer.cancel()
 
 
-def _on_cluster(address: str, request: FlashRequest, session: Session, out: Path) -> Plan:
-    from fa_cache.farm import cluster
-
-    settings, store = session.settings, publish_location(session, None)
-    plan = (
-        plan_without_cache(request)
-        if settings.mode == "rebuild"
-        else resolve(request, session, may_compile=True)
-    )
-    if plan.missing:
-        console.say(f"{len(plan.missing)} of {len(plan.pieces)} pieces go to the cluster")
-        cluster.build_on_cluster(
-            address, request, plan.missing, cluster.worker_settings(request, settings, store)
-        )
-    return provide.provide(
-        request, replace(session, settings=replace(settings, mode="require")), out
-    )
-
-
-def _divisible(request: Request) -> FlashRequest:
-    if not isinstance(request, FlashRequest):
+def _divisible(request: Request) -> PackageRequest:
+    if not isinstance(request, PackageRequest):
         raise UsageError("an external project is one piece", "leave out --shard and --cluster")
     return request
 
@@ -95,6 +77,7 @@ def _divisible(request: Request) -> FlashRequest:
 def build_as_one_of_many(
     arguments: Arguments, request: Request, session: Session, out: Path, part: str
 ) -> Plan:
+    """`provide`, as changed by --shard, --publish, --time-limit and --cluster."""
     cluster = arguments.cluster if session.settings.mode != "require" else None
     if (arguments.publish or cluster) and session.settings.mode == "off":
         raise UsageError("mode=off caches nothing, so there is nothing to publish", "use mode=auto")
@@ -106,7 +89,9 @@ def build_as_one_of_many(
     try:
         with _time_limit(arguments.time_limit):
             if cluster:
-                plan = _on_cluster(cluster, _divisible(request), session, out)
+                from fa_cache.farm.cluster import provide_from_cluster
+
+                plan = provide_from_cluster(cluster, _divisible(request), session, out)
             else:
                 plan = provide.provide(
                     request, session, out, part, publisher.offer if publisher else None
@@ -124,7 +109,7 @@ def build_as_one_of_many(
 def _github(plan: FarmPlan, matrix: Matrix, kernels: str, core_seconds: float) -> dict[str, object]:
     builds = [
         {
-            "source": console.redact(each.cell.source),
+            "source": redact(each.cell.source),
             "vendor": each.cell.vendor,
             "toolkit": each.cell.toolkit,
             "archs": spell(matrix.archs[each.cell.vendor]),
@@ -145,14 +130,14 @@ def _describe(plan: FarmPlan, torch_index: str) -> list[str]:
         [
             "kernels",
             each.cell.name,
-            f"{len(each.missing)} of {len(each.pieces)} pieces, {console.duration(each.seconds)}",
+            f"{len(each.missing)} of {len(each.pieces)} pieces, {wording.duration(each.seconds)}",
         ]
         for each in plan.kernels
     ]
     rows += [["wheel", cell.name, ""] for cell in plan.wheels]
     rows += [["present", cell.name, ""] for cell in plan.present]
     rows += [["dropped", cell.name, f"no such PyTorch at {torch_index}"] for cell in plan.dropped]
-    total = f"about {console.duration(plan.seconds)} of one core" if plan.seconds else "nothing"
+    total = f"about {wording.duration(plan.seconds)} of one core" if plan.seconds else "nothing"
     return [*table(rows), f"to build: {total}"]
 
 

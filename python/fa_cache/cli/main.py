@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fa_cache import __version__
 from fa_cache.cli import doctor, fill, obtain, upkeep
 from fa_cache.cli.command import run_guarded
-from fa_cache.util import console
+from fa_cache.util.redaction import printable
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,5 +27,5 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments, unknown = build_parser().parse_known_args(argv)
     if unknown:  # with the command's own usage, which parse_args would not show
-        arguments.parser.error(console.printable(f"unrecognized arguments: {' '.join(unknown)}"))
+        arguments.parser.error(printable(f"unrecognized arguments: {' '.join(unknown)}"))
     return run_guarded(lambda: arguments.run(arguments))

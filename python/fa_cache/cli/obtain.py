@@ -21,14 +21,18 @@ from fa_cache.cli.command import (
 )
 from fa_cache.config.locations import LATEST_INSTALL, cmake_dir
 from fa_cache.config.settings import Mode, Settings
-from fa_cache.engine import calls, provide
+from fa_cache.engine import provide
+from fa_cache.engine.call import saved_call
 from fa_cache.lookup import explain
-from fa_cache.lookup.search import Plan, resolve
-from fa_cache.model.request import Piece, Request
-from fa_cache.recipes.flash_attention.request import flash_request
+from fa_cache.lookup.plan import Plan
+from fa_cache.lookup.search import find
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Request
+from fa_cache.recipes import package_recipe, recipe_for
 from fa_cache.session import Session
 from fa_cache.upkeep.publish import Publisher
-from fa_cache.util import console, files
+from fa_cache.util import files, log
+from fa_cache.util.redaction import printable
 from fa_cache.wheels.interpreter import probe
 
 
@@ -39,7 +43,7 @@ def _settings(arguments: Arguments) -> Settings:
     overrides = given_settings(arguments)
     overrides |= {"dir": str(typed.dir)} if "dir" in overrides else {}
     overrides |= {"stores": ",".join(typed.stores) or "none"} if "stores" in overrides else {}
-    return calls.saved(arguments.request).settings(overrides)
+    return saved_call(arguments.request).settings(overrides)
 
 
 @contextmanager
@@ -50,10 +54,14 @@ def _request(arguments: Arguments, mode: Mode | None = None) -> Iterator[tuple[R
         settings = replace(settings, mode=mode, origins=origins)
     with working_session(settings) as session:
         if arguments.request:
-            yield calls.saved(arguments.request).request(session), session
+            call = saved_call(arguments.request)
+            yield recipe_for(call.package).request(session, call), session
         else:
             python = getattr(arguments, "python", None)
-            yield flash_request(session, interpreter=probe(python) if python else None), session
+            yield (
+                package_recipe().request(session, interpreter=probe(python) if python else None),
+                session,
+            )
 
 
 def _state(plan: Plan, piece: Piece) -> str:
@@ -73,11 +81,11 @@ def _piece_document(plan: Plan, piece: Piece) -> dict[str, object]:
 def plan_document(plan: Plan, session: Session) -> dict[str, object]:
     return {
         "package": plan.request.package,
-        "revision": plan.request.source.revision,
+        "revision": plan.request.source.revision and str(plan.request.source.revision),
         "archs": [str(arch) for arch in sorted(plan.request.archs)],
         "hit": len(plan.hits) == len(plan.pieces),
         "pieces": [_piece_document(plan, piece) for piece in _by_name(plan)],
-        "notes": [console.printable(note) for note in explain.notes(plan, session)],
+        "notes": [printable(note) for note in explain.notes(plan, session)],
     }
 
 
@@ -86,9 +94,9 @@ def _by_name(plan: Plan) -> list[Piece]:
 
 
 def _out(arguments: Arguments, request: Request, part: str = "") -> Path:
-    """By default a folder for each request, so that a later one changes nothing under a program."""
+    """The folder to fill. By default each request has its own, so as not to disturb another's."""
     settings = _settings(arguments)
-    source = request.source.revision or str(request.source.tree)
+    source = str(request.source.revision or request.source.tree)
     identity = [source, sorted(map(str, request.archs)), settings.kernels, settings.target, part]
     default = settings.dir / "installs" / f"{request.package}-{files.digest(identity, 12)}"
     return Path(arguments.out or default).absolute()
@@ -129,14 +137,13 @@ def fetch(arguments: Arguments) -> None:
 def _summary(plan: Plan, session: Session) -> str:
     if not plan.missing:
         return explain.describe_hit(plan)
-    work = explain.workload(plan.missing, provide.budget_for(plan.missing))
-    return f"{explain.describe_miss(plan, session)}\n  a build means {work}"
+    return f"{explain.describe_miss(plan, session)}\n  a build means {explain.workload(plan)}"
 
 
 def status(arguments: Arguments) -> None:
     """Show which pieces are cached, and where. No piece is downloaded."""
-    with _request(arguments, "auto") as (request, session):
-        plan = resolve(request, session)
+    with _request(arguments, "require") as (request, session):
+        plan = find(request, session)
         rows = [
             (piece.label, _state(plan, piece), plan.hits[piece].store if piece in plan.hits else "")
             for piece in _by_name(plan)
@@ -146,8 +153,8 @@ def status(arguments: Arguments) -> None:
 
 def explain_misses(arguments: Arguments) -> None:
     """Show, for each missing piece, the nearest candidate and the field that ruled it out."""
-    with _request(arguments, "auto") as (request, session):
-        plan = resolve(request, session)
+    with _request(arguments, "require") as (request, session):
+        plan = find(request, session)
         lines, misses = [], []
         for piece, found in sorted(
             explain.nearest(plan, session).items(), key=lambda i: i[0].label
@@ -173,52 +180,46 @@ def explain_misses(arguments: Arguments) -> None:
 def lock(arguments: Arguments) -> None:
     """Pin the URLs and hashes of a request's pieces in a file, for CMake's LOCK_FILE."""
     from fa_cache.engine import lockfile
-    from fa_cache.recipes.flash_attention.kernels import archs_served
 
     with _request(arguments, "require") as (request, session):
-        variables = calls.saved(arguments.request).variables if arguments.request else {}
-        flash = request.package == "flash-attention"
-        asked = lockfile.Asked(
-            source=variables.get("source as typed", session.settings.source),
-            kernels=session.settings.kernels if flash else "",
-            call=variables.get("call", ""),
-            archs=archs_served(request.archs) if flash else request.archs,
-        )
-        document = lockfile.make_lock(request, session, asked)
+        call = saved_call(arguments.request) if arguments.request else None
+        document = lockfile.make_lock(request, session, call)
     lockfile.write_lock(document, arguments.out)
     show(arguments, document, [arguments.out])
 
 
 def wheel(arguments: Arguments) -> None:
     """Make a flash_attn wheel for a Python and its PyTorch, and print its path."""
-    from fa_cache.wheels import index as wheel_store
-    from fa_cache.wheels.assemble import obtain_wheel
+    from fa_cache.wheels import index as wheel_index
+    from fa_cache.wheels.obtain import obtain_wheel
 
     with working_session(settings_of(arguments)) as session:
         publisher = Publisher(session) if arguments.publish else None
-        request = flash_request(session, interpreter=probe(arguments.python))
+        request = package_recipe().request(session, interpreter=probe(arguments.python))
         path, plan = obtain_wheel(request, session, arguments.out.absolute())
         if publisher:
             publisher.finish(plan.manifests)
-            wheel_store.publish(publisher.target.store, path, request)
+            wheel_index.publish(publisher.target.store, path, request)
     show(arguments, {**plan_document(plan, session), "wheel": path}, [path])
 
 
 def install(arguments: Arguments) -> None:
     """Install flash_attn for a Python and its PyTorch, and check that it imports."""
-    from fa_cache.wheels.assemble import obtain_wheel
+    from packaging.utils import parse_wheel_filename
+
     from fa_cache.wheels.install import install_wheel
+    from fa_cache.wheels.obtain import obtain_wheel
 
     with working_session(settings_of(arguments)) as session:
         interpreter = probe(arguments.python)
-        request = flash_request(session, interpreter=interpreter)
+        request = package_recipe().request(session, interpreter=interpreter)
         with files.temporary(session.local.scratch) as folder:
             path, plan = obtain_wheel(request, session, folder, compress=False)
-            console.say(f"installing {path.name}")
-            install_wheel(path, interpreter)
-    version = path.name.split("-")[1]
+            log.say(f"installing {path.name}")
+            install_wheel(path, request.wheel, interpreter)
+    version = str(parse_wheel_filename(path.name)[1])
     result = {"version": version, "python": interpreter.executable}
-    line = f"installed flash_attn {version} for {interpreter.executable}"
+    line = f"installed {request.wheel.name} {version} for {interpreter.executable}"
     show(arguments, {**plan_document(plan, session), **result}, [line])
 
 
@@ -262,6 +263,6 @@ def add_commands(commands: Commands) -> None:
             "--request",
             type=Path,
             metavar="BUILD/fa-cache/NAME",
-            help="what a configured CMake project asked for, instead of flash-attention",
+            help="what a configured CMake project asked for, instead of what the settings say",
         )
     add_command(commands, "cmake-dir", print_cmake_dir, ())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from fa_cache import imports
 from fa_cache.artifact.signature import create_key
 from fa_cache.cli.command import (
     ONE_STORE_SETTINGS,
@@ -21,28 +22,29 @@ from fa_cache.cli.command import (
     show,
     table,
 )
+from fa_cache.config.settings import split_format
 from fa_cache.model.manifest import Manifest
-from fa_cache.session import PADDLE, Session, open_session
-from fa_cache.source.base import short
+from fa_cache.recipes import recipe_for
+from fa_cache.session import Session, open_session
+from fa_cache.source.revision import short
 from fa_cache.upkeep import publish as publishing
-from fa_cache.util import console
+from fa_cache.util import log, wording
+from fa_cache.util.redaction import redact
 
 _STORE = "a path or a URL; default: the local cache"
 
 
 def _row(manifest: Manifest) -> list[str]:
-    key, needs = manifest.key, manifest.needs
-    details = [f"{name} {key[name]}" for name in ("torch", "python") if name in key]
-    details += [f"{name} {needs[name]}" for name in ("cuda", "rocm", "glibc") if name in needs]
+    requirements = recipe_for(manifest.package).requirements(manifest)
     signers = [f"signed by {name}" for name in manifest.signatures]
     return [
         manifest.package,
         short(manifest.source.revision),
         manifest.name,
         ",".join(manifest.archs) or "-",
-        f"{key['os']}-{key.get('machine')}" if "os" in key else "any",
-        console.size(manifest.blob.size),
-        ", ".join([*details, *manifest.features, *signers]),
+        manifest.platform,
+        wording.size(manifest.blob.size),
+        ", ".join([*requirements, *manifest.features, *signers]),
     ]
 
 
@@ -51,6 +53,7 @@ def _ordered(manifests: Sequence[Manifest]) -> list[Manifest]:
 
 
 def tally(url: str, outcomes: Sequence[publishing.Outcome], *, dry_run: bool = False) -> str:
+    """One line that counts what was sent to `url`."""
     if not outcomes:
         return (
             f"{url}: nothing to send. `publish` sends what this machine built, and "
@@ -85,16 +88,13 @@ def publish_package(
     dry_run: bool = False,
     force: bool = False,
 ) -> tuple[str, list[publishing.Outcome]]:
-    """The store's URL, and what became of each piece."""
+    """Publishes this machine's pieces. Returns the store's URL, and what became of each."""
     location = publishing.publish_location(session, to)
     target, signer = session.open(location), publishing.signing_key(session)
     manifests = publishing.own_pieces(session, signer, package)
-    if location.startswith(PADDLE):
-        from fa_cache.imports import paddle
-
-        outcomes = paddle.publish(
-            manifests, session.local, target.store, dry_run=dry_run, force=force
-        )
+    if foreign := split_format(location)[0]:
+        store = imports.open_foreign(foreign, target.store)
+        outcomes = store.publish(manifests, session.local, dry_run=dry_run, force=force)
     else:
         outcomes = publishing.Sender(target, session.local.verified, signer, dry_run, force).send(
             manifests
@@ -119,11 +119,13 @@ def list_pieces(arguments: Arguments) -> None:
     for catalog in named or [session.local.catalog, *session.remotes]:
         listing = catalog.everything()
         for name, fault in listing.faults.items():
-            console.warn(f"{catalog.url}/{name}: {fault.cause}")
+            log.warn(f"{catalog.url}/{name}: {fault.cause}")
+        if listing.later:
+            log.warn(f"{catalog.url}: {listing.describe_later()}")
         found = listing.manifests.values()
         manifests = _ordered([each for each in found if arguments.package in ("", each.package)])
         documents.append({"store": catalog.url, "pieces": [each.document for each in manifests]})
-        lines.append(f"{catalog.url}: {console.plural(len(manifests), 'piece')}")
+        lines.append(f"{catalog.url}: {wording.plural(len(manifests), 'piece')}")
         lines += [f"  {line}" for line in table(map(_row, manifests))]
     show(arguments, {"stores": documents}, lines)
 
@@ -137,8 +139,8 @@ def verify(arguments: Arguments) -> int:
     report = verify_store(catalog, session)
     lines = [f"bad   {name}: {why}" for name, why in report.faults.items()]
     lines += [f"note  {note}" for note in report.notes]
-    checked = console.plural(report.pieces, "piece")
-    lines.append(f"{catalog.url}: {checked} checked, {console.plural(len(report.faults), 'fault')}")
+    checked = wording.plural(report.pieces, "piece")
+    lines.append(f"{catalog.url}: {checked} checked, {wording.plural(len(report.faults), 'fault')}")
     if report.faults:
         lines.append(
             "publish or copy the pieces again to repair them, or drop them: prune --damaged"
@@ -174,8 +176,8 @@ def prune(arguments: Arguments) -> None:
     pruned = prune_store(catalog, session, policy, dry_run=arguments.dry_run)
     verb = "would delete" if arguments.dry_run else "deleted"
     lines = table([verb, *_row(each)] for each in _ordered(pruned.manifests))
-    count = console.plural(len(pruned.manifests), "piece")
-    lines.append(f"{catalog.url}: {verb} {count} and {console.size(pruned.freed)}")
+    count = wording.plural(len(pruned.manifests), "piece")
+    lines.append(f"{catalog.url}: {verb} {count} and {wording.size(pruned.freed)}")
     pieces = [each.document for each in _ordered(pruned.manifests)]
     document = {"store": catalog.url, "dry_run": arguments.dry_run, "pieces": pieces}
     show(arguments, {**document, "bytes": pruned.freed}, lines)
@@ -183,21 +185,24 @@ def prune(arguments: Arguments) -> None:
 
 def index(arguments: Arguments) -> None:
     """Rebuild a store's derived files: its indexes, its page, and pip's indexes of its wheels."""
-    from fa_cache.recipes.flash_attention.commands import command_for
     from fa_cache.upkeep.page import rebuild
-    from fa_cache.wheels import index as wheel_store
+    from fa_cache.wheels import index as wheel_index
 
     session = open_session(settings_of(arguments))
     catalog = filled_store(session, publishing.publish_location(session, arguments.store))
-    url = console.redact(arguments.url or catalog.url)
-    count = rebuild(catalog, url, lambda manifests: command_for(manifests, url))
+    url = redact(arguments.url or catalog.url)
+    count = rebuild(catalog, url, recipe_for)
     page = f"{catalog.url}/index.html"
-    simple = [f"{url}/{each}" for each in wheel_store.write_indexes(catalog.store)]
-    lines = [f"{page}: {console.plural(count, 'piece')}"]
-    lines += [f"pip install flash-attn --no-deps --index-url {each}" for each in simple]
+    simple = {f"{url}/{at}": each for at, each in wheel_index.write_indexes(catalog.store).items()}
+    lines = [f"{page}: {wording.plural(count, 'piece')}"]
+    lines += [
+        f"pip install {project} --no-deps --index-url {index_url}"
+        for index_url, projects in simple.items()
+        for project in projects
+    ]
     show(
         arguments,
-        {"store": catalog.url, "pieces": count, "page": page, "simple_indexes": simple},
+        {"store": catalog.url, "pieces": count, "page": page, "simple_indexes": list(simple)},
         lines,
     )
 
@@ -206,7 +211,7 @@ def keygen(arguments: Arguments) -> None:
     """Write a secret key for signing-key, and print its public half for trusted-keys."""
     path = arguments.out or Path(f"{arguments.name}.key")
     public = create_key(arguments.name, path)
-    console.say(f"the secret key is in {path}; give the line below to every machine that reads")
+    log.say(f"the secret key is in {path}; give the line below to every machine that reads")
     show(arguments, {"public_key": str(public), "secret_key_file": path}, [public])
 
 

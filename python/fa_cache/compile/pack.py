@@ -1,23 +1,25 @@
-"""Turns what was built into a piece of the local cache, if it really is what its label says."""
+"""Turns a folder into a piece of the local cache, if it really is what its label says."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from fa_cache.artifact import archive, binary
-from fa_cache.engine.tree import require_files
 from fa_cache.local.cache import LocalCache
+from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest, Origin
-from fa_cache.model.request import Piece, Request
-from fa_cache.session import IMPORTED
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Request
 from fa_cache.target.archs import parse_archs
-from fa_cache.target.driver import spell_version
 from fa_cache.target.host import this_host
+from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 
-# The floors cover glibc's parts. The GPU's are checked by version: most build machines lack them.
+# Libraries that are checked by a version, not by name: glibc's parts, and those of the GPU's
+# driver, which most build machines lack.
 _ALWAYS_THERE = ("libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil.", "ld-", "ld64.")
 _FROM_THE_DRIVER = ("libcuda.", "libnvidia-", "libamdhip64.")
 
@@ -39,70 +41,91 @@ def _held_archs(piece: Piece, found: binary.Binaries, root: Path) -> tuple[str, 
 
 def _check_platform(piece: Piece, found: binary.Binaries) -> None:
     abi = set() if found.cxx11_abi is None else {str(int(found.cxx11_abi))}
-    for name, actual in (("os", found.systems), ("machine", found.machines), ("C++11 ABI", abi)):
+    actuals = {keys.OS: found.systems, keys.MACHINE: found.machines, keys.CXX11_ABI: abi}
+    for name, actual in actuals.items():
         label = piece.key.get(name, "").removesuffix("-musl")
         if label and actual - {label}:
-            raise DamagedError(f"its {name} should be {label}, but is {', '.join(sorted(actual))}")
+            field = piece.kind.wording(name).words
+            raise DamagedError(f"its {field} should be {label}, but is {', '.join(sorted(actual))}")
 
 
-def _needs(piece: Piece, found: binary.Binaries, toolkit: Mapping[str, str]) -> dict[str, str]:
-    floors = dict(found.floors)
+def _needs(
+    piece: Piece, found: binary.Binaries, toolkit: Mapping[str, Version]
+) -> dict[str, Version]:
+    """The lowest version of each thing that the binaries run on."""
+    needs = dict(found.minimums)
     if found.has_objects:  # whatever the builder's headers offered, they may have used
-        floors |= {
+        needs |= {
             name: v for name, v in this_host().versions.items() if name not in ("cuda", "rocm")
         }
-    needs = {name: spell_version(version) for name, version in floors.items()}
     return needs | dict(toolkit if piece.links_runtime or any(found.archs.values()) else {})
 
 
-def _libraries(
-    piece: Piece, found: binary.Binaries, reach: frozenset[str] | None
-) -> tuple[str, ...]:
-    """One beyond even the builder's `reach` is the caller's to provide, as it is on a miss."""
+def _libraries(piece: Piece, found: binary.Binaries) -> tuple[str, ...]:
+    """The shared libraries that a host must have, and that nothing else answers for."""
     ignored = _ALWAYS_THERE + _FROM_THE_DRIVER + piece.keyed_libraries
-    names = found.libraries if reach is None else found.libraries & reach
-    return tuple(sorted(name for name in names if not name.startswith(ignored)))
+    return tuple(sorted(name for name in found.libraries if not name.startswith(ignored)))
 
 
-def pack(
+def _inspect(piece: Piece, root: Path) -> binary.Binaries:
+    piece.require_files(root)
+    found = binary.inspect(root)
+    _check_platform(piece, found)
+    return found
+
+
+def _pack(
     request: Request,
     piece: Piece,
     root: Path,
-    toolkit: Mapping[str, str] | None,
+    found: binary.Binaries,
+    toolkit: Mapping[str, Version],
     local: LocalCache,
 ) -> Manifest:
-    """Raises DamagedError, and caches nothing, if `root` does not hold `piece`.
-
-    With no `toolkit`, the binaries are imported from a store that does not say what built them.
-    """
-    imported = toolkit is None
-    require_files(piece, root)
-    found = binary.inspect(root)
-    _check_platform(piece, found)
+    """Puts the tarball in the local cache, and returns its manifest, which is not filed yet."""
     archs = _held_archs(piece, found, root)
-    source = Origin(
-        request.source.revision,
-        request.content(piece),
-        {**request.facts(), **({IMPORTED: "yes"} if imported else {})},
-    )
+    source = Origin(request.source.revision, request.content(piece), request.facts())
     if request.source.edited():
         raise DamagedError("its source changed while it was compiling")
     with files.temporary(local.scratch) as draft:
         blob = archive.pack(root, draft)
         local.add_blob(draft, blob)
-    manifest = Manifest(
+    return Manifest(
         package=request.package,
         name=piece.name,
         source=source,
         key=dict(piece.key),
         archs=archs,
         features=tuple(sorted(piece.features)),
-        needs=_needs(
-            piece, found, {"cuda": f"{found.cuda_major}.0"} if toolkit is None else toolkit
-        ),
-        libraries=_libraries(piece, found, None if imported else request.host.libraries),
+        needs=_needs(piece, found, toolkit),
+        libraries=_libraries(piece, found),
         blob=blob,
     )
-    local.add(manifest, None if imported else "built")
+
+
+def pack_built(
+    request: Request, piece: Piece, root: Path, toolkit: Mapping[str, Version], local: LocalCache
+) -> Manifest:
+    """Caches the folder `root`, which `toolkit` compiled here, as `piece`.
+
+    Raises DamagedError, and caches nothing, if it does not hold that piece.
+    """
+    found = _inspect(piece, root)
+    # A library that even the builder cannot find is the caller's to provide, as it is on a miss.
+    if request.host.libraries is not None:
+        found.libraries &= request.host.libraries
+    manifest = _pack(request, piece, root, found, toolkit, local)
+    local.add(manifest, "built")
+    local.forget_twins(manifest)
+    return manifest
+
+
+def pack_imported(request: Request, piece: Piece, root: Path, local: LocalCache) -> Manifest:
+    """The same for binaries that someone else built. Only they can say with which toolkit."""
+    found = _inspect(piece, root)
+    manifest = _pack(request, piece, root, found, {"cuda": Version(found.cuda_major, 0)}, local)
+    facts = {**manifest.source.facts, keys.IMPORTED: "yes"}
+    manifest = replace(manifest, source=replace(manifest.source, facts=facts))
+    local.add(manifest)
     local.forget_twins(manifest)
     return manifest

@@ -10,9 +10,11 @@ from typing import TextIO
 
 from fa_cache.model.request import Project
 from fa_cache.target.budget import MEMORY_PER_COMPILE, Budget
-from fa_cache.util import console, files
+from fa_cache.target.version import Version
+from fa_cache.util import files, log, wording
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import build_tool
+from fa_cache.util.redaction import redact
 
 _STEP = re.compile(r"\[(\d+)/(\d+)\] (?:Building \w+ object (?:.*/)?(.+)\.o(?:bj)?$)?")
 _STAGED = re.compile(r"staged piece (\S+)")
@@ -32,14 +34,16 @@ class Build:
 
     def __init__(self, project: Project, folder: Path, budget: Budget) -> None:
         self.project, self.folder, self.budget = project, folder, budget
-        self.log = folder.with_suffix(".log")
+        self.log_file = folder.with_suffix(".log")
         self._cmake = project.toolchain.variables.get("CMAKE_COMMAND") or build_tool("cmake")
         self._env = project.toolchain.environment(budget.threads) | {"NINJA_STATUS": "[%f/%t] "}
 
     def stage(self, label: str) -> Path:
+        """The folder of a finished piece."""
         return self.folder / "stage" / label
 
-    def _lines(self, command: Sequence[str], log: TextIO, doing: str) -> Iterator[str]:
+    def _lines(self, command: Sequence[str], output: TextIO, doing: str) -> Iterator[str]:
+        """Runs `command`, and yields what it prints, which also goes to `output`."""
         printed = []
         with subprocess.Popen(
             command,
@@ -53,7 +57,7 @@ class Build:
             try:
                 for line in process.stdout or ():
                     printed.append(line.rstrip())
-                    print(console.redact(printed[-1]), file=log, flush=True)
+                    print(redact(printed[-1]), file=output, flush=True)
                     yield printed[-1]
             except BaseException:
                 process.terminate()  # Ninja then stops its compilers and keeps what is finished
@@ -69,8 +73,8 @@ class Build:
         if status == -9 or _OUT_OF_MEMORY.search("\n".join(rest)):
             return FaCacheError(
                 f"the compiler was killed, most likely for lack of memory: {self.budget.jobs} at "
-                f"once want {console.size(self.budget.jobs * MEMORY_PER_COMPILE)}, and "
-                f"{console.size(self.budget.memory)} was free",
+                f"once want {wording.size(self.budget.jobs * MEMORY_PER_COMPILE)}, and "
+                f"{wording.size(self.budget.memory)} was free",
                 f"run again with MAX_JOBS={max(1, self.budget.jobs // 2)} or with more memory; "
                 "what is finished is kept",
             )
@@ -83,13 +87,14 @@ class Build:
         errors = [i for i, line in enumerate(rest) if re.search(r"(?i)\b(error|fatal)\b", line)]
         excerpt = rest[max(0, errors[0] - 2) if errors else 0 :][:30]
         quoted = "".join(f"\n    {line[:300]}" for line in excerpt)
-        return FaCacheError(f"{doing} failed:{quoted}", f"the whole output is in {self.log}")
+        return FaCacheError(f"{doing} failed:{quoted}", f"the whole output is in {self.log_file}")
 
-    def _configure(self, log: TextIO, prefix: Path) -> None:
+    def _configure(self, output: TextIO, prefix: Path) -> None:
         marker = self.folder / _CONFIGURED
         chosen = self.project.toolchain.arguments()
         chosen += [each for each in self.project.arguments if "_COMPILER=" in each]
-        tools = files.digest([chosen, self.project.toolkit, self.project.toolchain.flags])
+        toolkit = {vendor: str(version) for vendor, version in self.project.toolkit.items()}
+        tools = files.digest([chosen, toolkit, self.project.toolchain.flags])
         # CMake cannot change compilers in place, and keeps the wrong guesses of a failed run.
         if not marker.is_file() or marker.read_text() != tools:
             files.remove(self.folder)
@@ -104,49 +109,50 @@ class Build:
             *self.project.arguments,
             f"-DCMAKE_INSTALL_PREFIX={prefix.as_posix()}",
         ]
-        for _ in self._lines(command, log, "configuring"):
+        for _ in self._lines(command, output, "configuring"):
             pass
         marker.write_text(tools)
 
     def run(self, labels: Sequence[str]) -> Iterator[str]:
-        """Yields each label as soon as its piece is staged."""
+        """Configures and builds, and yields each label as soon as its piece is staged."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         waiting = list(labels)
-        with self.log.open("w", encoding="utf-8") as log:
-            self._configure(log, self.stage(labels[0]))
+        with self.log_file.open("w", encoding="utf-8") as output:
+            self._configure(output, self.stage(labels[0]))
             # Without pools of our own making, a project's custom compile commands would run free.
             jobs = self.budget.jobs + (_SPARE_JOBS if len(labels) > 1 else 0)
             ninja = [build_tool("ninja"), "-C", str(self.folder), f"-j{jobs}"]
-            with console.progress("compiling") as show:
-                for line in self._lines(ninja, log, "compiling"):
+            with log.progress("compiling") as show:
+                for line in self._lines(ninja, output, "compiling"):
                     if step := _STEP.match(line):
                         show(int(step[1]), int(step[2]))
                         if step[3]:
-                            console.say(f"[{step[1]}/{step[2]}] {step[3]}")
+                            log.say(f"[{step[1]}/{step[2]}] {step[3]}")
                     elif (staged := _STAGED.fullmatch(line)) and staged[1] in waiting:
                         waiting.remove(staged[1])
                         yield staged[1]
             for label in waiting:
-                self.install(label, log)
+                self._install(label, output)
                 yield label
 
-    def install(self, label: str, log: TextIO) -> None:
+    def _install(self, label: str, output: TextIO) -> None:
         files.remove(self.stage(label))
         self.stage(label).mkdir(parents=True)
         command = [self._cmake, "--install", str(self.folder)]
-        for _ in self._lines(command, log, "installing"):
+        for _ in self._lines(command, output, "installing"):
             pass
 
     def is_for_this_cpu_only(self) -> bool:
-        """Nothing in a binary says so, and another CPU would die of it."""
+        """Whether it was compiled with -march=native, which nothing in a binary would show."""
         rules = (self.folder / "build.ninja").read_text(errors="replace")
         flags = " ".join(self.project.toolchain.flags.values())
         return bool(re.search(r"-m(arch|cpu)=native", rules + flags))
 
-    def toolkit(self) -> Mapping[str, str]:
+    def toolkit(self) -> Mapping[str, Version]:
         """The toolkit that CMake really used: a toolchain file may have chosen it."""
+        # CMake's File API has only the compiler's version, which for Clang is not the toolkit's.
         for path in self.folder.glob("CMakeFiles/*/CMakeCUDACompiler.cmake"):
             text = path.read_text(errors="replace")
             if match := re.search(r'CMAKE_CUDA_COMPILER_TOOLKIT_VERSION "(\d+\.\d+)', text):
-                return {"cuda": match[1]}
+                return {"cuda": Version.parse(match[1])}
         return self.project.toolkit

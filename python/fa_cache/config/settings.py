@@ -1,4 +1,4 @@
-"""Every setting, defined once. Flags, variables, pip's `-C` and TOML files all come from here."""
+"""Every setting, defined once: its flag, variable, TOML key and row in the docs come from here."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fa_cache.config.toml import read_config_files
-from fa_cache.util import console
+from fa_cache.util import log, wording
 from fa_cache.util.errors import UsageError
 
 Mode = Literal["auto", "require", "rebuild", "off"]
@@ -19,6 +19,8 @@ MODES = ["auto", "require", "rebuild", "off"]
 # What a setting is given as: text, or the items of a list in a TOML file.
 Typed = str | Sequence[str]
 
+# Other projects' formats that a store can be in, as in `<format>+https://…`. imports/ has each.
+FOREIGN_FORMATS = ("paddle",)
 RELEASE = re.compile(r"v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+|(?:a|b|rc)\d+)?)")
 
 
@@ -41,11 +43,17 @@ def _source(typed: Typed, base: Path) -> str:
     return text if named else str(_path(text, base))
 
 
+def split_format(location: str) -> tuple[str, str]:
+    """A store's foreign format, or "" if it is in ours, and its location without that prefix."""
+    prefix, plus, rest = location.partition("+")
+    return (prefix, rest) if plus and prefix in FOREIGN_FORMATS else ("", location)
+
+
 def store_location(text: str, base: Path) -> str:
     """A store as typed, with a relative path made absolute."""
-    if text.startswith("paddle+"):
-        return "paddle+" + store_location(text.removeprefix("paddle+"), base)
-    return text if re.match(r"[A-Za-z][\w+.-]+:/", text) else str(_path(text, base))
+    foreign, rest = split_format(text)
+    location = rest if re.match(r"[A-Za-z][\w+.-]+:/", rest) else str(_path(rest, base))
+    return f"{foreign}+{location}" if foreign else location
 
 
 def _stores(typed: Typed, base: Path) -> tuple[str, ...]:
@@ -55,7 +63,7 @@ def _stores(typed: Typed, base: Path) -> tuple[str, ...]:
 def _mode(typed: Typed, base: Path) -> str:
     mode = _text(typed, base).lower()
     if mode not in MODES:
-        raise ValueError(console.suggest(mode, MODES))
+        raise ValueError(wording.suggest(mode, MODES))
     return mode
 
 
@@ -73,15 +81,19 @@ def _quantity(text: str, units: Mapping[str, float], example: str) -> float:
     return float(match[1]) * units[match[2]]
 
 
-def parse_size(text: str) -> int:
-    units = {"": 1} if text.strip() == "0" else {"b": 1}
+def _size(typed: Typed, base: Path) -> int:
+    text = _text(typed, base)
+    units = {"": 1} if text == "0" else {"b": 1}
     for power, letter in enumerate("kmgt", start=1):
         units |= {letter: 1000**power, f"{letter}b": 1000**power, f"{letter}ib": 1024**power}
     return int(_quantity(text, units, "500MB or 20GB"))
 
 
 def parse_duration(text: str) -> float:
-    """The unit is required: `--older-than 90` must not delete all but the last 90 seconds."""
+    """The seconds in a time such as `14d`.
+
+    The unit is required: `--older-than 90` must not delete all but the last 90 seconds.
+    """
     units = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
     return _quantity(text, units, "30s, 90m, 6h or 14d")
 
@@ -100,83 +112,171 @@ def _default_dir() -> Path:
     return user_cache_path("fa-cache", appauthor=False)
 
 
-def _about(parse: Callable[[Typed, Path], object], help: str) -> dict[str, object]:
-    return {"parse": parse, "help": help}
+def _spell(value: Any) -> str:
+    text = ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
+    return text.lower() if isinstance(value, bool) else text
+
+
+@dataclass(frozen=True)
+class Definition:
+    """All about a setting but its name and its default."""
+
+    parse: Callable[[Typed, Path], object]
+    help: str
+    see: str = ""  # where in docs/ it is explained
+    default_in_words: str = ""  # if the default value does not speak for itself
+    spell: Callable[[Any], str] = _spell  # a value, as a user would type it
+
+    @property
+    def is_switch(self) -> bool:
+        return self.parse is _switch
+
+
+def _about(*arguments: Any, **options: Any) -> dict[str, Definition]:
+    return {"definition": Definition(*arguments, **options)}
 
 
 @dataclass(frozen=True)
 class Settings:
     archs: str = field(
         default="",
-        metadata=_about(_text, "GPU archs, such as 80;90 (default: the GPUs present)"),
+        metadata=_about(
+            _text,
+            "the GPU archs to get code for, such as `80;90`",
+            "matching.md#arch-lists",
+            "the usual variables, then the GPUs present",
+        ),
     )
     source: str = field(
         default="2.8.3",
-        metadata=_about(_source, "a release, a checkout or sdist path, or git+URL@ref"),
+        metadata=_about(
+            _source,
+            "a release, the path of a checkout or an sdist, or `git+URL@ref`",
+            "matching.md#source",
+        ),
     )
     kernels: str = field(
         default="all",
-        metadata=_about(_text, "all, inference, demo, none, or a filter: fwd,bwd:64,128:bf16"),
+        metadata=_about(
+            _text,
+            "`all`, `inference`, `demo`, `none`, or a filter such as `fwd,bwd:64,128:bf16`",
+            "#kernel-sets",
+        ),
     )
     stores: tuple[str, ...] = field(
         default=(),
-        metadata=_about(_stores, "stores to try, in order: a path, http(s):// or s3://"),
+        metadata=_about(
+            _stores,
+            "the stores to try, in order and comma-separated; `none` overrides a file's list",
+            "stores.md",
+        ),
     )
     mode: Mode = field(
         default="auto",
-        metadata=_about(_mode, "auto, require (a miss is an error), rebuild or off"),
+        metadata=_about(
+            _mode,
+            "`auto` compiles what is missing, `require` makes a miss an error, `rebuild` compiles "
+            "everything and caches it, and `off` neither reads nor writes the cache",
+        ),
     )
     dir: Path = field(
         default_factory=_default_dir,
-        metadata=_about(_path, "the local cache (default: the user's cache folder)"),
+        metadata=_about(
+            _path,
+            "the local cache, which is always tried first",
+            "stores.md#the-local-cache",
+            "the user's cache folder",
+        ),
     )
     target: tuple[str, ...] = field(
         default=(),
-        metadata=_about(_items, "the machine that will run the code: driver=550,glibc=2.31"),
+        metadata=_about(
+            _items,
+            "what the machine that will run the code has, such as `driver=550,glibc=2.31`",
+            "matching.md#building-for-another-machine",
+            "this machine",
+        ),
     )
     timeout: float = field(
         default=15.0,
-        metadata=_about(_timeout, "how long a silent store is waited for, each try"),
+        metadata=_about(
+            _timeout,
+            "how long a silent store is waited for, on each of three tries",
+            "stores.md#faults",
+            spell="{:g}s".format,
+        ),
     )
     max_size: int = field(
         default=20 * 10**9,
         metadata=_about(
-            lambda typed, base: parse_size(_text(typed, base)),
-            "the local cache's size cap; 0 for none",
+            _size,
+            "the local cache's size cap; `0` for none",
+            "stores.md#the-local-cache",
+            spell=wording.size,
         ),
     )
     trusted_keys: tuple[str, ...] = field(
         default=(),
-        metadata=_about(_items, "public keys; if any is set, only signed pieces are used"),
+        metadata=_about(
+            _items,
+            "public keys; if any is set, only signed pieces are used",
+            "stores.md#signatures",
+        ),
     )
     signing_key: Path | None = field(
         default=None,
-        metadata=_about(_path, "the secret key file that publishing signs with"),
+        metadata=_about(
+            _path, "the secret key file that `publish` and `copy` sign with", "stores.md#signatures"
+        ),
     )
     download_toolkit: bool = field(
         default=True,
-        metadata=_about(_switch, "on a miss with no nvcc, get NVIDIA's compiler wheels"),
+        metadata=_about(
+            _switch,
+            "on a miss with no nvcc, get NVIDIA's compiler wheels",
+            "platforms.md#compilers",
+        ),
     )
     upstream_wheels: bool = field(
         default=False,
-        metadata=_about(_switch, "before compiling, try upstream's wheel for this environment"),
+        metadata=_about(
+            _switch,
+            "before compiling, try upstream's wheel for this environment",
+            "pytorch.md#upstreams-wheels",
+        ),
     )
     upstream_url: str = field(
         default="https://github.com/Dao-AILab/flash-attention/releases/download",
-        metadata=_about(_text, "where upstream's wheels are"),
+        metadata=_about(
+            _text,
+            "where upstream's wheels are",
+            "pytorch.md#upstreams-wheels",
+            "upstream's GitHub releases",
+        ),
     )
     torch_index: str = field(
         default="https://download.pytorch.org/whl/{channel}",
-        metadata=_about(_text, "where a matrix gets torch; {channel} is cu128 or nightly/cu128"),
+        metadata=_about(
+            _text,
+            "where a matrix gets PyTorch; `{channel}` becomes such as `cu128` or `nightly/cu128`",
+            "filling.md#a-matrix-of-wheels",
+        ),
     )
     # Where each setting that is not at its default came from.
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
     files: tuple[Path, ...] = field(default=(), compare=False)  # the TOML files that were read
 
+    def spell(self, name: str) -> str:
+        """The value of the setting `name`, as a user would type it. It may hold a secret."""
+        return DEFINITIONS[name].spell(getattr(self, name.replace("-", "_")))
 
-# Each setting by its public name, with its parser and its help.
-DEFINITIONS = {f.name.replace("_", "-"): f.metadata for f in fields(Settings) if f.metadata}
-SWITCHES = [name for name, about in DEFINITIONS.items() if about["parse"] is _switch]
+
+# Each setting, by its public name.
+DEFINITIONS: dict[str, Definition] = {
+    each.name.replace("_", "-"): each.metadata["definition"]
+    for each in fields(Settings)
+    if each.metadata
+}
 
 
 def variable(name: str) -> str:
@@ -189,7 +289,7 @@ def _warn_of_misspelt_variables() -> None:
     known = [*map(variable, DEFINITIONS), "FA_CACHE_PYTHON", "FA_CACHE_TOKEN"]
     for name in os.environ.keys() - known:
         if name.startswith("FA_CACHE_"):
-            console.warn(f"{name} is not a setting; {console.suggest(name, known)}")
+            log.warn(f"{name} is not a setting; {wording.suggest(name, known)}")
 
 
 def load_settings(
@@ -217,12 +317,12 @@ def load_settings(
         for name, typed in layer.items():
             if name not in DEFINITIONS:
                 raise UsageError(
-                    f"unknown setting {locate(name)}", console.suggest(name, list(DEFINITIONS))
+                    f"unknown setting {locate(name)}", wording.suggest(name, list(DEFINITIONS))
                 )
             if typed is None or name in origins or (isinstance(typed, str) and not typed.strip()):
                 continue
             try:
-                values[name.replace("-", "_")] = DEFINITIONS[name]["parse"](typed, base)
+                values[name.replace("-", "_")] = DEFINITIONS[name].parse(typed, base)
             except ValueError as error:
                 raise UsageError(f"{locate(name)} cannot be {typed!r}", str(error)) from None
             origins[name] = locate(name)

@@ -1,15 +1,15 @@
-"""Reads `fa-cache.toml` and `[tool.fa-cache]` as editors really save them."""
+"""Finds and reads `fa-cache.toml`, and `[tool.fa-cache]` of a `pyproject.toml`."""
 
 from __future__ import annotations
 
-import codecs
 import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fa_cache.util.errors import UsageError, describe_os_error
+from fa_cache.util import files
+from fa_cache.util.errors import UsageError, describe_error
 
 NAME = "fa-cache.toml"
 
@@ -20,19 +20,8 @@ class ConfigFile:
     values: dict[str, str | list[str]]
 
     def locate(self, name: str) -> str:
+        """How a message names the setting `name` of this file."""
         return f"`{name}` in {self.path}"
-
-
-def _read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>`
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"cannot read {describe_os_error(error)}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8", "save it as UTF-8") from None
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -41,9 +30,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         import tomllib
     else:
         import tomli as tomllib
-    text = _read_text(path)
     try:
-        return tomllib.loads(text, parse_float=str)
+        return tomllib.loads(files.read_text(path), parse_float=str)
+    except OSError as error:
+        raise UsageError(f"cannot read {describe_error(error)}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8", "save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}",
@@ -91,7 +83,7 @@ def _in_folder(folder: Path) -> ConfigFile | None:
         return _own_file(folder / NAME)
     path = folder / "pyproject.toml"
     # Someone else's broken pyproject.toml is not our business unless it mentions us.
-    if path.is_file() and re.search(rb"fa[-_]cache", path.read_bytes().replace(b"\0", b"")):
+    if path.is_file() and re.search("fa[-_]cache", files.read_text(path, errors="replace")):
         table = _table(read_toml(path), "tool", "fa-cache")
         if table is not None:
             return _config_file(path, table)

@@ -4,37 +4,35 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from fa_cache.engine.call import Call
+from fa_cache.engine.provide import gather
 from fa_cache.engine.tree import open_tree
 from fa_cache.local.cache import LocalCache
 from fa_cache.lookup import explain
-from fa_cache.lookup.search import Plan, resolve
+from fa_cache.lookup.plan import Plan
+from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
-from fa_cache.model.match import cuda_floor
-from fa_cache.model.request import Piece, Request
+from fa_cache.model.match import minimum_cuda
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Request
 from fa_cache.session import Session
 from fa_cache.source.git import git
+from fa_cache.source.revision import Revision
+from fa_cache.stores import open_store
 from fa_cache.stores.base import AbsentError, Store, StoreError
-from fa_cache.stores.catalog import Catalog, blob_name
-from fa_cache.stores.http import HttpStore
-from fa_cache.target import archs, driver
-from fa_cache.util import console, files
+from fa_cache.stores.catalog import Catalog
+from fa_cache.stores.names import blob_name
+from fa_cache.target.driver import branch_of_cuda
+from fa_cache.target.version import Version
+from fa_cache.util import files, log
 from fa_cache.util.errors import MissError, UsageError
 from fa_cache.util.parallel import in_parallel
+from fa_cache.util.redaction import redact
 
 FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Asked:
-    """The request in the words that CMake will compare with its own."""
-
-    source: str
-    kernels: str
-    call: str
-    archs: Sequence[archs.Arch]
 
 
 def _has(store: Store, name: str) -> bool:
@@ -51,35 +49,35 @@ def _urls(manifest: Manifest, remotes: Sequence[Catalog]) -> list[str]:
 
 
 def _needs(hits: Sequence[tuple[Piece, Manifest]], request: Request) -> dict[str, object]:
-    floors: dict[str, driver.Version] = {}
+    """The platform, and all that the pieces together need of a host."""
+    minimums: dict[str, Version] = {}
     for piece, manifest in hits:
-        for name, text in manifest.needs.items():
-            version = driver.parse_version(text)
-            version = cuda_floor(version, piece) if name == "cuda" else version
-            floors[name] = max(floors.get(name, ()), version)
-    needs = {name: driver.spell_version(version) for name, version in floors.items()}
-    if "cuda" in floors:
-        needs["driver"] = str(driver.branch_of_cuda(floors["cuda"]))
+        for name, version in manifest.needs.items():
+            version = minimum_cuda(version, piece) if name == "cuda" else version
+            minimums[name] = max(minimums.get(name, version), version)
+    needs = {name: str(version) for name, version in minimums.items()}
+    if "cuda" in minimums:
+        needs["driver"] = str(branch_of_cuda(minimums["cuda"]))
     libraries = sorted({name for _, manifest in hits for name in manifest.libraries})
-    return {**request.host.key, **needs, "libraries": libraries}
+    return {**keys.platform_key(request.host), **needs, "libraries": libraries}
 
 
-def _source_fields(request: Request, typed: str) -> dict[str, str]:
-    """A path means nothing on another machine, so what is at it is recorded instead."""
-    kind, commit, *subfolder = str(request.source.revision).split("-")
-    fields = {"git object": commit if kind == "git" else ""}
-    if subfolder:
+def _source_fields(request: Request, revision: Revision, typed: str) -> dict[str, str]:
+    """How CMake can recognise the source. For a path, that is by what is there."""
+    fields = {"git object": revision.commit or ""}
+    if revision.subfolder:
         fields["git object"] = git("-C", request.source.tree, "rev-parse", "HEAD:./").strip()
     if Path(typed).is_file():
         fields["sdist sha256"] = files.checksum(Path(typed))
-    return fields if Path(typed).is_absolute() else {**fields, "source": console.redact(typed)}
+    return fields if Path(typed).is_absolute() else {**fields, "source": redact(typed)}
 
 
-def _resolve_in_stores(request: Request, session: Session) -> Plan:
-    """With an empty local cache, so that each piece is really downloaded, checked and unpacked."""
+def _fetch_from_stores(request: Request, session: Session) -> Plan:
+    """Downloads, checks and unpacks every piece, by starting with an empty local cache."""
     with files.temporary(session.local.scratch) as folder, open_tree(folder / "tree") as tree:
-        blank = replace(session, local=LocalCache(folder / "cache"))
-        plan = resolve(request, blank, tree)
+        settings = replace(session.settings, mode="require")
+        blank = replace(session, settings=settings, local=LocalCache(folder / "cache"))
+        plan = gather(replace(request, importers=()), blank, tree)
         if plan.missing:
             raise MissError(explain.describe_miss(plan, blank), "build and publish them first")
     return plan
@@ -87,16 +85,17 @@ def _resolve_in_stores(request: Request, session: Session) -> Plan:
 
 def _warn_if_private(url: str, timeout: float) -> None:
     folder, _, name = url.rpartition("/")
-    if url.startswith("http") and not _has(HttpStore(folder, timeout), name):
-        console.warn(f"{folder} cannot be read anonymously, and CMake can log in only by netrc")
+    if not _has(open_store(folder, timeout, among=()), name):
+        log.warn(f"{folder} cannot be read anonymously, and CMake can log in only by netrc")
 
 
-def make_lock(request: Request, session: Session, asked: Asked) -> dict[str, object]:
+def make_lock(request: Request, session: Session, call: Call | None) -> dict[str, object]:
+    """The lock file's JSON. `call` is the saved call that made `request`, if one did."""
     if not session.remotes:
         raise UsageError("a lock file pins pieces in a store", "name one with --stores")
-    if not request.source.revision:
+    if not (revision := request.source.revision):
         raise UsageError("a lock file pins a commit, and the source is at none", "commit it first")
-    plan = _resolve_in_stores(request, session)
+    plan = _fetch_from_stores(request, session)
     hits = [
         (piece, plan.hits[piece].manifest) for piece in sorted(plan.pieces, key=lambda p: p.label)
     ]
@@ -104,16 +103,16 @@ def make_lock(request: Request, session: Session, asked: Asked) -> dict[str, obj
     for url in urls[0]:
         _warn_if_private(url, session.settings.timeout)
     signers = {str(next(k for k in session.keys if k.signed(m))) for _, m in hits if session.keys}
+    typed = call.source_as_typed if call else request.source_text
+    archs = (arch.in_cmake.removesuffix("-real") for arch in request.archs_served())
     return {
         "format": FORMAT,
         "package": request.package,
         "request": {
-            **_source_fields(request, asked.source),
-            "archs": list(
-                dict.fromkeys(arch.in_cmake.removesuffix("-real") for arch in asked.archs)
-            ),
-            "kernels": asked.kernels,
-            "call": asked.call,
+            **_source_fields(request, revision, typed),
+            "archs": list(dict.fromkeys(archs)),
+            "kernels": request.kernels,
+            "call": call.digest if call else "",
         },
         "needs": _needs(hits, request),
         "signed by": sorted(signers),

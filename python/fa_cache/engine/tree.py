@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from fa_cache.model.manifest import Manifest, from_document
-from fa_cache.model.request import Piece
+from fa_cache.model.manifest import Manifest
+from fa_cache.model.manifest_reader import from_document
+from fa_cache.model.piece import Piece
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 
@@ -25,15 +26,9 @@ def _stamp(path: Path) -> list[int] | None:
     return [stat.st_size, stat.st_mtime_ns]
 
 
-def require_files(piece: Piece, root: Path) -> None:
-    if absent := [name for name in piece.files if not (root / name).is_file()]:
-        held = [name for name in files.walk(root) if not name.startswith("include/")]
-        raise DamagedError(
-            f"it lacks {', '.join(absent)}", f"it has: {', '.join(held[:12]) or 'no library'}"
-        )
-
-
 class Tree:
+    """Pieces are staged beside the folder's files, and `commit` moves them all into place."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._record = root / _STATE / "pieces.json"
@@ -48,7 +43,8 @@ class Tree:
         self._manifests: dict[str, Manifest] = {}
         for label, entry in self._installed.items():
             with suppress(DamagedError):
-                self._manifests[label] = from_document(entry.get("manifest"))
+                if isinstance(manifest := from_document(entry.get("manifest")), Manifest):
+                    self._manifests[label] = manifest
 
     def _untouched(self, piece: Piece) -> bool:
         entry = self._installed.get(piece.label)
@@ -60,8 +56,8 @@ class Tree:
         """The manifest of what is installed for `piece`, if no file of it has been touched."""
         return self._manifests.get(piece.label) if self._untouched(piece) else None
 
-    def build_of(self, piece: Piece) -> str:
-        """Likewise, the identity that it was adopted with."""
+    def build_identity(self, piece: Piece) -> str:
+        """The identity of the build that put `piece` here, or "" if it has been touched since."""
         return str(self._installed[piece.label].get("build", "")) if self._untouched(piece) else ""
 
     def manifests(self) -> list[Manifest]:
@@ -71,21 +67,24 @@ class Tree:
         files.remove(self._staging / piece.label)
         return self._staging / piece.label
 
-    def stage(self, piece: Piece, manifest: Manifest, fill: Callable[[Path | None], None]) -> None:
-        """`fill` makes the folder that it is given, or gets None if the piece is installed."""
+    @contextmanager
+    def staging(self, piece: Piece, manifest: Manifest) -> Iterator[Path | None]:
+        """Stages a hit. Gives the folder to create and fill, or None if it is installed already."""
         held, folder = self.held(piece), self._fresh_stage(piece)
         if held and held.blob == manifest.blob:
-            fill(None)
+            yield None
         else:
             try:
-                fill(folder)
-                require_files(piece, folder)
+                yield folder
+                piece.require_files(folder)
             except BaseException:
                 files.remove(folder)
                 raise
         self._staged[piece.label] = {"manifest": manifest.document, "build": ""}
 
-    def adopt(self, piece: Piece, manifest: Manifest | None, built: Path, identity: str) -> None:
+    def stage_built(
+        self, piece: Piece, manifest: Manifest | None, built: Path, identity: str
+    ) -> None:
         """Stages a piece that was just built, whether or not it could be cached."""
         stage = self._fresh_stage(piece)
         shutil.copytree(built, stage, symlinks=True, copy_function=shutil.copy)
@@ -129,6 +128,7 @@ def _same_bytes(one: Path, other: Path) -> bool:
 
 @contextmanager
 def open_tree(root: Path) -> Iterator[Tree]:
+    """Locks the install folder `root`. Whatever is staged and not committed is dropped."""
     with files.locked(root / _STATE / "lock", f"another fa-cache that is filling {root}"):
         try:
             yield Tree(root)

@@ -8,16 +8,23 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from fa_cache.config.settings import Settings, variable
+from fa_cache.engine.provide import provide
 from fa_cache.farm import worker
-from fa_cache.model.request import Piece
-from fa_cache.recipes.flash_attention.request import FlashRequest
-from fa_cache.source.git import split_url
+from fa_cache.lookup.plan import Plan
+from fa_cache.lookup.search import find
+from fa_cache.model.piece import Piece
+from fa_cache.recipes import package_recipe
+from fa_cache.recipes.base import PackageRequest
+from fa_cache.session import Session
+from fa_cache.source.git import pinned_to
 from fa_cache.target.budget import MEMORY_PER_COMPILE
-from fa_cache.util import console
+from fa_cache.upkeep.publish import publish_location
+from fa_cache.util import log, wording
 from fa_cache.util.errors import FaCacheError, UsageError
 
 _TRIES = 3
@@ -25,16 +32,12 @@ _JOBS_PER_PIECE = 2  # a CUDA piece has two long compiles
 _PATIENCE = 1800  # for a first worker: they may be in a batch queue
 
 
-def worker_settings(request: FlashRequest, settings: Settings, store: str) -> dict[str, str]:
-    """The request with nothing left to decide. Workers bring their own cache and credentials."""
-    source = settings.source
-    if source.startswith("git+"):
-        source = f"git+{split_url(source)[0]}@{str(request.source.revision).removeprefix('git-')}"
-    host = request.host
-    limits = [f"{n}={'.'.join(map(str, v))}" for n, v in host.versions.items() if n != "cxxabi"]
+def _worker_settings(request: PackageRequest, settings: Settings, store: str) -> dict[str, str]:
+    """The request as variables, with nothing left to decide. Workers have their own cache."""
+    limits = [f"{name}={v}" for name, v in request.host.versions.items() if name != "cxxabi"]
     values = {
         "archs": ";".join(map(str, request.archs)),
-        "source": console.redact(source),
+        "source": pinned_to(request.source_text, request.source.revision),
         "kernels": settings.kernels,
         "stores": store,
         "mode": "rebuild" if settings.mode == "rebuild" else "auto",
@@ -48,19 +51,24 @@ def worker_settings(request: FlashRequest, settings: Settings, store: str) -> di
 @dataclass
 class _Schedule:
     client: Any
-    request: FlashRequest
+    request: PackageRequest
     settings: Mapping[str, str]
     waiting: list[Piece]
     running: dict[Piece, tuple[str, Any]] = field(default_factory=dict)  # its worker and future
     slots: dict[str, int] = field(default_factory=dict)  # compiles at once, for each fit worker
     unfit: dict[str, str] = field(default_factory=dict)
-    failed_on: dict[Piece, list[str]] = field(
-        default_factory=dict
-    )  # the workers of its failed tries
+    failed_on: dict[Piece, list[str]] = field(default_factory=dict)  # the workers of its tries
     failures: dict[str, str] = field(default_factory=dict)
 
     def meet(self, address: str, about: Mapping[str, Any]) -> None:
-        question = self.request.archs, self.request.host, worker.identity()
+        """Asks a new worker whether it can build for this request, and how much at once."""
+        request = self.request
+        question = (
+            request.package,
+            request.archs,
+            request.host,
+            package_recipe(request.package).machine_key(),
+        )
         try:
             offer = self.client.run(worker.offer, *question, workers=[address])[address]
         except Exception as error:  # whatever the worker raised, or the loss of it
@@ -68,13 +76,14 @@ class _Schedule:
         memory = min(offer.memory, about["memory_limit"] or offer.memory)
         slots = min(about["nthreads"], offer.cores, memory // MEMORY_PER_COMPILE)
         if offer.unfit or not slots:
-            too_small = f"it has {console.size(memory)}, and a compile wants 4.3 GB"
+            too_small = f"it has {wording.size(memory)}, and a compile wants 4.3 GB"
             self.unfit[address] = offer.unfit or too_small
-            console.warn(f"not using the worker {address}: {self.unfit[address]}")
+            log.warn(f"not using the worker {address}: {self.unfit[address]}")
         else:
             self.slots[address] = slots
 
     def collect(self, alive: Mapping[str, object]) -> None:
+        """Takes in the pieces that have ended, and queues a failed one again."""
         for piece, (address, future) in list(self.running.items()):
             if future.status == "finished":
                 error = future.result()
@@ -85,18 +94,20 @@ class _Schedule:
                 continue
             del self.running[piece]
             if not error:
-                console.say(f"built {piece.label} on {address}")
+                log.say(f"built {piece.label} on {address}")
                 continue
             self.failed_on.setdefault(piece, []).append(address)
             if len(self.failed_on[piece]) < _TRIES:
-                console.warn(f"{piece.label} on {address}: {error.splitlines()[0]}; trying again")
+                log.warn(f"{piece.label} on {address}: {error.splitlines()[0]}; trying again")
                 self.waiting.insert(0, piece)
             else:
                 self.failures[piece.label] = error
 
     def assign(self, address: str, fit: Sequence[str]) -> None:
+        """Fills a worker's free slots. `fit` are all the workers that could be used."""
+
         def may_try(piece: Piece) -> bool:
-            """A broken worker fails fast, and must not use up a piece's tries."""
+            """Whether it is this worker's turn: a broken one must not use up a piece's tries."""
             failed = self.failed_on.get(piece, ())
             return address not in failed or all(each in failed for each in fit)
 
@@ -106,7 +117,7 @@ class _Schedule:
             self.waiting.remove(piece)
             task = worker.build_piece, piece.label, self.settings, jobs
             self.running[piece] = address, self.client.submit(*task, workers=[address], pure=False)
-            console.say(f"building {piece.label} on {address}")
+            log.say(f"building {piece.label} on {address}")
 
     def run(self) -> None:
         last_fit = time.monotonic()
@@ -125,8 +136,8 @@ class _Schedule:
             time.sleep(0.5)
 
 
-def build_on_cluster(
-    address: str, request: FlashRequest, pieces: Sequence[Piece], settings: Mapping[str, str]
+def _build(
+    address: str, request: PackageRequest, pieces: Sequence[Piece], settings: Mapping[str, str]
 ) -> None:
     try:
         from distributed import Client
@@ -144,5 +155,17 @@ def build_on_cluster(
         schedule.run()
     if schedule.failures:
         label, why = next(iter(schedule.failures.items()))
-        failed = console.plural(len(schedule.failures), "piece")
+        failed = wording.plural(len(schedule.failures), "piece")
         raise FaCacheError(f"{failed} failed on the cluster, such as {label}: {why}")
+
+
+def provide_from_cluster(
+    address: str, request: PackageRequest, session: Session, out: Path
+) -> Plan:
+    """Has the cluster build and publish what the stores lack, and then fetches all into `out`."""
+    settings, store = session.settings, publish_location(session, None)
+    plan = Plan.from_source(request) if settings.mode == "rebuild" else find(request, session)
+    if plan.missing:
+        log.say(f"{len(plan.missing)} of {len(plan.pieces)} pieces go to the cluster")
+        _build(address, request, plan.missing, _worker_settings(request, settings, store))
+    return provide(request, replace(session, settings=replace(settings, mode="require")), out)

@@ -1,21 +1,20 @@
-"""A matrix file, and the cells of it that PyTorch publishes."""
+"""A matrix file, and its cells."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from fa_cache.config.settings import Settings
 from fa_cache.config.toml import as_text, read_toml
-from fa_cache.source import package_index
 from fa_cache.target.archs import Arch, parse_archs
-from fa_cache.target.driver import parse_version
 from fa_cache.target.host import Host
-from fa_cache.util import console
+from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
+from fa_cache.util.redaction import redact
 
 _AXES = {
     "source": r"\S+",
@@ -25,14 +24,11 @@ _AXES = {
     "rocm": r"\d+\.\d+",
 }
 _KEYS = [*_AXES, "archs", "kernels", "exclude"]
-_TORCH_WHEEL = re.compile(
-    r"torch-(\d+(?:\.\d+)+)((?:\.dev\d+)?)(?:\+([\w.]+))?-(?:\d\w*-)?cp\d+-(\w+)-(.+)\.whl"
-)
 
 
 @dataclass(frozen=True, order=True)
 class Cell:
-    """With no `python`, it stands for the kernels alone."""
+    """One wheel to build, or with no `python`, the kernels alone."""
 
     source: str
     vendor: str
@@ -42,7 +38,7 @@ class Cell:
 
     @property
     def name(self) -> str:
-        words = [console.redact(self.source), f"{self.vendor}{self.toolkit}"]
+        words = [redact(self.source), f"{self.vendor}{self.toolkit}"]
         return " ".join(words + ([f"py{self.python}", f"torch{self.torch}"] if self.python else []))
 
     @property
@@ -51,14 +47,10 @@ class Cell:
 
     @property
     def label(self) -> str:
-        """As PyTorch names the toolkit: cu128, rocm6.4."""
+        """PyTorch's name for the toolkit: cu128, rocm6.4."""
         return (
             f"cu{self.toolkit.replace('.', '')}" if self.vendor == "cuda" else f"rocm{self.toolkit}"
         )
-
-    def torch_index(self, template: str) -> str:
-        nightly = self.torch == "nightly" or ".dev" in self.torch
-        return template.replace("{channel}", f"nightly/{self.label}" if nightly else self.label)
 
 
 @dataclass(frozen=True)
@@ -76,7 +68,7 @@ class Matrix:
         )
 
     def cells(self, host: Host) -> Iterator[Cell]:
-        """There are wheels only for CUDA on Linux."""
+        """Every cell that is not excluded. Only CUDA on Linux has wheels."""
         axes = self.axes
         for vendor in ("cuda", "rocm"):
             wheels = vendor == "cuda" and host.os == "linux" and axes["python"]
@@ -92,7 +84,8 @@ def _values(table: Mapping[str, object], name: str, where: str) -> list[str]:
     for value in values:
         if not re.fullmatch(_AXES.get(name, ".*"), value):
             examples = (
-                'source = "2.8.3", python = "3.12", torch = "2.9" or "nightly", cuda = "12.8"'
+                f'source = "{Settings.source}", python = "3.12", '
+                'torch = "2.9" or "nightly", cuda = "12.8"'
             )
             raise UsageError(
                 f"`{name}` in {where} cannot be {value!r}", f"write such as {examples}"
@@ -104,14 +97,14 @@ def _reject_unknown(table: object, known: list[str], where: str) -> Mapping[str,
     if not isinstance(table, dict) or not table:
         raise UsageError(f"{where} must be a table with entries", "docs/filling.md has an example")
     for name in table.keys() - known:
-        raise UsageError(f"unknown key `{name}` in {where}", console.suggest(name, known))
+        raise UsageError(f"unknown key `{name}` in {where}", wording.suggest(name, known))
     return table
 
 
 def read_matrix(path: Path) -> Matrix:
     table = _reject_unknown(read_toml(path), _KEYS, str(path))
     axes = {name: _values(table, name, str(path)) for name in _AXES}
-    axes["source"] = axes["source"] or ["2.8.3"]
+    axes["source"] = axes["source"] or [Settings.source]
     if not axes["cuda"] + axes["rocm"] or bool(axes["python"]) != bool(axes["torch"]):
         raise UsageError(
             f"{path} is incomplete", "name cuda or rocm, and python together with torch"
@@ -129,28 +122,3 @@ def read_matrix(path: Path) -> Matrix:
     ]
     exclusions = [{name: _values(rule, name, where) for name in rule} for rule in tables]
     return Matrix(axes, archs, "+".join(_values(table, "kernels", str(path))), exclusions)
-
-
-@cache
-def _torch_wheels(index: str) -> list[re.Match[str]]:
-    matches = map(_TORCH_WHEEL.fullmatch, package_index.file_names(index, "torch"))
-    return [match for match in matches if match]
-
-
-def published(cell: Cell, template: str, host: Host) -> Cell | None:
-    """`cell` with the newest torch that its index has for it, or None if it has none."""
-    found = [
-        (parse_version(release), dev, release + dev)
-        for release, dev, label, abi, platform in (
-            m.groups() for m in _torch_wheels(cell.torch_index(template))
-        )
-        if (abi, label or cell.label) == (cell.abi, cell.label)
-        and "linux" in platform
-        and platform.endswith(host.machine)
-        and (
-            dev
-            if cell.torch == "nightly"
-            else not dev and f"{release}.".startswith(f"{cell.torch}.")
-        )
-    ]
-    return replace(cell, torch=max(found)[2]) if found else None

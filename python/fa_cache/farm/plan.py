@@ -7,18 +7,21 @@ from dataclasses import dataclass, field, replace
 
 from fa_cache.config.settings import Settings
 from fa_cache.farm import shards
-from fa_cache.farm.matrix import Cell, Matrix, published
+from fa_cache.farm.matrix import Cell, Matrix
 from fa_cache.local.cache import LocalCache
-from fa_cache.lookup.search import resolve
-from fa_cache.model.request import Piece
-from fa_cache.recipes.flash_attention.request import BINDING_SECONDS, FlashRequest, flash_request
+from fa_cache.lookup.search import find
+from fa_cache.model.piece import Piece
+from fa_cache.recipes import package_recipe
+from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session
 from fa_cache.stores.catalog import Catalog
 from fa_cache.target.archs import spell
 from fa_cache.target.host import target_host
+from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
-from fa_cache.wheels import index as wheel_store
+from fa_cache.wheels import index as wheel_index
+from fa_cache.wheels import pytorch
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class KernelBuild:
         return sum(map(shards.cost, self.missing))
 
     def shards(self, core_seconds: float) -> list[str]:
-        """Those that have work to do, of as many as keep each within `core_seconds`."""
+        """Splits it into shards of at most `core_seconds`, and names those with work to do."""
         count = min(len(self.pieces), math.ceil(sum(map(shards.cost, self.pieces)) / core_seconds))
         parts = enumerate(shards.split(self.pieces, count), start=1)
         return [f"{number}/{count}" for number, part in parts if set(part) & set(self.missing)]
@@ -44,14 +47,11 @@ class FarmPlan:
     wheels: list[Cell] = field(default_factory=list)
     present: list[Cell] = field(default_factory=list)
     dropped: list[Cell] = field(default_factory=list)  # PyTorch has no such build
-
-    @property
-    def seconds(self) -> int:
-        return sum(each.seconds for each in self.kernels) + BINDING_SECONDS * len(self.wheels)
+    seconds: int = 0  # of one core, to build all that is missing
 
 
 def cell_settings(cell: Cell, matrix: Matrix, settings: Settings) -> Settings:
-    """The target is a machine that runs this toolkit's code, and no newer one's."""
+    """The settings for one cell. Its target runs that toolkit's code, and no newer one's."""
     return replace(
         settings,
         source=cell.source,
@@ -65,39 +65,49 @@ def cell_settings(cell: Cell, matrix: Matrix, settings: Settings) -> Settings:
 
 
 def _kernel_build(
-    cell: Cell, request: FlashRequest, session: Session, store: Catalog
+    cell: Cell, request: PackageRequest, session: Session, store: Catalog
 ) -> KernelBuild:
     with files.temporary(session.local.scratch) as blank:
-        in_store = replace(session, local=LocalCache(blank), remotes=(store,), paddles=())
-        found = resolve(request, in_store, may_compile=True)
+        settings = replace(session.settings, mode="auto")
+        in_store = replace(session, settings=settings, local=LocalCache(blank), remotes=(store,))
+        found = find(request, in_store)
     if outage := session.outages.get(store.url):
         raise FaCacheError(outage, "a plan needs to know what the store has")
     return KernelBuild(cell, found.pieces, found.missing)
 
 
+def _as_published(cell: Cell, torch_index: str, machine: str) -> Cell | None:
+    """`cell` with the exact version of PyTorch that it means, or None if there is none."""
+    if not cell.python:
+        return cell
+    torch = pytorch.newest(torch_index, cell.torch, cell.label, cell.abi, machine)
+    return replace(cell, torch=torch) if torch else None
+
+
 def make_plan(matrix: Matrix, session: Session, store: Catalog) -> FarmPlan:
     plan, settings = FarmPlan(), session.settings
-    host, stored = (
-        target_host(settings.target),
-        {each.identity for each in wheel_store.stored(store.store)},
-    )
+    host = target_host(settings.target)
+    stored = {each.identity for each in wheel_index.stored(store.store)}
     # One build of the kernels serves every toolkit of a CUDA major; the oldest makes it.
-    requests: dict[tuple[str, ...], FlashRequest] = {}
-    for wanted in sorted(matrix.cells(host), key=lambda c: tuple(map(int, c.toolkit.split(".")))):
-        cell = published(wanted, settings.torch_index, host) if wanted.python else wanted
+    requests: dict[tuple[str, str, int], PackageRequest] = {}
+    for wanted in sorted(matrix.cells(host), key=lambda each: Version.parse(each.toolkit)):
+        cell = _as_published(wanted, settings.torch_index, host.machine)
         if cell is None:
             plan.dropped.append(wanted)
             continue
-        build = (cell.source, cell.vendor, cell.toolkit.partition(".")[0])
+        build = (cell.source, cell.vendor, Version.parse(cell.toolkit).major)
         if build not in requests:
-            requests[build] = flash_request(
-                replace(session, settings=cell_settings(cell, matrix, settings))
-            )
-            kernels = _kernel_build(
-                replace(cell, python="", torch=""), requests[build], session, store
-            )
+            for_cell = replace(session, settings=cell_settings(cell, matrix, settings))
+            requests[build] = package_recipe().request(for_cell)
+            alone = replace(cell, python="", torch="")
+            kernels = _kernel_build(alone, requests[build], session, store)
             plan.kernels += [kernels] if kernels.missing else []
-        if cell.python and cell not in plan.present + plan.wheels:
-            identity = wheel_store.identity(requests[build], cell.abi, cell.torch, cell.toolkit)
-            (plan.present if identity in stored else plan.wheels).append(cell)
+            plan.seconds += kernels.seconds
+        if not cell.python or cell in plan.present + plan.wheels:
+            continue
+        if wheel_index.identity(requests[build], cell.abi, cell.torch, cell.toolkit) in stored:
+            plan.present.append(cell)
+        else:
+            plan.wheels.append(cell)
+            plan.seconds += requests[build].wheel.binding_seconds
     return plan

@@ -1,13 +1,13 @@
-"""Part of a request: a shard of it, or the pieces of given names."""
+"""Part of a request: a shard of it, or one piece."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import replace
 
-from fa_cache.model.request import Facts, Piece
-from fa_cache.recipes.flash_attention.request import FlashRequest
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Request
 from fa_cache.util.errors import UsageError
 
 
@@ -19,12 +19,12 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def cost(piece: Piece) -> int:
-    """In whole seconds, so that every machine adds them up alike."""
+    """A piece's compile time in whole seconds, so that every machine adds them up alike."""
     return round(sum(piece.seconds)) or 1
 
 
 def split(pieces: Sequence[Piece], count: int) -> list[list[Piece]]:
-    """Dearest first, each to the lightest shard. What any store holds plays no part."""
+    """Splits `pieces` into shards of about equal cost, in the same way on every machine."""
     shards: list[list[Piece]] = [[] for _ in range(count)]
     loads = [0] * count
     for piece in sorted(pieces, key=lambda each: (-cost(each), each.label)):
@@ -34,23 +34,10 @@ def split(pieces: Sequence[Piece], count: int) -> list[list[Piece]]:
     return shards
 
 
-@dataclass(frozen=True)
-class Part(FlashRequest):
-    choose: Callable[[list[Piece]], list[Piece]] = field(default=list, compare=False)
-
-    def pieces(self, facts: Facts) -> list[Piece] | None:
-        whole = super().pieces(facts)
-        return whole and self.choose(whole)
+def shard_of(request: Request, number: int, count: int) -> Request:
+    """Share `number`, from 1, of `count`."""
+    return replace(request, share=lambda pieces: split(pieces, count)[number - 1])
 
 
-def _part(request: FlashRequest, choose: Callable[[list[Piece]], list[Piece]]) -> Part:
-    values = {each.name: getattr(request, each.name) for each in fields(request) if each.init}
-    return Part(**values, choose=choose)
-
-
-def shard_of(request: FlashRequest, number: int, count: int) -> Part:
-    return _part(request, lambda pieces: split(pieces, count)[number - 1])
-
-
-def piece_of(request: FlashRequest, label: str) -> Part:
-    return _part(request, lambda pieces: [piece for piece in pieces if piece.label == label])
+def piece_of(request: Request, label: str) -> Request:
+    return replace(request, share=lambda pieces: [each for each in pieces if each.label == label])

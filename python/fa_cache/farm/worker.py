@@ -7,16 +7,18 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fa_cache.compile.toolkits import require_toolkit
 from fa_cache.config.settings import load_settings
-from fa_cache.recipes.flash_attention.csrc import RECIPES, recipe_digest
+from fa_cache.model.keys import platform_key
+from fa_cache.recipes import package_recipe
+from fa_cache.session import open_session
 from fa_cache.target.archs import Arch
 from fa_cache.target.budget import job_budget
-from fa_cache.target.driver import describe_driver, spell_version
+from fa_cache.target.driver import describe_driver
 from fa_cache.target.host import Host, this_host
-from fa_cache.target.toolchain import Toolchain
+from fa_cache.util import terminal
 from fa_cache.util.errors import FaCacheError
 
 
@@ -27,37 +29,35 @@ class Offer:
     cores: int
 
 
-def identity() -> dict[str, str]:
-    """What must be the same here and there, besides the platform, for the keys to be."""
-    flags = Toolchain().without_cmake_flags().key()
-    return {**flags, **{f"recipe for {name}": recipe_digest(name) for name in RECIPES}}
-
-
-def _unfit(archs: Sequence[Arch], target: Host, wanted: Mapping[str, str]) -> str:
-    here, ours, settings = this_host(), identity(), load_settings()
-    if here.key != target.key:
+def _why_unfit(package: str, archs: Sequence[Arch], target: Host, wanted: Mapping[str, str]) -> str:
+    here, ours = this_host(), package_recipe(package).machine_key()
+    if platform_key(here) != platform_key(target):
         return f"it is {here.os}-{here.machine}"
     if differing := sorted(name for name in {*ours, *wanted} if ours.get(name) != wanted.get(name)):
         return f"its {differing[0]} differs: give it the same fa-cache and flags"
-    glibc = here.versions.get("glibc", ())
-    if glibc > target.versions.get("glibc", glibc):
-        return f"its glibc {spell_version(glibc)} is newer than the target's"
+    glibc = here.versions.get("glibc")
+    if glibc and glibc > target.versions.get("glibc", glibc):
+        return f"its glibc {glibc} is newer than the target's"
     vendor = archs[0].vendor
-    sources = settings.dir / "sources" if settings.download_toolkit else None
+    session = open_session(replace(load_settings(), stores=()))
     try:
-        toolkit = require_toolkit(vendor, archs, target, "", sources)
+        toolkit = require_toolkit(vendor, archs, target, "", session.toolkits)
     except FaCacheError as error:
         return error.cause
-    ceiling = target.versions.get(vendor) or (vendor == "cuda" and target.toolkit)
-    if ceiling and toolkit.version[0] > ceiling[0]:
-        limit = describe_driver(ceiling) if vendor == "cuda" else spell_version(ceiling)
+    ceiling = target.versions.get(vendor) or (target.toolkit if vendor == "cuda" else None)
+    if ceiling and toolkit.version.major > ceiling.major:
+        limit = describe_driver(ceiling) if vendor == "cuda" else ceiling
         return f"its {toolkit} is too new for {limit}"
     return ""
 
 
-def offer(archs: Sequence[Arch], target: Host, wanted: Mapping[str, str]) -> Offer:
+def offer(
+    package: str, archs: Sequence[Arch], target: Host, machine_key: Mapping[str, str]
+) -> Offer:
+    """What this worker can do for a request that was made on a machine with `machine_key`."""
+    terminal.show_log()  # it may be about to download a compiler
     budget = job_budget()
-    return Offer(_unfit(archs, target, wanted), budget.memory, budget.cores)
+    return Offer(_why_unfit(package, archs, target, machine_key), budget.memory, budget.cores)
 
 
 def build_piece(label: str, settings: Mapping[str, str], jobs: int) -> str:

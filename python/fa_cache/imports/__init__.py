@@ -1,1 +1,41 @@
-"""Binaries that someone else built, in formats that are not ours."""
+"""Binaries that someone else built, in formats that are not ours.
+
+Each module has an `Importer`, the interface in model/request.py through which the engine asks. A
+recipe gives its request the importers that can serve it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from fa_cache.local.cache import LocalCache
+from fa_cache.model.manifest import Manifest
+from fa_cache.model.request import Importer
+from fa_cache.stores.base import Store
+
+if TYPE_CHECKING:
+    from fa_cache.upkeep.publish import Outcome
+
+
+class ForeignStore(Importer, Protocol):
+    """A store in another project's format: an importer that can be published to as well."""
+
+    def publish(
+        self, manifests: Sequence[Manifest], local: LocalCache, *, dry_run: bool, force: bool
+    ) -> list[Outcome]:
+        """Sends those of the local cache's `manifests` that the format has a place for."""
+
+
+def _paddle(store: Store) -> ForeignStore:
+    from fa_cache.imports.paddle import PaddleStore
+
+    return PaddleStore(store)
+
+
+# By the prefix that names each in the `stores` setting, which is one of its FOREIGN_FORMATS.
+FORMATS: dict[str, Callable[[Store], ForeignStore]] = {"paddle": _paddle}
+
+
+def open_foreign(format_name: str, store: Store) -> ForeignStore:
+    return FORMATS[format_name](store)

@@ -13,8 +13,9 @@ from fa_cache.artifact import archive
 from fa_cache.local.spares import Spares
 from fa_cache.model.manifest import Blob, Manifest
 from fa_cache.stores.base import Store
-from fa_cache.stores.catalog import Catalog, blob_name, indexes_of
+from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.directory import DirectoryStore
+from fa_cache.stores.names import blob_name
 from fa_cache.stores.transfer import stream
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
@@ -53,18 +54,19 @@ class LocalCache:
     def blob_path(self, blob: Blob) -> Path:
         return self.root / blob_name(blob.sha256)
 
-    def own_marker(self, manifest: Manifest) -> Path:
+    def _own_marker(self, manifest: Manifest) -> Path:
         return self.root / "own" / manifest.id
 
     def ownership(self, manifest: Manifest) -> str:
+        """The `Ownership` that `manifest` was added with, or "" if it is someone else's."""
         with suppress(OSError, ValueError):
-            return self.own_marker(manifest).read_text()
+            return self._own_marker(manifest).read_text()
         return ""
 
     def add(self, manifest: Manifest, own: Ownership | None = None) -> None:
         """Files a manifest whose blob is here."""
         if own:
-            files.write_if_changed(self.own_marker(manifest), own)
+            files.write_if_changed(self._own_marker(manifest), own)
         self.catalog.add(manifest)
 
     def add_blob(self, draft: Path, blob: Blob) -> None:
@@ -72,42 +74,53 @@ class LocalCache:
         files.replace(draft, self.blob_path(blob))
 
     def forget(self, manifest: Manifest) -> None:
+        """Deletes a manifest. Its blob stays, as others may name it."""
         self.catalog.remove(manifest)
-        self.own_marker(manifest).unlink(missing_ok=True)
+        self._own_marker(manifest).unlink(missing_ok=True)
 
     def forget_twins(self, manifest: Manifest) -> None:
-        """Lets a fresh build replace the earlier builds of the same piece."""
-        for other in self.catalog.scan(indexes_of(manifest)[-1]).manifests.values():
+        """Forgets the earlier builds of the same piece, so that a fresh one replaces them."""
+        for other in self.catalog.scan(manifest.home_index).manifests.values():
             if other.same_piece(manifest) and other.blob != manifest.blob:
                 self.forget(other)
 
     def touch(self, blob: Blob) -> None:
+        """Marks a blob as used just now, which eviction goes by."""
         with suppress(OSError):
-            os.utime(self.blob_path(blob))  # eviction goes by last use
+            os.utime(self.blob_path(blob))
 
-    def _verify(self, chunks: Iterator[bytes], blob: Blob, unpack_to: Path | None) -> None:
+    def _verify(self, chunks: Iterator[bytes], blob: Blob, unpack_to: Path | None) -> bool:
+        """Checks and perhaps unpacks a blob, and says whether that left a new spare."""
         names = archive.verify(chunks, blob, unpack_to)
-        if unpack_to:
-            self.spares.keep(blob, unpack_to, names)
+        return unpack_to is not None and self.spares.keep(blob, unpack_to, names)
 
-    def take_spare(self, blob: Blob, folder: Path) -> bool:
-        """Not once the blob is lost: publishing needs it fetched or built again."""
-        return self.blob_path(blob).is_file() and self.spares.take(blob, folder)
-
-    def verified(self, blob: Blob, unpack_to: Path | None = None) -> Path:
-        """The blob's file, read through once more. A damaged one is evicted."""
+    def _verify_held(self, blob: Blob, unpack_to: Path | None) -> bool:
+        """The same for the blob's file here. A damaged one is deleted."""
         path = self.blob_path(blob)
         if not path.is_file():
             raise DamagedError("its tarball is missing")
         try:
-            self._verify(files.chunks(path), blob, unpack_to)
+            left_a_spare = self._verify(files.chunks(path), blob, unpack_to)
         except DamagedError:
             with suppress(OSError):
                 if files.checksum(path) != blob.sha256:  # or else the manifest is at fault
                     path.unlink()
             raise
         self.touch(blob)
-        return path
+        return left_a_spare
+
+    def verified(self, blob: Blob) -> Path:
+        """The blob's file, after checking it once more."""
+        self._verify_held(blob, None)
+        return self.blob_path(blob)
+
+    def unpack(self, blob: Blob, folder: Path) -> bool:
+        """Fills the new `folder` with a blob's files, and says whether the cache grew by that."""
+        # A spare must not hide that the blob is lost: publishing needs it fetched or built again.
+        if self.blob_path(blob).is_file() and self.spares.take(blob, folder):
+            self.touch(blob)
+            return False
+        return self._verify_held(blob, folder)
 
     def download(
         self,
@@ -141,9 +154,9 @@ class LocalCache:
 
         with files.locked(self.lock(f"blob-{blob.sha256[:2]}")):
             with suppress(DamagedError):
-                path = self.verified(blob, unpack_to)
+                self._verify_held(blob, unpack_to)  # another process may have brought it
                 advance(blob.size)
-                return path
+                return self.blob_path(blob)
             self.scratch.mkdir(parents=True, exist_ok=True)
             if part.exists():
                 with suppress(DamagedError):  # then the fault may be in the old part: start anew

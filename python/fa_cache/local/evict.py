@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fa_cache.local.cache import LocalCache
+from fa_cache.source.download import recorded_size
 from fa_cache.stores.base import StoreError
-from fa_cache.stores.catalog import BLOBS
+from fa_cache.stores.names import BLOBS
 from fa_cache.util import files
 
 # Nothing used more recently goes: a running build may be reading it.
@@ -20,12 +21,18 @@ _BLOB_GRACE = 3600
 
 @dataclass(frozen=True, order=True)
 class Item:
+    """A file or a folder that can be evicted. The longest unused sorts first."""
+
     used: float
     size: int
     path: Path
 
 
 def _item(path: Path) -> Item:
+    if (
+        size := recorded_size(path)
+    ) is not None:  # a download: thousands of files that never change
+        return Item(path.stat().st_mtime, size, path)
     stats = [path.stat(), *((path / name).lstat() for name in files.walk(path))]
     return Item(max(stat.st_mtime for stat in stats), sum(stat.st_size for stat in stats), path)
 
@@ -45,32 +52,33 @@ def work_folders(local: LocalCache) -> list[Item]:
 
 
 def is_idle(item: Item) -> bool:
+    """Whether `item` has been unused for so long that no running build can need it."""
     return time.time() - item.used > (_FOLDER_GRACE if item.path.is_dir() else _BLOB_GRACE)
 
 
-def sweep(local: LocalCache) -> None:
+def _sweep(local: LocalCache) -> None:
     for folder in (local.scratch, local.sources, local.spares.root, local.root / "own"):
         files.sweep(folder, _FOLDER_GRACE)
 
 
 def evict(local: LocalCache, cap: int) -> None:
     """Deletes what was used longest ago. Failing to is no reason to fail a build."""
-    sweep(local)
+    _sweep(local)
     if not cap:
         return
     spares = sorted(_items(local.spares.root, "[0-9a-f]*"))  # first: they only save a moment
     others = sorted([*_items(local.root / BLOBS, "*.tar.zst"), *work_folders(local)])
     excess = sum(item.size for item in (*spares, *others)) - cap
-    doomed = []
+    evicted = []
     for item in (*spares, *filter(is_idle, others)):
         if excess > 0:
-            doomed.append(item.path)
+            evicted.append(item.path)
             excess -= item.size
-    if not doomed:
+    if not evicted:
         return
     with suppress(OSError, StoreError):
         for manifest in local.catalog.scan().manifests.values():
-            if local.blob_path(manifest.blob) in doomed:
+            if local.blob_path(manifest.blob) in evicted:
                 local.forget(manifest)
-        for path in doomed:
+        for path in evicted:
             files.remove(path)

@@ -21,11 +21,14 @@ from fa_cache.util import files
 from fa_cache.util.parallel import in_parallel
 
 _WORTH_KEEPING = 2 * 10**6  # less unpacks in a few milliseconds
-Carry = Callable[[Path, Path], None]
+Transfer = Callable[[Path, Path], None]
 
 
-def _describe(path: Path) -> object:
-    """XXH3 is as quick as the disk. It need only catch edits: the tarball was verified in full."""
+def _fingerprint(path: Path) -> object:
+    """A link's target, or a file's hash and mode.
+
+    XXH3 is as quick as the disk. It need only catch edits: the tarball was verified in full.
+    """
     from xxhash import xxh3_128
 
     if path.is_symlink():
@@ -37,7 +40,7 @@ def _describe(path: Path) -> object:
     return found.hexdigest(), stat.S_IMODE(path.stat().st_mode)
 
 
-def _mirror(source: Path, names: list[str], target: Path, carry: Carry) -> str:
+def _mirror(source: Path, names: list[str], target: Path, transfer: Transfer) -> str:
     """Brings `names` into the new folder `target`, and returns a fingerprint of what arrived."""
 
     def bring(name: str) -> object:
@@ -45,14 +48,14 @@ def _mirror(source: Path, names: list[str], target: Path, carry: Carry) -> str:
         if (source / name).is_symlink():
             (target / name).symlink_to((source / name).readlink())
         else:
-            carry(source / name, target / name)
-        return name, _describe(target / name)
+            transfer(source / name, target / name)
+        return name, _fingerprint(target / name)
 
     return files.digest(in_parallel(bring, names))
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Where the file system can, the two share their blocks until one is written to."""
+    """Copies a file. Where the file system can, the two share blocks until one is written to."""
     try:
         with source.open("rb") as old, target.open("wb") as new:
             while os.copy_file_range(old.fileno(), new.fileno(), 1 << 30):
@@ -79,19 +82,18 @@ def _take_over(source: Path, target: Path) -> None:
 class Spares:
     root: Path
 
-    @staticmethod
-    def wanted(blob: Blob) -> bool:
-        return blob.unpacked_size >= _WORTH_KEEPING
+    def keep(self, blob: Blob, unpacked: Path, names: list[str]) -> bool:
+        """Links the files that were just `unpacked` as the blob's spare, and says whether it did.
 
-    def keep(self, blob: Blob, unpacked: Path, names: list[str]) -> None:
-        """On another file system it would take a copy, so none is kept.
-
+        It does not for a small piece, nor from another file system, which would take a copy.
         `names` are the tarball's: after Ctrl-C, the folder may be being deleted.
         """
-        if self.wanted(blob):
+        if blob.unpacked_size >= _WORTH_KEEPING:
             with suppress(OSError), files.temporary(self.root) as draft:
                 fingerprint = _mirror(unpacked, names, draft, os.link)
                 draft.rename(self.root / f"{self._name(blob)}-{fingerprint}")
+                return True
+        return False
 
     def take(self, blob: Blob, target: Path) -> bool:
         """Fills the new folder `target` with the blob's files, if a spare still has them."""
@@ -113,5 +115,5 @@ class Spares:
 
     @staticmethod
     def _name(blob: Blob) -> str:
-        """It covers all that a manifest says of its blob, since all that was verified."""
+        """A digest of all that a manifest says of its blob, since all of that was verified."""
         return files.digest(vars(blob))

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 
-from fa_cache.lookup.search import LOCAL, Candidate, Plan, judge
-from fa_cache.model.request import Piece, Request
+from fa_cache.lookup.plan import LOCAL, TARBALL, Candidate, Plan
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Request
 from fa_cache.session import Session
 from fa_cache.stores.base import StoreError
 from fa_cache.target.archs import spell
-from fa_cache.target.budget import Budget
-from fa_cache.util import console
+from fa_cache.util import wording
 
 
 def title(request: Request) -> str:
@@ -21,7 +20,10 @@ def title(request: Request) -> str:
 
 
 def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
-    """Stores are only asked about this source, but the local cache can show others too."""
+    """For each missing piece, the candidate that came nearest to serving it.
+
+    Stores are only asked about this source, but the local cache can show others too.
+    """
     local = []
     if plan.missing:
         with suppress(StoreError):
@@ -29,61 +31,77 @@ def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
 
     def distance(candidate: Candidate) -> tuple[object, ...]:
         fields = [mismatch.field for mismatch in candidate.mismatches]
-        return len(fields), "tarball" not in fields, "source" in fields, candidate.manifest.id
+        return len(fields), TARBALL not in fields, "source" in fields, candidate.manifest.id
 
     result = {}
     for piece in plan.missing:
         candidates = plan.rejected.get(piece, []) + [
-            Candidate(manifest, LOCAL, found)
+            Candidate(manifest, LOCAL, mismatches=found)
             for manifest in local
-            if manifest.name == piece.name and (found := judge(plan, session, piece, manifest))
+            if manifest.name == piece.name and (found := plan.mismatches(piece, manifest, session))
         ]
         result[piece] = min(candidates, key=distance, default=None)
     return result
 
 
 def reason(candidate: Candidate | None, session: Session) -> str:
+    """Why a piece missed, given its nearest candidate."""
     if candidate:
         reasons = ", and ".join(mismatch.reason for mismatch in candidate.mismatches)
         return f"{candidate.store} has a build, but {reasons}"
-    answered = [each.url for each in session.remotes if each.url not in session.outages]
+    answered = [each.url for each in session.remotes if session.is_up(each)]
     return f"not in {' or '.join([LOCAL, *answered])}"
 
 
 def notes(plan: Plan, session: Session) -> list[str]:
+    """What else may explain a miss: outages, and the stores that were no help."""
     return list(dict.fromkeys([*session.outages.values(), *plan.notes.values()]))
 
 
-def estimate(pieces: Sequence[Piece], jobs: int) -> float:
-    seconds = [each for piece in pieces for each in piece.seconds]
-    return max(sum(seconds) / jobs, *seconds) if seconds else 0
-
-
-def workload(pieces: Sequence[Piece], budget: Budget) -> str:
-    jobs = console.plural(budget.jobs, "job")
+def workload(plan: Plan) -> str:
+    """What compiling the missing pieces would take on this machine."""
+    budget = plan.budget()
+    jobs = wording.plural(budget.jobs, "job")
     if budget.threads > 1:
         jobs += f" of {budget.threads} nvcc threads"
-    count = sum(len(piece.seconds) for piece in pieces)
-    if not count:
+    seconds = [each for piece in plan.missing for each in piece.seconds]
+    if not seconds:
         return f"compiling with {jobs}"
-    about = console.duration(estimate(pieces, budget.jobs))
-    return f"compiling {console.plural(count, 'file')} with {jobs}, about {about}"
+    about = wording.duration(max(sum(seconds) / budget.jobs, *seconds))
+    return f"compiling {wording.plural(len(seconds), 'file')} with {jobs}, about {about}"
 
 
 def describe_hit(plan: Plan) -> str:
+    """Where the pieces are from, when none is missing."""
+    if plan.built:
+        return f"{title(plan.request)} is already built"
     stores = Counter(hit.store for hit in plan.hits.values())
-    parts = [f"{console.plural(count, 'piece')} from {store}" for store, count in stores.items()]
+    parts = [f"{wording.plural(count, 'piece')} from {store}" for store, count in stores.items()]
     return f"hit for {title(plan.request)}: {', '.join(parts) or 'no piece is wanted'}"
 
 
 def describe_miss(plan: Plan, session: Session) -> str:
-    """The short form: pieces that missed for the same reason share a line."""
+    """Why the request missed. Pieces that missed for the same reason share a line."""
     groups: dict[str, list[Piece]] = {}
     for piece, candidate in nearest(plan, session).items():
         groups.setdefault(reason(candidate, session), []).append(piece)
-    cached = f"{len(plan.hits)} of {console.plural(len(plan.pieces), 'piece')} cached"
+    cached = f"{len(plan.hits)} of {wording.plural(len(plan.pieces), 'piece')} cached"
     lines = [f"miss for {title(plan.request)}: {cached}"]
     for why, pieces in groups.items():
-        kinds = ", ".join(dict.fromkeys(piece.kind for piece in pieces))
-        lines.append(f"{kinds} ({console.plural(len(pieces), 'piece')}): {why}")
+        kinds = ", ".join(dict.fromkeys(piece.kind.group for piece in pieces))
+        lines.append(f"{kinds} ({wording.plural(len(pieces), 'piece')}): {why}")
     return "\n  ".join(lines + notes(plan, session))
+
+
+def describe_compile(plan: Plan, session: Session, advice: str = "") -> str:
+    """Why there is about to be a compile, how long it will take, and how to avoid the next."""
+    mode = session.settings.mode
+    if mode != "auto":
+        return f"mode={mode} for {title(plan.request)}: {workload(plan)}"
+    lines = [
+        describe_miss(plan, session),
+        f"{workload(plan)}; mode=require would stop here instead",
+    ]
+    if not session.settings.stores:
+        lines.append("to compile once for many machines: `fa-cache publish`, then set stores")
+    return "\n  ".join([*lines, advice] if advice else lines)

@@ -1,85 +1,105 @@
-"""A request, and the pieces that it resolves to."""
+"""A request, and the two ways to a piece that no store has: an importer, and a build."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from fa_cache.model.manifest import Content, piece_label
+from fa_cache.model.manifest import Content
+from fa_cache.model.piece import Piece
 from fa_cache.source.base import Source
 from fa_cache.target.archs import Arch
 from fa_cache.target.host import Host
 from fa_cache.target.toolchain import Toolchain
+from fa_cache.target.version import Version
 
+# What a request must know about its source. Manifests keep them, so that a hit needs no source.
 Facts = Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Piece:
-    """One tarball that a request wants."""
-
-    name: str
-    key: Mapping[str, str] = field(hash=False)
-    archs: frozenset[Arch] = frozenset()
-    features: frozenset[str] = frozenset()
-    files: tuple[str, ...] = ()  # it is incomplete without these
-    # Shared libraries that the key already answers for, as prefixes of their names.
-    keyed_libraries: tuple[str, ...] = ()
-    links_runtime: bool = False  # it uses CUDA's or HIP's runtime, even with no GPU code
-    seconds: tuple[float, ...] = ()  # a guess at each of its long compiles
-
-    @property
-    def arch_names(self) -> tuple[str, ...]:
-        return tuple(map(str, sorted(self.archs)))
-
-    @property
-    def label(self) -> str:
-        return piece_label(self.name, self.arch_names)
-
-    @property
-    def kind(self) -> str:
-        """What messages group it under: `bwd` for `bwd-hdim64-fp16`."""
-        return self.name.partition("-hdim")[0]
 
 
 @dataclass(frozen=True)
 class Project:
     """A CMake project that builds some pieces.
 
-    It puts each in `stage/<label>` of its build folder and prints `staged piece <label>`, or else
-    it has only one, which is its install tree.
+    It puts each in `stage/<label>` of its build folder and prints `staged piece <label>`. A project
+    with a single piece need not: that piece is then its install tree.
     """
 
     source_dir: Path
     arguments: Sequence[str]
     toolchain: Toolchain
-    # The toolkit that it compiles with, as {"cuda": "13.0"}, unless CMake's records name another.
-    toolkit: Mapping[str, str] = field(default_factory=dict)
+    # The version of the toolkit that it is expected to compile with, by vendor.
+    toolkit: Mapping[str, Version] = field(default_factory=dict)
 
 
-class Request(Protocol):
-    @property
-    def package(self) -> str: ...
+class Importer(Protocol):
+    """A place that has binaries which someone else built, in a format that is not ours.
 
-    @property
-    def source(self) -> Source: ...
-
-    @property
-    def archs(self) -> Sequence[Arch]: ...
+    It only brings the files. The engine then inspects, packs and matches them like any piece.
+    """
 
     @property
-    def host(self) -> Host: ...
+    def name(self) -> str:
+        """How messages name it, with no secret."""
 
+    def can_serve(self, request: Request) -> bool:
+        """Whether it is worth asking. This uses no network."""
+
+    def unpack(
+        self, request: Request, pieces: Sequence[Piece], scratch: Path
+    ) -> Iterator[tuple[Piece, Path]]:
+        """Yields those of `pieces` that it has, each with a folder in `scratch` that holds it.
+
+        Raises AbsentError to say what it looked for in vain, and any other FaCacheError for a
+        fault. Neither stops a build.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(ABC):
+    """A source, for some archs, to run on a host. Each recipe has a subclass."""
+
+    package: str
+    source: Source
+    source_text: str  # as the `source` setting would name it
+    archs: Sequence[Arch]
+    host: Host
+    toolchain: Toolchain
+    toolkits: Path | None = None  # where a compiler may be downloaded to
+    kernels: str = ""  # the setting as typed, if this request has kernel sets
+    importers: Sequence[Importer] = ()  # asked in order, after the stores
+    share: Callable[[list[Piece]], list[Piece]] = list  # picks this machine's part of the pieces
+
+    @abstractmethod
     def facts(self) -> Facts:
-        """What `pieces` needs to know about the source. This may fetch it."""
+        """What `all_pieces` needs to know about the source. This may fetch it."""
 
-    def pieces(self, facts: Facts) -> list[Piece] | None:
-        """Slowest first. None if `facts`, which may come from a manifest, are not enough."""
+    @abstractmethod
+    def all_pieces(self, facts: Facts) -> list[Piece]:
+        """The pieces, slowest first; none if `facts`, which may be a manifest's, say too little."""
 
+    @abstractmethod
     def content(self, piece: Piece) -> Content | None:
-        """None if the piece is found by revision alone. This may fetch the source."""
+        """The files that `piece` compiles from, or None if only its revision identifies it.
 
+        This may fetch the source.
+        """
+
+    @abstractmethod
     def project(self, pieces: Sequence[Piece], scratch: Path) -> Project:
         """How to compile `pieces`. It may keep files in `scratch`, which outlives a kill."""
+
+    def pieces(self, facts: Facts) -> list[Piece]:
+        """The pieces that this machine wants."""
+        return self.share(self.all_pieces(facts))
+
+    def archs_served(self) -> list[Arch]:
+        """Every arch that a user could name and get these same pieces. A lock file lists them."""
+        return list(self.archs)
+
+    def watched(self) -> list[Path]:
+        """The paths that a build system must watch, to notice that this is another request."""
+        return self.source.watched()

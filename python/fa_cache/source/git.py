@@ -6,10 +6,12 @@ import os
 import re
 from pathlib import Path
 
-from fa_cache.source.base import Download
-from fa_cache.util import console, files
+from fa_cache.source.download import Download
+from fa_cache.source.revision import Revision
+from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, UsageError
 from fa_cache.util.programs import output
+from fa_cache.util.redaction import redact
 
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # Set while git runs a hook, and they would point our commands at that repository.
@@ -17,6 +19,7 @@ _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREF
 
 
 def git(*arguments: str | Path, fix: str = "") -> str:
+    """What git prints. It never asks a question, and gives up on a silent server."""
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}  # never write, never ask
     env.setdefault("GIT_HTTP_LOW_SPEED_LIMIT", "1")
@@ -32,6 +35,13 @@ def split_url(text: str) -> tuple[str, str]:
     return (url[: len(url) - len(at + ref)], ref) if at and path else (url, "HEAD")
 
 
+def pinned_to(text: str, revision: Revision | None) -> str:
+    """The source `text` with no secret in it, and if it is a git URL, its commit for its ref."""
+    if text.startswith("git+") and revision:
+        text = f"git+{split_url(text)[0]}@{revision.hash}"
+    return redact(text)
+
+
 def _ask_remote(url: str, ref: str) -> str | None:
     listing = git("ls-remote", "--", url, ref, f"{ref}^{{}}", fix="check the URL and your access")
     refs = {name: commit for commit, name in map(str.split, listing.splitlines())}
@@ -41,7 +51,7 @@ def _ask_remote(url: str, ref: str) -> str | None:
 
 
 def _expand(url: str, abbreviation: str, scratch: Path) -> str:
-    """A server cannot be asked about a short hash, so this takes the history, without files."""
+    """The commit that a short hash names. No server tells that, so this clones the history."""
     with files.temporary(scratch) as clone:
         git("clone", "--quiet", "--bare", "--filter=tree:0", "--", url, clone)
         try:
@@ -56,7 +66,7 @@ def resolve_ref(url: str, ref: str, sources: Path) -> str:
         return ref.lower()
     if ref.startswith("-") or re.search(r"[\s*?\[\\]", ref) or not ref:
         raise UsageError(f"{ref!r} is not a git ref", "name a commit, a tag or a branch")
-    memo = sources / "refs" / files.digest([console.redact(url), ref])
+    memo = sources / "refs" / files.digest([redact(url), ref])
     known = memo.read_text() if memo.is_file() else ""
     if known.startswith(ref.lower()) and len(ref) >= 7:
         return known
@@ -65,7 +75,7 @@ def resolve_ref(url: str, ref: str, sources: Path) -> str:
     except FaCacheError:
         if not COMMIT.fullmatch(known):
             raise
-        console.warn(f"{url} cannot be reached; taking {ref} to be {known[:7]}, as it last was")
+        log.warn(f"{url} cannot be reached; taking {ref} to be {known[:7]}, as it last was")
         return known
     if commit is None and not re.fullmatch(r"[0-9a-fA-F]{4,}", ref):
         raise UsageError(f"{url} has no branch or tag {ref}", "`git ls-remote` lists them")
@@ -75,7 +85,7 @@ def resolve_ref(url: str, ref: str, sources: Path) -> str:
 
 
 def _check_out(url: str, commit: str, folder: Path) -> None:
-    console.say(f"fetching {url} at {commit[:7]}")
+    log.say(f"fetching {url} at {commit[:7]}")
     # Git refuses submodules on the local disk, which is fair unless the repository is there too.
     local = url.startswith("file://") or Path(url).exists()
     there: list[str | Path] = ["-C", folder, "-c", "core.autocrlf=false"]
@@ -97,14 +107,15 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
         git(*there, *update)
     for config in (folder / ".git").rglob("config"):  # a relative submodule URL inherits secrets
         if config.is_file():
-            config.write_text(console.redact(config.read_text()))
+            config.write_text(redact(config.read_text()))
 
 
 def git_source(url: str, ref: str, sources: Path) -> Download:
+    """The repository `url` at `ref`, to be cloned into `sources` when its files are needed."""
     commit = resolve_ref(url, ref, sources)
     return Download(
         label=commit[:7],
-        revision=f"git-{commit}",
+        revision=Revision("git", commit),
         folder=sources / f"git-{commit[:16]}",
         fetch=lambda folder: _check_out(url, commit, folder),
     )

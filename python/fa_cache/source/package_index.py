@@ -7,17 +7,18 @@ pip's and uv's settings for the address and the certificates.
 from __future__ import annotations
 
 import configparser
-import html
+import errno
 import os
-import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
-from fa_cache.util import console, files, web
+from fa_cache.util import files, log, web
 from fa_cache.util.errors import FaCacheError, UsageError
 
 if TYPE_CHECKING:
@@ -28,12 +29,15 @@ _TIMEOUT = 60
 
 @dataclass(frozen=True)
 class Link:
+    """A file on an index."""
+
+    name: str
     url: str
     sha256: str  # empty if the index gives none
 
 
 def _pip_config_files() -> list[Path]:
-    """From the weakest to the strongest."""
+    """The files that pip reads its settings from, the weakest first."""
     from platformdirs import site_config_dir, user_config_path
 
     named = os.environ.get("PIP_CONFIG_FILE")
@@ -47,6 +51,7 @@ def _pip_config_files() -> list[Path]:
 
 
 def pip_setting(name: str) -> str:
+    """What pip's variables or files set `name` to, or "" if none does."""
     if value := os.environ.get("PIP_" + name.upper().replace("-", "_")):
         return value
     config = configparser.RawConfigParser()
@@ -94,25 +99,32 @@ def _get(url: str) -> requests.Response:
     return response
 
 
-def _links(page_url: str) -> Iterator[str]:
-    if page_url.startswith("file:"):
-        page = b"".join(_chunks(page_url)).decode(errors="replace")
+def _links(index: str, project: str) -> list[Link]:
+    """The files on a project's page. Raises OSError if that cannot be had or read."""
+    from mousebender import simple
+
+    url = simple.create_project_url(index, project)
+    if url.startswith("file:"):
+        page = b"".join(_chunks(url)).decode(errors="replace")
     else:
-        with _get(page_url) as response:
-            page = response.text
-            page_url = response.url if response.history else page_url
-    for href in re.findall(r"""href\s*=\s*["']([^"']+)""", page):
-        yield urljoin(page_url, html.unescape(href))
-
-
-def _file_name(url: str) -> str:
-    return unquote(urlsplit(url).path.rpartition("/")[2])
+        with _get(url) as response:
+            page, url = response.text, response.url if response.history else url
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", simple.APIVersionWarning)  # a minor version only adds
+            listed = simple.from_project_details_html(page, project)["files"]
+        return [
+            Link(each["filename"], urljoin(url, each["url"]), each["hashes"].get("sha256", ""))
+            for each in listed
+        ]
+    except (ValueError, simple.UnsupportedAPIVersion):
+        raise OSError(errno.EPROTO, "its page is not a package index's") from None
 
 
 def file_names(index: str, project: str) -> list[str]:
-    """Empty if the index answers that it has no such project."""
+    """The names of a project's files on an index; none if it has no such project."""
     try:
-        return [_file_name(url) for url in _links(f"{index.rstrip('/')}/{project}/")]
+        return [link.name for link in _links(index, project)]
     except OSError as error:
         if (reason := web.describe(error)) in ("HTTP 403", "HTTP 404"):
             return []
@@ -122,22 +134,27 @@ def file_names(index: str, project: str) -> list[str]:
 
 
 def _find(project: str, wanted: Callable[[str], bool]) -> Link | None:
-    """None if an index answered, and has no such file."""
+    """The first file whose name is `wanted`. None if an index answered, and has no such file."""
+
+    def is_wanted(name: str) -> bool:
+        with suppress(ValueError):  # the name is no sdist's or wheel's
+            return wanted(name)
+        return False
+
     for folder in pip_setting("find-links").split():
         root = web.file_path(folder) if folder.startswith("file:") else Path(folder)
-        if found := [path for path in sorted(root.glob("*")) if wanted(path.name)]:
-            return Link(found[0].absolute().as_uri(), "")
+        if found := [path for path in sorted(root.glob("*")) if is_wanted(path.name)]:
+            return Link(found[0].name, found[0].absolute().as_uri(), "")
     faults, answered = [], False
     for index in _indexes():
         try:
-            links = list(_links(f"{index.rstrip('/')}/{project}/"))
+            links = _links(index, project)
         except OSError as error:  # requests' errors are among these
             faults.append(f"{index}: {web.describe(error)}")
             continue
         answered = True
-        for url, fragment in map(urldefrag, links):
-            if wanted(_file_name(url)):
-                return Link(url, fragment[7:] if fragment.startswith("sha256=") else "")
+        if link := next((each for each in links if is_wanted(each.name)), None):
+            return link
     if answered:
         return None
     raise FaCacheError(
@@ -147,8 +164,15 @@ def _find(project: str, wanted: Callable[[str], bool]) -> Link | None:
 
 
 def find_sdist(project: str, version: str) -> Link:
-    names = {f"{name}-{version}.tar.gz" for name in (project, project.replace("-", "_"))}
-    if link := _find(project, names.__contains__):
+    """The `.tar.gz` of a release, wherever pip would look for it."""
+    from packaging.utils import canonicalize_name, parse_sdist_filename
+    from packaging.version import Version
+
+    def wanted(name: str) -> bool:
+        release = canonicalize_name(project), Version(version)
+        return name.endswith(".tar.gz") and parse_sdist_filename(name) == release
+
+    if link := _find(project, wanted):
         return link
     raise UsageError(
         f"the package index has no sdist of {project} {version}",
@@ -156,9 +180,22 @@ def find_sdist(project: str, version: str) -> Link:
     )
 
 
+def is_for_linux(platform_tag: str, machine: str) -> bool:
+    """Whether a wheel's platform tag is some Linux's on `machine`."""
+    return "linux" in platform_tag and platform_tag.endswith(f"_{machine}")
+
+
 def find_wheel(project: str, version: str, machine: str) -> Link:
-    start, end = f"{project.replace('-', '_')}-{version}-", f"_{machine}.whl"
-    if link := _find(project, lambda name: name.startswith(start) and name.endswith(end)):
+    """A release's wheel for Linux on `machine`, wherever pip would look for it."""
+    from packaging.utils import canonicalize_name, parse_wheel_filename
+    from packaging.version import Version
+
+    def wanted(name: str) -> bool:
+        found, number, _, tags = parse_wheel_filename(name)
+        is_release = (found, number) == (canonicalize_name(project), Version(version))
+        return is_release and any(is_for_linux(tag.platform, machine) for tag in tags)
+
+    if link := _find(project, wanted):
         return link
     raise FaCacheError(
         f"the package index has no wheel of {project} {version}", "check pip's index-url"
@@ -166,7 +203,7 @@ def find_wheel(project: str, version: str, machine: str) -> Link:
 
 
 def download(link: Link, path: Path) -> None:
-    console.say(f"downloading {_file_name(link.url)}")
+    log.say(f"downloading {link.name}")
     try:
         with path.open("wb") as file:
             file.writelines(_chunks(link.url))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import gzip
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from fa_cache.source.base import Download
+from fa_cache.source.download import Download
+from fa_cache.source.revision import Revision
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError, UsageError
 
@@ -34,7 +36,7 @@ def _unpack(archive: Path, sha256: str, name: str, folder: Path) -> None:
 def _source(
     label: str, sha256: str, commit: str | None, sources: Path, fetch: Callable[[Path], None]
 ) -> Download:
-    revision = f"git-{commit}" if commit else f"sdist-{sha256}"
+    revision = Revision("git", commit) if commit else Revision("sdist", sha256)
     return Download(label, revision, sources / f"sdist-{sha256[:16]}", fetch)
 
 
@@ -45,11 +47,11 @@ def file_source(archive: Path, commits: Callable[[str], str | None], sources: Pa
     def fetch(folder: Path) -> None:
         _unpack(archive, sha256, str(archive), folder)
 
-    return _source(archive.name, sha256, commits(sha256), sources, fetch)
+    return replace(_source(archive.name, sha256, commits(sha256), sources, fetch), archive=archive)
 
 
 def _published_sha256(project: str, version: str, sources: Path) -> str:
-    """A release never changes, so the index is asked once."""
+    """The SHA-256 of a release's sdist. A release never changes, so the index is asked once."""
     from fa_cache.source import package_index
 
     memo = sources / "refs" / files.digest([project, version])

@@ -1,34 +1,54 @@
-"""Bytes in and out of a directory, a web server or an S3 bucket, behind one small interface."""
+"""Bytes in and out of a folder, a web server or a bucket, and the catalog of pieces among them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from fa_cache.stores.base import Store
 from fa_cache.stores.directory import DirectoryStore
-from fa_cache.stores.http import HttpStore, token_for
+from fa_cache.stores.http import HttpStore
 from fa_cache.stores.s3 import S3Store
-from fa_cache.util import web
 from fa_cache.util.errors import UsageError
 
 
+@dataclass(frozen=True)
+class Scheme:
+    # Takes a location, a timeout, and the locations of every store in use. It makes no request.
+    open: Callable[[str, float, Sequence[str]], Store]
+    requirement: str = ""  # a Python package that only such stores use
+
+
+SCHEMES = {
+    "": Scheme(lambda path, *_: DirectoryStore.at_path(path)),
+    "file": Scheme(lambda url, *_: DirectoryStore.at_url(url)),
+    "http": Scheme(HttpStore.among),
+    "https": Scheme(HttpStore.among),
+    "s3": Scheme(lambda url, timeout, _: S3Store(url, timeout), requirement="boto3"),
+}
+
+
+def scheme_of(location: str) -> str:
+    """The scheme of a URL, or "" for a path, which may start with a drive's letter."""
+    return location.partition(":")[0].lower() if ":/" in location[2:] else ""
+
+
 def open_store(location: str, timeout: float, among: Sequence[str] = ()) -> Store:
-    """Makes no request. `among` is every store in use, which decides who gets a token."""
-    scheme = location.partition(":")[0].lower() if ":/" in location[2:] else ""
+    """The store at `location`.
+
+    `among` is every store in use, which decides who gets a token. With none, no token is sent.
+    """
+    scheme = scheme_of(location)
+    if scheme not in SCHEMES:
+        known = ", ".join(f"{name}://" for name in SCHEMES if name)
+        raise UsageError(
+            f"the store {location} is of no known kind",
+            f"use a path or one of {known}; GCS and R2 speak s3:// too",
+        )
     try:
-        if scheme in ("http", "https"):
-            return HttpStore(location, timeout, token_for(location, among or [location]))
-        if scheme == "s3":
-            return S3Store(location, timeout)
-        if scheme in ("", "file"):
-            return DirectoryStore(web.file_path(location) if scheme else Path(location))
+        return SCHEMES[scheme].open(location, timeout, among)
     except ValueError:  # and it is not quoted, because there is no telling where a password ends
         raise UsageError(
             f"the address of an {scheme} store is not a valid URL",
             "check its host and port, and percent-encode any / , ; or @ in a password",
         ) from None
-    raise UsageError(
-        f"the store {location} is of no known kind",
-        "use a path, file://, http(s):// or s3://bucket/prefix (which GCS and R2 speak too)",
-    )

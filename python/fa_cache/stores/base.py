@@ -1,9 +1,10 @@
-"""What every store can do, and how it tells an absent object from a failure."""
+"""The interface of a store, and how it tells an absent object from a failure."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Flag, auto
 from pathlib import Path
 from typing import Protocol
 
@@ -35,22 +36,42 @@ class Entry:
     md5: str = ""  # if the store happens to know it
 
 
+class Can(Flag):
+    """What a kind of store can do. Whether this user may is found out by trying."""
+
+    READ = auto()
+    LIST = auto()
+    WRITE = auto()  # and delete
+
+
 class Store(Protocol):
-    """Names are relative, with `/`. Writes are atomic. All of it is safe from several threads."""
+    """Objects by relative names, with `/`. It is safe to use from several threads.
+
+    A method that the store `can` not do raises UsageError.
+    """
+
+    @property
+    def can(self) -> Can: ...
+
+    @property
+    def folder(self) -> Path | None:
+        """Its folder, if it is on a disk of this machine, where listing and reading cost little."""
 
     @property
     def url(self) -> str:
         """How messages name it: with no secret."""
 
-    def read(self, name: str, offset: int = 0) -> Iterator[bytes]: ...
+    def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        """An object's bytes from `offset` on. Raises AbsentError if there is no such object."""
 
-    def write(self, name: str, content: bytes | Path) -> None: ...
+    def write(self, name: str, content: bytes | Path) -> None:
+        """Creates or replaces an object, so that a reader sees all of it or none."""
 
     def list(self, prefix: str) -> Iterator[Entry]:
         """The objects in the folder `prefix`, at any depth; or the one object of that name."""
 
     def delete(self, name: str) -> None:
-        """Deleting what is not there is no error."""
+        """Deletes an object, if it is there."""
 
     def public_url(self, name: str) -> str:
         """Where a plain download of `name` would go."""

@@ -1,62 +1,45 @@
-"""The store format: where blobs, manifests and indexes lie. docs/store-format.md specifies it."""
+"""The pieces in a store: finding their manifests, filing them, and deriving the indexes."""
 
 from __future__ import annotations
 
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
-from fa_cache.model import manifest as manifests
-from fa_cache.model.manifest import FORMAT, NAME, Manifest, NewerFormatError
-from fa_cache.stores.base import AbsentError, Entry, Store, StoreError
-from fa_cache.stores.directory import DirectoryStore
-from fa_cache.stores.http import HttpStore
+from fa_cache.model import manifest_reader as reader
+from fa_cache.model.manifest import FORMAT, NAME, Blob, LaterManifest, Manifest
+from fa_cache.stores.base import AbsentError, Can, Entry, Store, StoreError
+from fa_cache.stores.listing import Listing
+from fa_cache.stores.names import (
+    CONTENTS,
+    INDEXES,
+    MANIFESTS,
+    MARKER,
+    PREFIX,
+    index_name,
+    manifest_name,
+)
 from fa_cache.stores.transfer import read_whole
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 from fa_cache.util.parallel import in_parallel
 
-MARKER = "fa-cache-store.json"
-PREFIX = f"v{FORMAT}"
-BLOBS, MANIFESTS, INDEXES = (f"{PREFIX}/{folder}/" for folder in ("blobs", "manifests", "index"))
-CONTENTS = f"{PREFIX}/contents.json"
 MAX_INDEX = 64 << 20
 _MAX_ROUNDS = 100
 _MANIFEST_NAME = re.compile(rf"{MANIFESTS}({NAME}/{NAME})/([0-9a-f]{{64}})\.json")
 
 
-def blob_name(sha256: str) -> str:
-    return f"{BLOBS}{sha256}.tar.zst"
-
-
-def indexes_of(manifest: Manifest) -> list[str]:
-    """An index is named `<package>/<revision or content group>`."""
-    return [f"{manifest.package}/{name}" for name in manifest.indexes]
-
-
-def manifest_name(index: str, manifest: Manifest) -> str:
-    return f"{MANIFESTS}{index}/{manifest.id}.json"
-
-
-@dataclass
-class Listing:
-    """The manifests found somewhere, and what was wrong with the rest."""
-
-    manifests: dict[str, Manifest] = field(default_factory=dict)  # by id
-    modified: dict[str, float] = field(default_factory=dict)  # by id, where the store says
-    filed: set[tuple[str, str]] = field(default_factory=set)  # (index, id), of a scan
-    faults: dict[str, DamagedError] = field(default_factory=dict)  # by object name
-
-
-def _checked(manifest: Manifest, claimed_id: str, index: str) -> Manifest:
-    if manifest.id != claimed_id:
-        raise DamagedError("a manifest does not match its own SHA-256")
-    if index not in indexes_of(manifest):
-        raise DamagedError("a manifest is filed under a source that is not its own")
-    return manifest
+def _repeats(manifest: Manifest, other: Manifest) -> bool:
+    """Whether a lookup by content gains nothing by `manifest`: it only names another commit."""
+    return (
+        (manifest.blob, manifest.source.content) == (other.blob, other.source.content)
+        and manifest.source.revision not in (None, other.source.revision)
+        and manifest.signatures.keys() <= other.signatures.keys()
+        and replace(manifest.unsigned, source=other.source) == other.unsigned
+    )
 
 
 @dataclass(frozen=True)
@@ -67,6 +50,8 @@ class Catalog:
     def url(self) -> str:
         return self.store.url
 
+    # Reading
+
     def _read(self, name: str) -> bytes | None:
         try:
             return read_whole(self.store, name, MAX_INDEX)
@@ -74,12 +59,12 @@ class Catalog:
             return None
 
     def _document(self, name: str) -> dict[str, object]:
-        document = manifests.parse_json(read_whole(self.store, name, MAX_INDEX), name)
-        return manifests.check_format(document, name)
+        document = reader.parse_json(read_whole(self.store, name, MAX_INDEX), name)
+        return reader.check_format(document, name)
 
     def read_index(self, index: str) -> Listing:
-        """One request. Raises AbsentError if there is no such index."""
-        name, listing = f"{INDEXES}{index}.json", Listing()
+        """What an index lists, in one request. Raises AbsentError if there is no such index."""
+        name, listing = index_name(index), Listing()
         try:
             entries = self._document(name).get("manifests")
             if not isinstance(entries, dict):
@@ -88,14 +73,16 @@ class Catalog:
             return Listing(faults={name: error})
         for claimed_id, document in entries.items():
             try:
-                manifest = _checked(manifests.from_document(document), claimed_id, index)
-                listing.manifests[claimed_id] = manifest
+                listing.add(reader.from_document(document), index, claimed_id)
             except DamagedError as error:
                 listing.faults[name] = error
         return listing
 
     def scan(self, under: str = "", known: Mapping[str, Manifest] | None = None) -> Listing:
-        """The truth that indexes are derived from: the manifests of an index, a package or all."""
+        """Reads the manifests themselves: those `under` an index or a package, or all of them.
+
+        One that is `known` is not read again if the store says that it has the same bytes.
+        """
         listing = Listing()
 
         def read(entry: Entry) -> None:
@@ -104,13 +91,13 @@ class Catalog:
                 return
             index, claimed_id = match.groups()
             try:
-                manifest = (known or {}).get(claimed_id)
+                manifest: Manifest | LaterManifest | None = (known or {}).get(claimed_id)
                 if not manifest or entry.md5 != _md5(manifest.encoded):
-                    data = read_whole(self.store, entry.name, manifests.MAX_MANIFEST)
-                    manifest = manifests.read_manifest(data)
-                listing.manifests[claimed_id] = _checked(manifest, claimed_id, index)
-                listing.filed.add((index, claimed_id))
-                if index == indexes_of(manifest)[-1] or claimed_id not in listing.modified:
+                    data = read_whole(self.store, entry.name, reader.MAX_MANIFEST)
+                    manifest = reader.read_manifest(data)
+                listing.add(manifest, index, claimed_id)
+                at_home = isinstance(manifest, Manifest) and index == manifest.home_index
+                if at_home or claimed_id not in listing.modified:
                     listing.modified[claimed_id] = entry.modified
             except AbsentError as error:  # pruned meanwhile, unless we may not read it
                 if error.forbidden:
@@ -119,7 +106,7 @@ class Catalog:
                 listing.faults[entry.name] = error
 
         entries = list(self.store.list(MANIFESTS + (f"{under}/" if under else "")))
-        if isinstance(self.store, DirectoryStore):  # threads would only slow it down
+        if self.store.folder:  # threads would only slow it down
             for entry in entries:
                 read(entry)
         else:
@@ -134,12 +121,10 @@ class Catalog:
             return self.scan(index)
 
     def find(self, index: str) -> Listing:
-        """The cheapest way to learn what is filed under `index`."""
-        return (
-            self.scan(index) if isinstance(self.store, DirectoryStore) else self.read_index(index)
-        )
+        """What is filed under `index`, learnt in the cheapest way."""
+        return self.scan(index) if self.store.folder else self.read_index(index)
 
-    def index_names(self) -> list[str]:
+    def _listed_indexes(self) -> list[str]:
         """Every index, without listing the store."""
         try:
             names = self._document(CONTENTS).get("indexes")
@@ -151,10 +136,16 @@ class Catalog:
             raise DamagedError(f"{self.url}/{CONTENTS} is damaged", "run `fa-cache index` on it")
         return names
 
+    def stored_indexes(self) -> list[str]:
+        """Every index, by listing the store."""
+        pattern = re.compile(rf"{INDEXES}({NAME}/{NAME})\.json")
+        matches = [pattern.fullmatch(entry.name) for entry in self.store.list(INDEXES)]
+        return sorted(match[1] for match in matches if match)
+
     def everything(self) -> Listing:
-        """All that a reader can find, also on a web server."""
+        """All that a reader can find, also in a store that cannot be listed."""
         self.check_format()
-        if isinstance(self.store, DirectoryStore):
+        if self.store.folder:
             return self.scan()
 
         def read(index: str) -> Listing:
@@ -163,44 +154,79 @@ class Catalog:
             return Listing()
 
         whole = Listing()
-        for part in in_parallel(read, self.index_names()):
-            whole.manifests |= part.manifests
-            whole.faults |= part.faults
+        for part in in_parallel(read, self._listed_indexes()):
+            whole.update(part)
         return whole
 
     def _formats(self) -> list[int]:
         with suppress(DamagedError):
-            marker = manifests.parse_json(self._read(MARKER) or b"", MARKER)
+            marker = reader.parse_json(self._read(MARKER) or b"", MARKER)
             if isinstance(marker, dict) and isinstance(marker.get("formats"), list):
                 return [number for number in marker["formats"] if type(number) is int]
         return []
 
+    def check_format(self) -> None:
+        """Raises NewerFormatError if the store has only formats that are newer than ours."""
+        formats = self._formats()
+        if formats and min(formats) > FORMAT:
+            raise reader.NewerFormatError(f"the store {self.url}", min(formats))
+
     @property
     def is_missing_folder(self) -> bool:
-        """A typo or an unmounted share, unless nothing has been published yet."""
-        return isinstance(self.store, DirectoryStore) and not os.path.isdir(self.store.root)  # noqa: PTH112
+        """Whether it is a folder that is not there: mistyped, unmounted, or not yet made."""
+        return self.store.folder is not None and not os.path.isdir(self.store.folder)  # noqa: PTH112
 
     def exists(self) -> bool:
         """Whether anything was ever published here."""
         if self._read(MARKER) is not None:
             return True
-        return not isinstance(self.store, HttpStore) and any(self.store.list(f"{PREFIX}/"))
+        return Can.LIST in self.store.can and any(self.store.list(PREFIX))
 
-    def check_format(self) -> None:
-        formats = self._formats()
-        if formats and min(formats) > FORMAT:
-            raise NewerFormatError(f"the store {self.url}", min(formats))
+    # Filing
 
-    def add(self, manifest: Manifest, indexes: Iterable[str] | None = None) -> None:
-        """Files a manifest whose blob is already there, under all its indexes or the given ones."""
-        for index in indexes_of(manifest) if indexes is None else indexes:
-            self.store.write(manifest_name(index, manifest), manifest.encoded)
+    def write(self, manifest: Manifest | LaterManifest, indexes: Iterable[str]) -> None:
+        """Puts a manifest, whose blob is already there, under exactly these indexes."""
+        for index in indexes:
+            self.store.write(manifest_name(index, manifest.id), manifest.encoded)
+
+    def add(
+        self,
+        manifest: Manifest,
+        by_content: Iterable[Manifest] = (),
+        filed: Callable[[str], bool] = lambda _index: False,
+    ) -> bool:
+        """Files a manifest, and says whether its content's index lists it.
+
+        Nearly every commit repeats the last one's pieces, and that index must not grow with each.
+        So a manifest is left out of it if it repeats one of those that it lists, `by_content`.
+        Nothing is written under an index where the manifest is `filed` already.
+        """
+        is_repeat = any(_repeats(manifest, other) for other in by_content)
+        indexes = [manifest.home_index] if is_repeat else manifest.indexes
+        self.write(manifest, [index for index in indexes if not filed(index)])
+        return not is_repeat
 
     def remove(self, manifest: Manifest) -> None:
-        for index in reversed(indexes_of(manifest)):
-            self.store.delete(manifest_name(index, manifest))
+        for index in reversed(manifest.indexes):
+            self.store.delete(manifest_name(index, manifest.id))
 
-    def _settle(self, name: str, derive: Callable[[], object]) -> None:
+    def refile_repeats(self, leaving: Sequence[Manifest], listing: Listing) -> None:
+        """Before `leaving` are removed, files by content the manifests that `add` left out for
+        them, newest first."""
+        staying: dict[Blob, list[Manifest]] = {}
+        others = listing.manifests.keys() - {each.id for each in leaving}
+        for key in sorted(others, key=lambda key: -listing.modified[key]):
+            staying.setdefault(listing.manifests[key].blob, []).append(listing.manifests[key])
+        refiled: dict[Blob, list[Manifest]] = {}
+        for old in (each for each in leaving if (each.indexes[0], each.id) in listing.filed):
+            by_content = refiled.setdefault(old.blob, [])
+            for new in staying.get(old.blob, ()):
+                if _repeats(new, old) and self.add(new, by_content, new.home_index.__eq__):
+                    by_content.append(new)
+
+    # Deriving
+
+    def _update(self, name: str, derive: Callable[[], object]) -> None:
         """Brings a derived file up to date, with no lock and no conditional write.
 
         Whoever writes, derives again afterwards. So a writer that overwrote a newer version with
@@ -218,23 +244,18 @@ class Catalog:
         raise StoreError(f"{self.url}: {name} keeps changing", "run `fa-cache index` on it later")
 
     def _derive_index(self, index: str) -> object:
-        found = {
-            key: manifest.document for key, manifest in self.scan_index(index).manifests.items()
-        }
+        found = self.scan_index(index).documents
         return {"format": FORMAT, "manifests": found} if found else None
 
-    def stored_indexes(self) -> list[str]:
-        pattern = re.compile(rf"{INDEXES}({NAME}/{NAME})\.json")
-        matches = [pattern.fullmatch(entry.name) for entry in self.store.list(INDEXES)]
-        return sorted(match[1] for match in matches if match)
-
     def reindex(self, indexes: Iterable[str]) -> None:
-        def settle(index: str) -> None:
-            self._settle(f"{INDEXES}{index}.json", lambda: self._derive_index(index))
+        """Derives these indexes from their manifests, and then the list of all indexes."""
 
-        in_parallel(settle, sorted(set(indexes)))
-        self._settle(CONTENTS, lambda: {"format": FORMAT, "indexes": self.stored_indexes()})
-        self._settle(MARKER, lambda: {"formats": sorted({FORMAT, *self._formats()})})
+        def update(index: str) -> None:
+            self._update(index_name(index), lambda: self._derive_index(index))
+
+        in_parallel(update, sorted(set(indexes)))
+        self._update(CONTENTS, lambda: {"format": FORMAT, "indexes": self.stored_indexes()})
+        self._update(MARKER, lambda: {"formats": sorted({FORMAT, *self._formats()})})
 
 
 def _md5(data: bytes) -> str:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote, unquote, urlsplit
 
-from fa_cache.stores.base import AbsentError, CutOffError, Entry, StoreError
-from fa_cache.util import console, files, web
+from fa_cache.stores.base import AbsentError, Can, CutOffError, Entry, StoreError
+from fa_cache.util import files, web
 from fa_cache.util.errors import UsageError
+from fa_cache.util.redaction import redact
 
 if TYPE_CHECKING:
     import requests
@@ -24,8 +25,11 @@ def _host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2].lower()
 
 
-def token_for(url: str, stores: Sequence[str]) -> str:
-    """`HOST=TOKEN,…` names each token's host. A bare token is for the first web store's host."""
+def _token_for(url: str, stores: Sequence[str]) -> str:
+    """The environment's token for `url`, or "" if there is none.
+
+    `HOST=TOKEN,…` names each token's host. A bare token is for the first web store's host.
+    """
     text = os.environ.get(TOKEN, "").strip()
     if not re.fullmatch(r"[ -~]*", text):
         raise UsageError(f"{TOKEN} has a line break or another odd character", "set it again")
@@ -38,11 +42,14 @@ def token_for(url: str, stores: Sequence[str]) -> str:
 
 
 class HttpStore:
+    can = Can.READ
+    folder = None
+
     def __init__(self, url: str, timeout: float, token: str = "") -> None:
         parts = urlsplit(url)
         if not parts.hostname or parts.port == 0:
             raise ValueError(url)
-        self.url = console.redact(parts._replace(query="", fragment="").geturl()).rstrip("/")
+        self.url = redact(parts._replace(query="", fragment="").geturl()).rstrip("/")
         self._query = f"?{parts.query}" if parts.query else ""  # such as a signed URL's
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         self._login = (user, password) if user else None
@@ -50,6 +57,11 @@ class HttpStore:
         self._timeout = timeout
         self._lock = threading.Lock()
         self._session: requests.Session | None = None
+
+    @classmethod
+    def among(cls, url: str, timeout: float, stores: Sequence[str]) -> HttpStore:
+        """The store at `url`, with the token that is meant for it when `stores` are in use."""
+        return cls(url, timeout, _token_for(url, stores) if stores else "")
 
     def _bearer(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"

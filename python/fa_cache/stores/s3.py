@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
-from fa_cache.stores.base import AbsentError, CutOffError, Entry, StoreError
-from fa_cache.util import console, files, web
+from fa_cache.stores.base import AbsentError, Can, CutOffError, Entry, StoreError
+from fa_cache.util import files, web, wording
 from fa_cache.util.errors import UsageError
 from fa_cache.util.parallel import THREADS
+from fa_cache.util.redaction import redact
 
 _OPTIONS = ["endpoint", "region", "profile", "addressing", "anonymous"]
 _PART = 16 * files.CHUNK
@@ -35,7 +36,7 @@ _FIXES = {
 def _parse_options(query: str) -> dict[str, str]:
     options = dict(parse_qsl(query, keep_blank_values=True))
     for name in options.keys() - _OPTIONS:
-        raise UsageError(f"an s3:// store has no option `{name}`", console.suggest(name, _OPTIONS))
+        raise UsageError(f"an s3:// store has no option `{name}`", wording.suggest(name, _OPTIONS))
     for name, values in (
         ("addressing", ["auto", "path", "virtual"]),
         ("anonymous", ["true", "false"]),
@@ -47,6 +48,9 @@ def _parse_options(query: str) -> dict[str, str]:
 
 class S3Store:
     """`s3://bucket/prefix?endpoint=URL&region=…&profile=…&addressing=virtual&anonymous=true`"""
+
+    can = Can.READ | Can.LIST | Can.WRITE
+    folder = None
 
     def __init__(self, url: str, timeout: float) -> None:
         parts = urlsplit(url)
@@ -61,7 +65,7 @@ class S3Store:
         self.url = f"s3://{self.bucket}/{self._prefix}".rstrip("/")
         self._timeout = timeout
         self._lock = threading.Lock()
-        self._made: Any = None
+        self._connection: Any = None
 
     def _connect(self) -> Any:
         import boto3
@@ -95,13 +99,14 @@ class S3Store:
 
     @contextmanager
     def _client(self, reading: str = "") -> Iterator[Any]:
+        """Gives boto3's client, and turns its errors into ours. `reading` may be absent."""
         from boto3.exceptions import Boto3Error
         from botocore import exceptions
 
         try:
             with self._lock:
-                self._made = self._made or self._connect()
-            yield self._made
+                self._connection = self._connection or self._connect()
+            yield self._connection
         except (exceptions.ClientError, Boto3Error) as error:
             cause = error if isinstance(error, exceptions.ClientError) else error.__context__
             code = getattr(cause, "response", {}).get("Error", {}).get("Code", "an unknown error")
@@ -188,7 +193,7 @@ class S3Store:
 
     def public_url(self, name: str) -> str:
         with self._client() as client:
-            endpoint = urlsplit(console.redact(client.meta.endpoint_url))
+            endpoint = urlsplit(redact(client.meta.endpoint_url))
         key = quote(self._prefix + name)
         if self._options.get("addressing") == "virtual" or endpoint.netloc.endswith(
             "amazonaws.com"

@@ -13,8 +13,8 @@ _MAX_RESUMES = 20
 
 
 def stream(store: Store, name: str, limit: int, offset: int = 0) -> Iterator[bytes]:
-    """An immutable object of at most `limit` bytes, resumed wherever it is cut off."""
-    fruitless = resumes = 0
+    """Reads an object that never changes, of at most `limit` bytes. A cut read resumes."""
+    cuts_in_a_row = resumes = 0
     while True:
         start = offset
         try:
@@ -25,14 +25,14 @@ def stream(store: Store, name: str, limit: int, offset: int = 0) -> Iterator[byt
                 yield chunk
             return
         except CutOffError:
-            fruitless, resumes = (fruitless + 1 if offset == start else 1), resumes + 1
-            if fruitless >= web.TRIES or resumes > _MAX_RESUMES:
+            cuts_in_a_row, resumes = (cuts_in_a_row + 1 if offset == start else 1), resumes + 1
+            if cuts_in_a_row >= web.TRIES or resumes > _MAX_RESUMES:
                 raise
-            time.sleep(0.1 * 2**fruitless)
+            time.sleep(0.1 * 2**cuts_in_a_row)
 
 
 def read_whole(store: Store, name: str, limit: int) -> bytes:
-    """A small object that may change, so a cut read starts again rather than resumes."""
+    """Reads a small object. It may change, so a cut read starts again rather than resumes."""
     for tries_left in reversed(range(web.TRIES)):
         data = bytearray()
         try:

@@ -64,11 +64,12 @@ class Arch:
 
     @property
     def bare(self) -> str:
-        """`90a` or `gfx942`."""
+        """Its name with no prefix: `90a` or `gfx942`."""
         return self.name.rpartition("_")[2]
 
     @property
     def in_cmake(self) -> str:
+        """Its name in CMAKE_CUDA_ARCHITECTURES or CMAKE_HIP_ARCHITECTURES."""
         if self.vendor == "rocm":
             return self.name
         return f"{self.bare}-{'virtual' if self.is_ptx else 'real'}"
@@ -142,6 +143,7 @@ def find_archs(text: str, cmake: Mapping[str, str] | None = None) -> tuple[Arch,
 
 
 def require_archs(text: str, cmake: Mapping[str, str] | None = None) -> tuple[Arch, ...]:
+    """`find_archs`, with an error if there is none."""
     if archs := find_archs(text, cmake):
         return archs
     raise UsageError(

@@ -41,6 +41,7 @@ def _cgroup_folders(root: Path) -> Iterator[Path]:
 
 
 def cgroup_cores(root: Path = Path("/")) -> float:
+    """The cores that the tightest limit allows; infinite if there is none."""
     limits = [math.inf]
     for folder in _cgroup_folders(root):
         old = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
@@ -72,7 +73,7 @@ def _override(name: str) -> int | None:
 
 
 def fit(cores: int, memory: int, archs_per_file: int = 1) -> Budget:
-    """Keeps jobs times threads within both. MAX_JOBS and NVCC_THREADS win over either."""
+    """The jobs and threads that fit in `cores` and `memory`. MAX_JOBS and NVCC_THREADS win."""
     slots = max(1, min(cores, memory // MEMORY_PER_COMPILE))
     jobs, threads = _override("MAX_JOBS"), _override("NVCC_THREADS")
     if threads is None:
@@ -82,6 +83,7 @@ def fit(cores: int, memory: int, archs_per_file: int = 1) -> Budget:
 
 
 def job_budget(archs_per_file: int = 1) -> Budget:
+    """What fits on this machine now, for files that are each compiled for that many archs."""
     import psutil
 
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-Version = tuple[int, ...]
+from fa_cache.target.version import Version
 
 # The first driver branch that supports each CUDA version in full.
 _BRANCHES = {
@@ -39,17 +39,10 @@ class Gpu:
     capability: int
 
 
-def parse_version(text: str) -> Version:
-    return tuple(int(part) for part in text.split("."))
-
-
-def spell_version(version: Version) -> str:
-    return ".".join(map(str, version))
-
-
 def cuda_of_branch(branch: int) -> Version:
     """The newest CUDA that a driver such as 550 supports."""
-    return max((cuda for cuda, first in _BRANCHES.items() if first <= branch), default=(10, 0))
+    supported = (cuda for cuda, first in _BRANCHES.items() if first <= branch)
+    return Version(*max(supported, default=(10, 0)))
 
 
 def branch_of_cuda(cuda: Version) -> int:
@@ -61,12 +54,12 @@ def branch_of_cuda(cuda: Version) -> int:
 def describe_driver(cuda: Version) -> str:
     """The driver that supports `cuda`, by the number that nvidia-smi shows."""
     branch = _BRANCHES.get((cuda[0], cuda[1]))
-    supports = f"CUDA {spell_version(cuda)}"
-    return f"driver {branch} ({supports})" if branch else f"a driver for {supports}"
+    return f"driver {branch} (CUDA {cuda})" if branch else f"a driver for CUDA {cuda}"
 
 
 @cache
 def library() -> ctypes.CDLL | None:
+    """NVIDIA's driver library, if this machine has one."""
     try:
         return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
@@ -78,7 +71,7 @@ def driver_cuda() -> Version | None:
     cuda, version = library(), ctypes.c_int()
     if not cuda or cuda.cuDriverGetVersion(ctypes.byref(version)) != 0 or not version.value:
         return None
-    return version.value // 1000, version.value % 1000 // 10
+    return Version(version.value // 1000, version.value % 1000 // 10)
 
 
 @cache

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from fa_cache.target import driver
 from fa_cache.target.archs import Arch
-from fa_cache.target.driver import Version, parse_version
 from fa_cache.target.toolkit import choose_toolkit
-from fa_cache.util import console
+from fa_cache.target.version import Version
+from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
 from fa_cache.util.programs import output_or_none
 
@@ -35,12 +35,9 @@ class Host:
     # The shared libraries that it can find; None if it is another machine.
     libraries: frozenset[str] | None = None
 
-    @property
-    def key(self) -> dict[str, str]:
-        return {"os": self.os, "machine": self.machine}
-
 
 def normal_machine(name: str) -> str:
+    """Linux's name for a kind of CPU, whichever system's name is given."""
     return _MACHINES.get(name.lower(), name.lower())
 
 
@@ -51,7 +48,7 @@ def _glibc() -> Version | None:
         match = re.search(r"\d+\.\d+", os.confstr("CS_GNU_LIBC_VERSION") or "")
     except (ValueError, OSError):
         return None
-    return parse_version(match[0]) if match else None
+    return Version.parse(match[0]) if match else None
 
 
 def _libraries(extra_folders: Iterable[Path]) -> dict[str, Path]:
@@ -75,15 +72,15 @@ def libstdcxx_versions(library: Path | None) -> dict[str, Version]:
     for name in ("glibcxx", "cxxabi"):
         found = re.findall(name.upper().encode() + rb"_(\d+(?:\.\d+)+)\0", data)
         if found:
-            versions[name] = max(parse_version(each.decode()) for each in found)
+            versions[name] = max(Version.parse(each.decode()) for each in found)
     return versions
 
 
 def _rocm(libraries: Mapping[str, Path]) -> Version | None:
-    """The HIP runtime's version is in its file's name."""
+    """The HIP runtime's version, which is in its file's name."""
     runtimes = [path.resolve().name for name, path in libraries.items() if "libamdhip64." in name]
     found = [re.search(r"\.so\.(\d+\.\d+)", name) for name in runtimes]
-    return max((parse_version(match[1]) for match in found if match), default=None)
+    return max((Version.parse(match[1]) for match in found if match), default=None)
 
 
 @cache
@@ -101,7 +98,7 @@ def this_host(archs: tuple[Arch, ...] = (), compiler: str = "") -> Host:
         os="linux-musl" if system == "linux" and not glibc else system,
         machine=normal_machine(platform.machine()),
         versions=versions,
-        toolkit=toolkit.version[:2] if toolkit and toolkit.vendor == "cuda" else None,
+        toolkit=toolkit.version.major_minor if toolkit and toolkit.vendor == "cuda" else None,
         libraries=frozenset(libraries) if system == "linux" else None,
     )
 
@@ -111,7 +108,7 @@ def _parse_target(items: Iterable[str]) -> dict[str, str]:
     for item in items:
         name, _, value = (part.strip().lower() for part in item.partition("="))
         if name not in _STATED:
-            raise UsageError(f"target has no field `{name}`", console.suggest(name, _STATED))
+            raise UsageError(f"target has no field `{name}`", wording.suggest(name, _STATED))
         pattern = r"[a-z][\w-]*" if name in ("os", "machine") else r"[0-9]+(\.[0-9]+)*"
         if not re.fullmatch(pattern, value):
             raise UsageError(
@@ -135,9 +132,9 @@ def target_host(
     machine = normal_machine(stated.pop("machine", host.machine))
     if (system, machine) != (host.os, host.machine):
         host = Host(system, machine, toolkit=host.toolkit)
-    versions = {name: parse_version(value) for name, value in stated.items()}
+    versions = {name: Version.parse(value) for name, value in stated.items()}
     if branch := versions.pop("driver", None):
-        versions["cuda"] = driver.cuda_of_branch(branch[0])
+        versions["cuda"] = driver.cuda_of_branch(branch.major)
     for name in versions.keys() & {"cuda", "rocm"}:
-        versions[name] = (*versions[name], 0)[:2]
+        versions[name] = versions[name].major_minor
     return replace(host, versions={**host.versions, **versions})

@@ -16,13 +16,15 @@ from fa_cache.util import files
 UNKEYED = re.compile(
     r"CMAKE_(C|CXX|CUDA|HIP|CUDA_HOST)_COMPILER(_LAUNCHER|_ROCM_ROOT)?|CUDAToolkit_ROOT"
 )
+TOOLCHAIN_FILE = "toolchain file"  # a stored name: see model/keys.py
 NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 CMAKE_FLAGS = ("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "HIPFLAGS", "LDFLAGS")
+# nvcc options that do not change what it writes.
 _HARMLESS = re.compile(
     r"(?:^|\s)(?:(?:-ccbin|--compiler-bindir|--threads|-t)[=\s]+\S+|--?allow-unsupported-compiler)"
 )
 # These would change what a build does behind the key's back.
-_SCRUBBED = (
+_CLEARED = (
     "DESTDIR",
     "CMAKE_BUILD_TYPE",
     "CMAKE_TOOLCHAIN_FILE",
@@ -53,19 +55,22 @@ class Toolchain:
         return Path(path) if path else None
 
     def without_cmake_flags(self) -> Toolchain:
+        """The same, less CXXFLAGS and its like. nvcc's own variables stay."""
         flags = {name: value for name, value in self.flags.items() if name in NVCC_FLAGS}
         return Toolchain(self.variables, flags)
 
     def key(self) -> dict[str, str]:
+        """The fields that this adds to a piece's key."""
         key = {}
         for name, value in self.flags.items():
             if words := _HARMLESS.sub(" ", value).split():
                 key[name] = files.digest(words, 12)
         if self.file:
-            key["toolchain file"] = content_digest(self.file, ["."])[:12]
+            key[TOOLCHAIN_FILE] = content_digest(self.file, ["."])[:12]
         return key
 
     def arguments(self) -> list[str]:
+        """The CMake arguments that pass on the parent's compilers and toolchain file."""
         return [
             f"-D{name}={value}"
             for name, value in sorted(self.variables.items())
@@ -74,7 +79,7 @@ class Toolchain:
 
     def environment(self, nvcc_threads: int = 1) -> dict[str, str]:
         """The environment of a compile: the flags that were keyed, whatever has been set since."""
-        dropped = (*NVCC_FLAGS, *CMAKE_FLAGS, *_SCRUBBED)
+        dropped = (*NVCC_FLAGS, *CMAKE_FLAGS, *_CLEARED)
         env = {name: value for name, value in os.environ.items() if name not in dropped}
         env |= {**self.flags, **HIP_ENVIRONMENT}
         if nvcc_threads > 1:  # not on the command line, where a change would rebuild everything

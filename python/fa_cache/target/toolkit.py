@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from fa_cache.target.archs import Arch
-from fa_cache.target.driver import Version, parse_version, spell_version
+from fa_cache.target.version import Version
 from fa_cache.util.programs import output_or_none
 
 # Without this, hipcc hands the compile to nvcc wherever there is one.
@@ -50,16 +50,16 @@ class Toolkit:
     version: Version
 
     def __str__(self) -> str:
-        return f"{VENDORS[self.vendor].title} {spell_version(self.version[:2])} at {self.compiler}"
+        return f"{VENDORS[self.vendor].title} {self.version.major_minor} at {self.compiler}"
 
     @property
-    def needs(self) -> dict[str, str]:
+    def needs(self) -> dict[str, Version]:
         """What code from this toolkit says in its manifest."""
-        return {self.vendor: spell_version(self.version[:2])}
+        return {self.vendor: self.version.major_minor}
 
     @cached_property
     def root(self) -> Path:
-        """Asked of nvcc itself, because the one on PATH is often a link or a script."""
+        """The toolkit's folder. nvcc is asked, as the one on PATH is often a link or a script."""
         top = None
         if self.vendor == "cuda":
             dry_run = [str(self.compiler), "--dryrun", "-E", "-x", "cu", os.devnull]
@@ -71,27 +71,29 @@ class Toolkit:
         return [self.root / "lib", self.root / "lib64", *self.root.glob("targets/*/lib")]
 
     def lacks(self, archs: Iterable[Arch]) -> list[Arch]:
-        """hipcc cannot be asked, and refuses an arch on its first file."""
+        """Those of `archs` that it cannot compile for. hipcc cannot be asked, so it lacks none."""
         asked = self.vendor == "cuda" and output_or_none([self.compiler, "--list-gpu-code"])
         return [arch for arch in archs if asked and f"sm_{arch.number}" not in asked.split()]
 
 
 @cache
 def probe_toolkit(vendor: str, compiler: str) -> Toolkit | None:
+    """The toolkit of `compiler`, if that runs and tells its version."""
     path = shutil.which(compiler)
     banner = output_or_none([path, "--version"], os.environ | HIP_ENVIRONMENT) if path else None
     match = re.search(VENDORS[vendor].banner, banner or "")
     if not path or not match:
         return None
-    return Toolkit(vendor, Path(path).absolute(), parse_version(match[1]))
+    return Toolkit(vendor, Path(path).absolute(), Version.parse(match[1]))
 
 
 def named_compiler(vendor: str, chosen: str = "") -> str:
-    """A compiler named outright is the only candidate: another would be a surprise."""
+    """The compiler that the parent project or the environment names outright, or "" if none."""
     return chosen or os.environ.get(VENDORS[vendor].variable, "")
 
 
 def candidates(vendor: str, chosen: str = "") -> list[str]:
+    """The compilers to try, in order. A named one is the only one: another would be a surprise."""
     if named := named_compiler(vendor, chosen):
         return [named]
     about = VENDORS[vendor]
@@ -112,12 +114,12 @@ def installed_toolkits() -> list[Toolkit]:
 def choose_toolkit(
     vendor: str, archs: Sequence[Arch], chosen: str = "", driver: Version | None = None
 ) -> Toolkit | None:
-    """The first that can compile `archs` for `driver`; failing that, the nearest to it."""
+    """The first toolkit that compiles `archs` for `driver`, or else the one with fewest flaws."""
     best, fewest = None, (True, True)
     for toolkit in filter(
         None, (probe_toolkit(vendor, each) for each in candidates(vendor, chosen))
     ):
-        flaws = bool(toolkit.lacks(archs)), bool(driver and toolkit.version[0] > driver[0])
+        flaws = bool(toolkit.lacks(archs)), bool(driver and toolkit.version.major > driver.major)
         if best is None or flaws < fewest:
             best, fewest = toolkit, flaws
         if not any(fewest):

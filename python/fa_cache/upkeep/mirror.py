@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fa_cache.local.cache import LocalCache
-from fa_cache.model.manifest import Blob, Manifest
+from fa_cache.model.manifest import Blob, LaterManifest, Manifest
 from fa_cache.session import Session
+from fa_cache.stores.base import AbsentError
 from fa_cache.stores.catalog import Catalog
+from fa_cache.stores.listing import Listing
+from fa_cache.stores.names import blob_name
 from fa_cache.target.archs import Arch, parse_archs, spell
-from fa_cache.upkeep.publish import Outcome, Sender, signing_key
-from fa_cache.util import console, files
-from fa_cache.util.errors import FaCacheError, UsageError
+from fa_cache.upkeep.publish import Action, Outcome, Sender, has_whole, signing_key
+from fa_cache.util import files, log, wording
+from fa_cache.util.errors import DamagedError, FaCacheError, UsageError
 
 # Pieces are copied in batches, so that a large store needs no more scratch space than this.
 _BATCH = 2 * 10**9
@@ -20,6 +25,8 @@ _BATCH = 2 * 10**9
 
 @dataclass(frozen=True)
 class Selection:
+    """Which pieces to copy. An empty field admits all."""
+
     package: str = ""
     commit: str = ""
     archs: str = ""
@@ -45,40 +52,81 @@ def _batches(manifests: list[Manifest]) -> list[list[Manifest]]:
     return batches
 
 
-def _selected(source: Catalog, session: Session, selection: Selection) -> list[Manifest]:
-    listing = source.everything()
+def _selected(
+    source: Catalog, listing: Listing, session: Session, selection: Selection
+) -> tuple[list[Manifest], list[LaterManifest]]:
+    """The pieces to copy: ours, and a later release's as far as their known fields tell."""
     for name, fault in listing.faults.items():
-        console.warn(f"skipping {source.url}/{name}: {fault.cause}")
+        log.warn(f"skipping {source.url}/{name}: {fault.cause}")
+    later = [(each, each.known_part) for each in listing.later.values() if each.known_part]
+    if unreadable := len(listing.later) - len(later):
+        count = wording.plural(unreadable, "piece")
+        log.warn(f"skipping {count} that only a later fa-cache can copy")
     gpus = parse_archs(selection.archs) if selection.archs else ()
-    chosen = [each for each in listing.manifests.values() if selection.admits(each, gpus)]
+    ours = [each for each in listing.manifests.values() if selection.admits(each, gpus)]
+    later = [(each, known) for each, known in later if selection.admits(known, gpus)]
+    chosen = [*ours, *(known for _, known in later)]
     with_code = [each for each in chosen if each.archs]
     lacking = [gpu for gpu in gpus if not any(selection.admits(m, (gpu,)) for m in with_code)]
     if lacking or not chosen:
         what = f"piece for {spell(lacking)}" if lacking else "such piece"
         raise UsageError(f"{source.url} has no {what}", "`fa-cache list` shows what it has")
-    trusted = [each for each in chosen if not session.distrust(each)]
-    if not trusted:
+    trusted = [each for each in ours if not session.why_untrusted(each)]
+    trusted_later = [each for each, _ in later if not session.keys or session.is_signed(each)]
+    if not trusted and not trusted_later:
+        why = session.why_untrusted(ours[0]) if ours else "no trusted key has signed them"
         raise FaCacheError(
-            f"no piece of {source.url} is trusted: {session.distrust(chosen[0])}",
+            f"no piece of {source.url} is trusted: {why}",
             "to sign a store for the first time, leave out trusted-keys",
         )
-    if skipped := len(chosen) - len(trusted):
-        console.warn(
-            f"skipping {console.plural(skipped, 'piece')} that a build here would not trust"
-        )
-    return trusted
+    if skipped := len(chosen) - len(trusted) - len(trusted_later):
+        log.warn(f"skipping {wording.plural(skipped, 'piece')} that a build here would not trust")
+    return trusted, trusted_later
+
+
+def _copy_later(
+    manifest: LaterManifest,
+    indexes: list[str],
+    target: Catalog,
+    tarball: Callable[[Blob], Path],
+    *,
+    dry_run: bool,
+) -> Outcome:
+    """Copies a later release's piece byte for byte. We do not sign what we cannot read."""
+    known = manifest.known_part
+    assert known
+    lacking = [index for index in indexes if manifest.id not in target.scan_index(index).later]
+    has_blob = has_whole(target.store, known.blob)
+    action: Action = "sent" if lacking else "present" if has_blob else "repaired"
+    try:
+        if not has_blob and not dry_run:
+            target.store.write(blob_name(known.blob.sha256), tarball(known.blob))
+    except (DamagedError, AbsentError) as error:
+        log.warn(f"cannot send {known.label}: {error.cause}")
+        return Outcome(known, "failed")
+    if not dry_run:
+        target.write(manifest, lacking)
+    return Outcome(known, action)
 
 
 def copy_pieces(
     source: Catalog, target: Catalog, session: Session, selection: Selection, *, dry_run: bool
 ) -> list[Outcome]:
-    """Signatures travel with the pieces. With a signing key, ours is added."""
+    """Copies the selected pieces with their signatures, and adds ours if there is a signing key."""
+    listing = source.everything()
+    ours, later = _selected(source, listing, session, selection)
     outcomes = []
-    for batch in _batches(_selected(source, session, selection)):
+    for batch in _batches(ours):
         with files.temporary(session.local.scratch) as folder:
-
-            def download(blob: Blob, folder: Path = folder) -> Path:
-                return LocalCache(folder).download(source.store, blob)
-
+            download = partial(LocalCache(folder).download, source.store)
             outcomes += Sender(target, download, signing_key(session), dry_run).send(batch)
+    indexes: dict[str, list[str]] = {}
+    for index, manifest_id in sorted(listing.filed):
+        indexes.setdefault(manifest_id, []).append(index)
+    for each in later:
+        with files.temporary(session.local.scratch) as folder:
+            download = partial(LocalCache(folder).download, source.store)
+            outcomes.append(_copy_later(each, indexes[each.id], target, download, dry_run=dry_run))
+    if later and not dry_run:
+        target.reindex(index for each in later for index in indexes[each.id])
     return outcomes

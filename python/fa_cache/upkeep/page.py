@@ -4,14 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
+from typing import Protocol
 
+from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
-from fa_cache.source.base import short
-from fa_cache.stores.catalog import Catalog, indexes_of
-from fa_cache.util import console
+from fa_cache.source.revision import short
+from fa_cache.stores.catalog import Catalog
+from fa_cache.util import log, wording
 
-# How to get some pieces, all of one source, platform and arch list.
-Command = Callable[[Sequence[Manifest]], str]
+
+class Presenter(Protocol):
+    """What only a package's recipe knows about its pieces: see recipes/base.py."""
+
+    def requirements(self, manifest: Manifest) -> list[str]: ...
+
+    def command_for(self, manifests: Sequence[Manifest], url: str) -> str: ...
+
+
+Presenters = Callable[[str], Presenter]  # by package
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --quiet: #777; }
@@ -37,46 +47,48 @@ def _grouped(
     return sorted(groups.items(), key=lambda item: item[0])
 
 
-def _variant(manifest: Manifest) -> tuple[str, ...]:
-    key, needs = manifest.key, manifest.needs
-    platform = f"{key['os']}-{key.get('machine')}" if "os" in key else "any"
-    wants = [f"{name} {key[name]}" for name in ("torch", "python") if name in key]
-    wants += [f"{name} {needs[name]}" for name in ("cuda", "rocm", "glibc") if name in needs]
-    archs = ", ".join(manifest.archs)
-    return "" if archs else "last", archs or "any", platform, ", ".join(wants)
+def _variant(manifest: Manifest, presenter: Presenter) -> tuple[str, ...]:
+    """What the pieces of one row have in common. Those with no GPU code sort last."""
+    archs, requirements = ", ".join(manifest.archs), ", ".join(presenter.requirements(manifest))
+    return "" if archs else "last", archs or "any", manifest.platform, requirements
 
 
-def _rows(variant: tuple[str, ...], manifests: list[Manifest], command: Command) -> str:
+def _rows(variant: tuple[str, ...], manifests: list[Manifest], how: str) -> str:
     _, archs, platform, wants = variant
     names = sorted({each.name for each in manifests})
-    pieces = ", ".join(names) if len(names) <= 3 else console.plural(len(names), "piece")
-    size = console.size(sum(blob.size for blob in {each.blob for each in manifests}))
+    pieces = ", ".join(names) if len(names) <= 3 else wording.plural(len(names), "piece")
+    size = wording.size(sum(blob.size for blob in {each.blob for each in manifests}))
     signers = ", ".join(sorted(set.intersection(*(set(each.signatures) for each in manifests))))
     texts = (archs, platform, pieces, wants or "-", size, signers or "-")
     cells = "".join(f"<td>{escape(text)}</td>" for text in texts)
-    how = command(manifests)
     below = f'<tr><td colspan="{len(_COLUMNS)}"><code>{escape(how)}</code></td></tr>' if how else ""
     return f"<tbody><tr>{cells}</tr>{below}</tbody>"
 
 
-def _section(manifests: list[Manifest], command: Command) -> str:
-    first = manifests[0]
-    title = f"{first.package} {first.source.facts.get('version') or short(first.source.revision)}"
-    kind, _, identity = first.indexes[-1].partition("-")
-    origin = {"git": "commit", "sdist": "sdist with SHA-256"}.get(kind, "uncommitted files")
+def _section(manifests: list[Manifest], url: str, presenters: Presenters) -> str:
+    source, package = manifests[0].source, manifests[0].package
+    presenter, revision = presenters(package), source.revision
+    title = f"{package} {source.facts.get(keys.VERSION) or short(revision)}"
+    if revision:
+        origin = f"{'commit' if revision.kind == 'git' else 'sdist with SHA-256'} {revision.hash}"
+    else:
+        origin = f"uncommitted files {source.content and source.content.group}"
     head = "".join(f"<th>{name}</th>" for name in _COLUMNS)
-    rows = "\n".join(_rows(*group, command) for group in _grouped(manifests, _variant))
+    rows = "\n".join(
+        _rows(variant, group, presenter.command_for(group, url))
+        for variant, group in _grouped(manifests, lambda each: _variant(each, presenter))
+    )
     return (
-        f"<h2>{escape(title)}</h2>\n<p>{origin} {escape(identity)}</p>\n"
+        f"<h2>{escape(title)}</h2>\n<p>{escape(origin)}</p>\n"
         f'<div class="scroll"><table><thead><tr>{head}</tr></thead>\n{rows}</table></div>'
     )
 
 
-def render(manifests: Sequence[Manifest], url: str, command: Command) -> str:
-    sources = _grouped(manifests, lambda each: (each.package, each.indexes[-1]))
-    size = console.size(sum(blob.size for blob in {each.blob for each in manifests}))
-    summary = f"{url} holds {console.plural(len(manifests), 'piece')}, {size} in all."
-    sections = "\n".join(_section(group, command) for _, group in sources)
+def render(manifests: Sequence[Manifest], url: str, presenters: Presenters) -> str:
+    sources = _grouped(manifests, lambda each: (each.package, each.home_index))
+    size = wording.size(sum(blob.size for blob in {each.blob for each in manifests}))
+    summary = f"{url} holds {wording.plural(len(manifests), 'piece')}, {size} in all."
+    sections = "\n".join(_section(group, url, presenters) for _, group in sources)
     return (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
@@ -85,15 +97,13 @@ def render(manifests: Sequence[Manifest], url: str, command: Command) -> str:
     )
 
 
-def rebuild(catalog: Catalog, url: str, command: Command) -> int:
+def rebuild(catalog: Catalog, url: str, presenters: Presenters) -> int:
     """Derives every index and the page from the manifests. Returns the number of pieces."""
     catalog.check_format()
     listing = catalog.scan()
     for name, fault in listing.faults.items():
-        console.warn(f"leaving out {name}: {fault.cause}")
+        log.warn(f"leaving out {name}: {fault.cause}")
     manifests = list(listing.manifests.values())
-    catalog.reindex(
-        [*catalog.stored_indexes(), *(i for each in manifests for i in indexes_of(each))]
-    )
-    catalog.store.write("index.html", render(manifests, url, command).encode())
+    catalog.reindex([*catalog.stored_indexes(), *(index for index, _ in listing.filed)])
+    catalog.store.write("index.html", render(manifests, url, presenters).encode())
     return len(manifests)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fa_cache.local import evict
-from fa_cache.model.manifest import Blob, Manifest, NewerFormatError
+from fa_cache.model.manifest import Manifest
 from fa_cache.session import Session
 from fa_cache.stores.base import Entry
-from fa_cache.stores.catalog import BLOBS, PREFIX, Catalog, Listing, blob_name, indexes_of
+from fa_cache.stores.catalog import Catalog
+from fa_cache.stores.listing import Listing
+from fa_cache.stores.names import BLOBS, PREFIX, blob_name
 from fa_cache.upkeep.verify import damaged_blobs
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
@@ -23,6 +25,8 @@ _ORPHAN_AGE = 86400
 
 @dataclass(frozen=True)
 class Policy:
+    """What to delete: whatever any of these limits rules out, except what `keep` names."""
+
     older_than: float | None = None
     max_size: int | None = None
     keep_commits: int | None = None
@@ -48,6 +52,7 @@ class Pruned:
 
 
 def _pinned(listing: Listing, keep: tuple[str, ...]) -> set[str]:
+    """The ids of the manifests of the commits and releases in `keep`."""
     pinned: set[str] = set()
     for name in keep:
         found = {key for key, each in listing.manifests.items() if each.source.is_named(name)}
@@ -62,56 +67,40 @@ def choose(listing: Listing, policy: Policy, now: float) -> list[Manifest]:
     newest_first = sorted(listing.manifests.values(), key=lambda m: (-listing.modified[m.id], m.id))
     pinned = _pinned(listing, policy.keep)
     # A commit's pieces stand or fall together: it is as new as its newest.
-    ranks: dict[tuple[str, str], int] = {}
+    ranks: dict[str, int] = {}
     commits: Counter[str] = Counter()
     for manifest in newest_first:
-        if (commit := (manifest.package, manifest.indexes[-1])) not in ranks:
-            ranks[commit] = commits[manifest.package]
+        if manifest.home_index not in ranks:
+            ranks[manifest.home_index] = commits[manifest.package]
             commits[manifest.package] += 1
     kept = {listing.manifests[each].blob for each in pinned}
-    size, full, doomed = sum(blob.size for blob in kept), False, []
+    size, full, unwanted = sum(blob.size for blob in kept), False, []
     for manifest in (each for each in newest_first if each.id not in pinned):
-        rank, age = (
-            ranks[manifest.package, manifest.indexes[-1]],
-            now - listing.modified[manifest.id],
-        )
+        rank, age = ranks[manifest.home_index], now - listing.modified[manifest.id]
         expired = policy.older_than is not None and age > policy.older_than
         surplus = policy.keep_commits is not None and rank >= policy.keep_commits
         added = 0 if expired or surplus or manifest.blob in kept else manifest.blob.size
         full |= bool(added) and policy.max_size is not None and size + added > policy.max_size
         if expired or surplus or (added and full):
-            doomed.append(manifest)
+            unwanted.append(manifest)
         else:
             kept.add(manifest.blob)
             size += added
-    return doomed
-
-
-def _heirs(doomed: list[Manifest], listing: Listing) -> list[Manifest]:
-    """The manifests that must now be filed by content, since the one that they repeat is going."""
-    gone = {each.id for each in doomed}
-    kept: dict[Blob, list[Manifest]] = {}
-    for key in sorted(listing.manifests.keys() - gone, key=lambda key: -listing.modified[key]):
-        kept.setdefault(listing.manifests[key].blob, []).append(listing.manifests[key])
-    heirs: list[Manifest] = []
-    for old in doomed:
-        if old.source.content and (indexes_of(old)[0], old.id) in listing.filed:
-            for new in kept.get(old.blob, ()):
-                if new.repeats(old) and not any(new == heir or new.repeats(heir) for heir in heirs):
-                    heirs.append(new)
-    return heirs
+    return unwanted
 
 
 def _blob_names(manifests: list[Manifest]) -> set[str]:
     return {blob_name(each.blob.sha256) for each in manifests}
 
 
-def _garbage(entries: list[Entry], doomed: list[Manifest], kept: Listing) -> list[Entry]:
-    released, used = _blob_names(doomed), _blob_names(list(kept.manifests.values()))
+def _garbage(entries: list[Entry], unwanted: list[Manifest], kept: Listing) -> list[Entry]:
+    """The objects that nothing in `kept` needs: blobs of `unwanted`, and what was left long ago."""
+    released, used = _blob_names(unwanted), _blob_names(list(kept.manifests.values()))
+    used |= {blob_name(each) for later in kept.later.values() for each in later.mentioned_hashes}
 
     def abandoned(entry: Entry) -> bool:
         # A manifest that cannot be read may name any blob.
-        orphan = entry.name.startswith(BLOBS) and not kept.faults
+        orphan = entry.name.startswith(BLOBS) and not kept.faults and not kept.later
         litter = orphan or f"/{files.TEMPORARY}" in entry.name
         return litter and time.time() - entry.modified > _ORPHAN_AGE
 
@@ -119,48 +108,50 @@ def _garbage(entries: list[Entry], doomed: list[Manifest], kept: Listing) -> lis
 
 
 def prune_store(catalog: Catalog, session: Session, policy: Policy, *, dry_run: bool) -> Pruned:
+    """Deletes what `policy` rules out. A later release's pieces are never touched."""
     catalog.check_format()
     local = session.local if catalog == session.local.catalog else None
-    entries, listing = list(catalog.store.list(f"{PREFIX}/")), catalog.scan()
+    entries, listing = list(catalog.store.list(PREFIX)), catalog.scan()
     if local:  # its blobs are touched whenever they are used
         used = {entry.name: entry.modified for entry in entries}
         for manifest in listing.manifests.values():
             listing.modified[manifest.id] = used.get(blob_name(manifest.blob.sha256), 0)
-    doomed = choose(listing, policy, time.time())
+    unwanted = choose(listing, policy, time.time())
     if policy.damaged:
         damaged = damaged_blobs(catalog, listing.manifests.values(), session.local.scratch)
-        doomed += [m for m in listing.manifests.values() if m.blob in damaged and m not in doomed]
+        unwanted += [
+            m for m in listing.manifests.values() if m.blob in damaged and m not in unwanted
+        ]
     if dry_run:
-        gone = {each.id for each in doomed}
+        gone = {each.id for each in unwanted}
         left = {key: each for key, each in listing.manifests.items() if key not in gone}
-        kept = Listing(left, faults=listing.faults)
-        return Pruned(doomed, sum(entry.size for entry in _garbage(entries, doomed, kept)))
+        kept = replace(listing, manifests=left)
+        return Pruned(unwanted, sum(entry.size for entry in _garbage(entries, unwanted, kept)))
 
     def drop(manifests: list[Manifest], also_reindex: list[str]) -> None:
         in_parallel(local.forget if local else catalog.remove, manifests)
-        indexes = also_reindex + [index for each in manifests for index in indexes_of(each)]
+        indexes = also_reindex + [index for each in manifests for index in each.indexes]
         if indexes and not local:
             catalog.reindex(indexes)
 
-    for name, fault in listing.faults.items():
-        if policy.damaged and not isinstance(fault, NewerFormatError):
-            catalog.store.delete(name)
-    for heir in _heirs(doomed, listing):
-        catalog.add(heir, indexes_of(heir)[:1])
-    drop(doomed, catalog.stored_indexes() if policy.damaged else [])
+    for name in listing.faults if policy.damaged else ():
+        catalog.store.delete(name)
+    catalog.refile_repeats(unwanted, listing)
+    drop(unwanted, catalog.stored_indexes() if policy.damaged else [])
     # Looked at afresh, before and after: a publisher may have begun to use one of these blobs.
-    garbage = _garbage(entries, doomed, catalog.scan())
+    garbage = _garbage(entries, unwanted, catalog.scan())
     in_parallel(lambda entry: catalog.store.delete(entry.name), garbage)
     deleted = {entry.name for entry in garbage}
-    late = [m for m in catalog.scan().manifests.values() if blob_name(m.blob.sha256) in deleted]
+    remaining = catalog.scan().manifests.values()
+    late = [each for each in remaining if blob_name(each.blob.sha256) in deleted]
     drop([m for m in late if not list(catalog.store.list(blob_name(m.blob.sha256)))], [])
 
     if local:
-        local.spares.drop_all_but([each.blob for each in catalog.scan().manifests.values()])
+        local.spares.drop_all_but(each.blob for each in remaining if each not in late)
     freed = sum(entry.size for entry in garbage)
     for item in evict.work_folders(local) if local and policy.older_than is not None else []:
         if evict.is_idle(item) and time.time() - item.used > (policy.older_than or 0):
             with suppress(OSError):
                 files.remove(item.path)
                 freed += item.size
-    return Pruned(doomed, freed)
+    return Pruned(unwanted, freed)

@@ -9,13 +9,16 @@ from typing import Literal
 
 from fa_cache.artifact import archive
 from fa_cache.artifact.signature import SecretKey, read_secret_key
-from fa_cache.config.settings import store_location
+from fa_cache.config.settings import split_format, store_location
+from fa_cache.model import keys
 from fa_cache.model.manifest import Blob, Manifest
-from fa_cache.session import IMPORTED, PADDLE, Session
-from fa_cache.stores.base import AbsentError, Store
-from fa_cache.stores.catalog import Catalog, Listing, blob_name, indexes_of
+from fa_cache.session import Session
+from fa_cache.stores.base import AbsentError, Can, Store
+from fa_cache.stores.catalog import Catalog
+from fa_cache.stores.listing import Listing
+from fa_cache.stores.names import blob_name
 from fa_cache.stores.transfer import stream
-from fa_cache.util import console
+from fa_cache.util import log
 from fa_cache.util.errors import DamagedError, FaCacheError, UsageError
 from fa_cache.util.parallel import in_parallel
 
@@ -28,7 +31,8 @@ class Outcome:
     action: Action
 
 
-def _is_sound(store: Store, blob: Blob) -> bool:
+def has_whole(store: Store, blob: Blob) -> bool:
+    """Whether `store` has the blob, undamaged."""
     entry = next(store.list(blob_name(blob.sha256)), None)
     if entry is None or entry.size != blob.size:
         return False
@@ -42,44 +46,44 @@ def _is_sound(store: Store, blob: Blob) -> bool:
 
 @dataclass
 class Sender:
+    """Sends manifests and their blobs to `target`, as far as it lacks them."""
+
     target: Catalog
     tarball: Callable[[Blob], Path]  # gives a verified local copy
     signer: SecretKey | None = None
     dry_run: bool = False
     force: bool = False
     _stored: dict[str, Listing] = field(default_factory=dict)
-    _filed: dict[Blob, list[Manifest]] = field(default_factory=dict)  # since `_stored` was read
-    _sound: dict[Blob, bool] = field(default_factory=dict)
+    # What was filed by content since `_stored` was read.
+    _filed: dict[Blob, list[Manifest]] = field(default_factory=dict)
+    _sound: dict[Blob, bool] = field(default_factory=dict)  # whether the target has each
 
     def _has(self, blob: Blob) -> bool:
         if blob not in self._sound:
-            self._sound[blob] = _is_sound(self.target.store, blob)
+            self._sound[blob] = has_whole(self.target.store, blob)
         return self._sound[blob]
 
     def _twins(self, manifest: Manifest) -> list[Manifest]:
         """What the store has that serves the same requests, and is as well signed."""
-        stored = self._stored[indexes_of(manifest)[-1]].manifests.values()
+        stored = self._stored[manifest.home_index].manifests.values()
         twins = [other for other in stored if other.same_piece(manifest)]
         if self.signer:
             return [other for other in twins if self.signer.public.signed(other)]
         return [other for other in twins if other == manifest or not manifest.signatures]
 
     def _file(self, manifest: Manifest, replaced: Sequence[Manifest]) -> None:
-        """Nearly every commit repeats the last one's pieces. An index by content lists just one."""
-        first, *rest = indexes_of(manifest)
+        """Files `manifest`, in a store from which `replaced` are about to be removed."""
         filed = self._filed.setdefault(manifest.blob, [])
-        others = [*self._stored[first].manifests.values(), *filed]
-
-        def vouches(other: Manifest) -> bool:
-            if not manifest.repeats(other) or other in replaced:
-                return False
-            return not self.signer or self.signer.public.signed(other)  # not a namesake's
-
-        wanted = rest if rest and any(map(vouches, others)) else [first, *rest]
-        self.target.add(
-            manifest, [i for i in wanted if manifest.id not in self._stored[i].manifests]
-        )
-        if first in wanted:
+        by_content = [
+            other
+            for other in (*self._stored[manifest.indexes[0]].manifests.values(), *filed)
+            if other.blob == manifest.blob
+            and other not in replaced
+            and (not self.signer or self.signer.public.signed(other))  # not by a key's namesake
+        ]
+        if self.target.add(
+            manifest, by_content, lambda i: manifest.id in self._stored[i].manifests
+        ):
             filed.append(manifest)
 
     def _send_one(self, manifest: Manifest) -> Action:
@@ -104,12 +108,12 @@ class Sender:
             try:
                 outcomes.append(Outcome(manifest, self._send_one(manifest)))
             except (DamagedError, AbsentError) as error:
-                console.warn(f"cannot send {manifest.label}: {error.cause}")
+                log.warn(f"cannot send {manifest.label}: {error.cause}")
                 outcomes.append(Outcome(manifest, "failed"))
         return outcomes
 
-    def _outlive_a_prune(self, outcome: Outcome) -> None:
-        """A prune may have taken an old, unlisted blob just as we began to rely on it."""
+    def _resend_if_pruned(self, outcome: Outcome) -> None:
+        """Sends a blob again if a prune took it for an old orphan just as we began to use it."""
         blob, store = outcome.manifest.blob, self.target.store
         if outcome.action in ("sent", "repaired") and not list(store.list(blob_name(blob.sha256))):
             store.write(blob_name(blob.sha256), self.tarball(blob))
@@ -117,13 +121,13 @@ class Sender:
     def send(self, manifests: Sequence[Manifest]) -> list[Outcome]:
         if self.signer:
             manifests = [self.signer.sign(manifest) for manifest in manifests]
-        indexes = sorted({index for manifest in manifests for index in indexes_of(manifest)})
+        indexes = sorted({index for manifest in manifests for index in manifest.indexes})
         self._stored = dict(zip(indexes, in_parallel(self.target.scan_index, indexes), strict=True))
         groups: dict[Blob, list[Manifest]] = {}
         for manifest in manifests:
             groups.setdefault(manifest.blob, []).append(manifest)
         total, done = sum(blob.size for blob in groups), 0
-        with console.progress("publishing", in_bytes=True) as show:
+        with log.progress("publishing", in_bytes=True) as show:
 
             def send_group(blob: Blob) -> list[Outcome]:
                 nonlocal done
@@ -134,12 +138,13 @@ class Sender:
 
             outcomes = [each for group in in_parallel(send_group, list(groups)) for each in group]
         if manifests and not self.dry_run:
-            in_parallel(self._outlive_a_prune, outcomes)
+            in_parallel(self._resend_if_pruned, outcomes)
             self.target.reindex(indexes)
         return sorted(outcomes, key=lambda each: (each.manifest.package, each.manifest.label))
 
 
 def signing_key(session: Session) -> SecretKey | None:
+    """The key that the settings say to sign with, if any."""
     path = session.settings.signing_key
     return read_secret_key(path) if path else None
 
@@ -148,28 +153,29 @@ def own_pieces(session: Session, signer: SecretKey | None, package: str = "") ->
     """What this machine built, and the revisions that it found other pieces to fit."""
     local = session.local
     manifests = list(local.catalog.scan(package).manifests.values())
-    keys = (*session.keys, *([signer.public] if signer else []))
+    trusted = (*session.keys, *([signer.public] if signer else []))
 
-    def vouched_for(derived: Manifest) -> bool:
-        """Our signature must not turn a stranger's blob into a trusted one."""
-        if IMPORTED in derived.source.facts:
+    def may_send(derived: Manifest) -> bool:
+        """Whether its blob is trusted already. Our signature must not make a stranger's so."""
+        if keys.IMPORTED in derived.source.facts:
             return False
         same = [each for each in manifests if each.blob == derived.blob]
-        return not keys or any(key.signed(each) for each in same for key in keys)
+        return not trusted or any(key.signed(each) for each in same for key in trusted)
 
     return [
         manifest
         for manifest in manifests
         if (own := local.ownership(manifest)) == "built"
-        or (own == "derived" and vouched_for(manifest))
+        or (own == "derived" and may_send(manifest))
     ]
 
 
 def publish_location(session: Session, to: str | None) -> str:
+    """The store `to`, or else the first of the settings' stores that can be written."""
     if to:
         return store_location(to, Path.cwd())
     for location in session.settings.stores:
-        if not location.removeprefix(PADDLE).lower().startswith("http"):
+        if Can.WRITE in session.open(location).store.can:
             return location
     raise UsageError(
         "there is no store to publish to", "set stores to a path or s3://bucket/prefix"
@@ -181,15 +187,13 @@ class Publisher:
 
     def __init__(self, session: Session) -> None:
         location = publish_location(session, None)
-        if location.startswith(PADDLE):
+        if foreign := split_format(location)[0]:
             raise UsageError(
-                "a paddle+ store is written by `fa-cache publish`", "name another first"
+                f"a {foreign}+ store is written by `fa-cache publish`", "name another first"
             )
-        self.session, self.target, self.signer = (
-            session,
-            session.open(location),
-            signing_key(session),
-        )
+        self.session = session
+        self.target = session.open(location)
+        self.signer = signing_key(session)
         self._unsent: list[Manifest] = []
 
     def _send(self) -> None:
@@ -201,19 +205,19 @@ class Publisher:
             raise FaCacheError(f"cannot publish {', '.join(failed)}")
         for each in outcomes:
             if each.action != "present":
-                console.say(f"published {each.manifest.label} to {self.target.url}")
+                log.say(f"published {each.manifest.label} to {self.target.url}")
         self._unsent = []
 
     def offer(self, manifest: Manifest) -> None:
-        """A fault must not stop the build, so what fails now is tried again with the next."""
+        """Sends a new piece. After a fault, the build goes on and it is sent with the next."""
         self._unsent.append(manifest)
         try:
             self._send()
         except FaCacheError as error:
-            console.warn(f"{manifest.label} is not published yet: {error.cause}")
+            log.warn(f"{manifest.label} is not published yet: {error.cause}")
 
     def finish(self, used: Sequence[Manifest]) -> None:
-        """Also sends those of `used` that an earlier run built here."""
+        """Sends what is still unsent, and those of `used` that an earlier run built here."""
         blobs = {manifest.blob for manifest in used}
         own = [each for each in own_pieces(self.session, self.signer) if each.blob in blobs]
         self._unsent += [each for each in own if each not in self._unsent]

@@ -9,9 +9,10 @@ from pathlib import Path
 from fa_cache.artifact import archive
 from fa_cache.model.manifest import Blob, Manifest
 from fa_cache.session import Session
-from fa_cache.stores.base import AbsentError
-from fa_cache.stores.catalog import Catalog, Listing, blob_name, indexes_of
-from fa_cache.stores.http import HttpStore
+from fa_cache.stores.base import AbsentError, Can
+from fa_cache.stores.catalog import Catalog
+from fa_cache.stores.listing import Listing
+from fa_cache.stores.names import blob_name
 from fa_cache.stores.transfer import stream
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
@@ -28,6 +29,8 @@ class Report:
 def damaged_blobs(
     catalog: Catalog, manifests: Iterable[Manifest], scratch: Path
 ) -> dict[Blob, str]:
+    """Downloads and unpacks each blob of `manifests`, and says what is wrong with the bad ones."""
+
     def fault(blob: Blob) -> str:
         with files.temporary(scratch) as folder:
             try:
@@ -44,14 +47,11 @@ def damaged_blobs(
 def _compare_indexes(catalog: Catalog, stored: Listing, report: Report) -> dict[str, Manifest]:
     """Notes where the indexes lag, and returns what they offer to readers."""
     offered: dict[str, Manifest] = {}
-    unlisted = stored.filed | {
-        (indexes_of(each)[-1], each.id) for each in stored.manifests.values()
-    }
-    names = catalog.stored_indexes()
-    for index, listing in zip(names, in_parallel(catalog.read_index, names), strict=True):
+    unlisted = stored.filed | {(each.home_index, each.id) for each in stored.manifests.values()}
+    for listing in in_parallel(catalog.read_index, catalog.stored_indexes()):
         report.faults |= {name: error.cause for name, error in listing.faults.items()}
         offered |= listing.manifests
-        unlisted -= {(index, each) for each in listing.manifests}
+        unlisted -= listing.filed
     if unlisted or offered.keys() - stored.manifests.keys():
         report.notes.append(
             "its indexes lag behind its manifests: publish again, or run `fa-cache index`"
@@ -61,11 +61,13 @@ def _compare_indexes(catalog: Catalog, stored: Listing, report: Report) -> dict[
 
 def verify_store(catalog: Catalog, session: Session) -> Report:
     catalog.check_format()
-    on_the_web, is_local = isinstance(catalog.store, HttpStore), catalog == session.local.catalog
-    stored = catalog.everything() if on_the_web else catalog.scan()
+    can_list, is_local = Can.LIST in catalog.store.can, catalog == session.local.catalog
+    stored = catalog.scan() if can_list else catalog.everything()
     report = Report(faults={name: error.cause for name, error in stored.faults.items()})
+    if stored.later:
+        report.notes.append(stored.describe_later())
     manifests = dict(stored.manifests)
-    if not on_the_web and not is_local:
+    if can_list and not is_local:
         manifests |= _compare_indexes(catalog, stored, report)
     report.pieces = len(manifests)
     damaged = damaged_blobs(catalog, manifests.values(), session.local.scratch)

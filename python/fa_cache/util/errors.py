@@ -30,7 +30,14 @@ class DamagedError(FaCacheError):
     """A manifest, an archive or a binary is not what it claims to be."""
 
 
-def describe_os_error(error: OSError) -> str:
-    """`error` without Python's `[Errno N]`."""
+def describe_error(error: FaCacheError | OSError) -> str:
+    """What went wrong, without the fix, and without Python's `[Errno N]`."""
+    if isinstance(error, FaCacheError):
+        return error.cause
     reason = error.strerror or str(error)
     return f"{error.filename}: {reason}" if error.filename else reason
+
+
+def with_fix(warning: str, error: FaCacheError | OSError) -> str:
+    """`warning`, followed by the fix for `error` if it has one."""
+    return f"{warning} ({error.fix})" if isinstance(error, FaCacheError) and error.fix else warning

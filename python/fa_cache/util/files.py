@@ -1,4 +1,4 @@
-"""Digests, atomic writes and locks."""
+"""Reading, digests, atomic writes and locks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from fa_cache.util import console
+from fa_cache.util import log
 
 CHUNK = 1 << 20
 # Marks a file or folder that is still being written. Readers skip it.
@@ -20,13 +20,18 @@ TEMPORARY = ".tmp-"
 
 
 def canonical_json(value: object) -> bytes:
-    """The same bytes for equal values."""
+    """`value` as JSON, in the same bytes for equal values."""
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 
 
 def digest(value: object, length: int = 32) -> str:
-    """A name for any JSON value."""
+    """The start of the SHA-256 of any JSON value, in hex."""
     return hashlib.sha256(canonical_json(value)).hexdigest()[:length]
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    """A file that a user saved: UTF-8, or as PowerShell's `>` writes it, UTF-16."""
+    return path.read_text(json.detect_encoding(path.read_bytes()), errors)
 
 
 def chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
@@ -66,7 +71,7 @@ def remove(path: Path) -> None:
 
 
 def replace(source: Path, target: Path) -> None:
-    """An atomic rename. Windows refuses it for as long as a reader or a scanner has either open."""
+    """Renames atomically. On Windows it retries, as a reader or a scanner can be in the way."""
     for delay in (0.05, 0.2, 1, 3) if os.name == "nt" else ():
         with suppress(PermissionError):
             source.replace(target)
@@ -100,7 +105,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_if_changed(path: Path, text: str) -> None:
-    """Leaves an unchanged file's time alone, so that nothing is rebuilt for it."""
+    """Writes `text` unless the file holds it already, so that nothing is rebuilt for it."""
     data = text.encode(errors="surrogateescape")
     with suppress(FileNotFoundError):
         if path.read_bytes() == data:
@@ -128,7 +133,7 @@ def locked(path: Path, waiting_for: str = "") -> Iterator[None]:
         lock.acquire(timeout=1)
     except Timeout:
         if waiting_for:
-            console.say(f"waiting for {waiting_for}")
+            log.say(f"waiting for {waiting_for}")
         lock.acquire()
     try:
         yield

@@ -16,7 +16,7 @@ _CHUNKS_AHEAD = 4  # of the slowest reader
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The results in order. After an error, items that have not started do not."""
+    """Runs `work` on each item, and returns the results in order. An error cancels the rest."""
     if len(items) < 2:
         return [work(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 
-from fa_cache.util.errors import FaCacheError, describe_os_error
+from fa_cache.util.errors import FaCacheError, describe_error
 
 Command = Sequence[str | Path]
 
@@ -23,7 +23,7 @@ def output(command: Command, env: Mapping[str, str] | None = None, fix: str = ""
             command, capture_output=True, stdin=subprocess.DEVNULL, env=env, check=False
         )
     except OSError as error:
-        raise FaCacheError(f"cannot run {describe_os_error(error)}", f"install {name}") from None
+        raise FaCacheError(f"cannot run {describe_error(error)}", f"install {name}") from None
     if done.returncode != 0:
         lines = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
         raise FaCacheError(f"{name} failed: " + "\n    ".join(lines[-12:]), fix)
@@ -31,6 +31,7 @@ def output(command: Command, env: Mapping[str, str] | None = None, fix: str = ""
 
 
 def output_or_none(command: Command, env: Mapping[str, str] | None = None) -> str | None:
+    """What `command` prints, or None if it fails."""
     try:
         return output(command, env)
     except FaCacheError:

@@ -20,8 +20,8 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-class _Rationed:
-    """Gives tarfile no more bytes than the current member accounts for.
+class _LimitedReader:
+    """A stream that refuses to be read past `limit`, so that no header can fill the memory.
 
     It passes for a file that seeks, as long as that is forwards, because tarfile's own way to read
     a stream copies every byte three more times.
@@ -79,22 +79,22 @@ def _write(path: Path, stream: Readable, size: int) -> None:
 def _extract(stream: Readable, root: Path, max_size: int) -> list[str]:
     written: list[Path] = []
     links: dict[Path, str] = {}
-    rationed = _Rationed(stream)
-    with tarfile.open(fileobj=cast("IO[bytes]", rationed), mode="r:") as tar:
+    reader = _LimitedReader(stream)
+    with tarfile.open(fileobj=cast("IO[bytes]", reader), mode="r:") as tar:
         for count, member in enumerate(tar, start=1):
             max_size -= member.size
             if count > MAX_FILES:
                 raise DamagedError(f"the archive has more than {MAX_FILES} files")
             if max_size < 0 or member.size < 0:
                 raise DamagedError("the archive unpacks to more than its limit")
-            rationed.limit = rationed.position + _MAX_HEADER
+            reader.limit = reader.position + _MAX_HEADER
             path = root.joinpath(*_parts(member.name))
             (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
             if member.issym():
                 links[path] = member.linkname
             elif member.isreg() and not member.issparse():
-                rationed.limit += member.size
-                _write(path, rationed, member.size)
+                reader.limit += member.size
+                _write(path, reader, member.size)
                 path.chmod(0o755 if member.mode & 0o100 else 0o644)
                 written.append(path)
             elif not member.isdir():

@@ -17,7 +17,10 @@ TRIES = 3
 
 
 def session() -> requests.Session:
-    """Honours the usual proxy variables and netrc. No credential follows a redirect away."""
+    """A session that retries, and honours proxy variables and netrc.
+
+    No credential follows a redirect to another host.
+    """
     import requests
     from requests.adapters import HTTPAdapter
     from urllib3.util import Retry
@@ -37,6 +40,7 @@ def session() -> requests.Session:
 
 
 def ca_bundle() -> str | bool:
+    """The file of CA certificates that the environment names, or True for the default ones."""
     names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
     return next(filter(None, map(os.environ.get, names)), True)
 

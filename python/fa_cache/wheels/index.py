@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from fa_cache.recipes.flash_attention.csrc import RECIPES, recipe_digest
-from fa_cache.recipes.flash_attention.request import FlashRequest
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from fa_cache.recipes.base import PackageRequest
 from fa_cache.stores.base import Store
+from fa_cache.stores.names import PREFIX
 from fa_cache.util import files
 
-_WHEELS, _SIMPLE = "v1/wheels/", "simple/"
-_NAME = re.compile(
-    rf"{_WHEELS}(\w[\w.-]*)/([0-9a-f]{{16}})-([0-9a-f]{{64}})/(flash_attn-[\w.+-]+\.whl)"
-)
+_WHEELS, _SIMPLE = f"{PREFIX}wheels/", "simple/"
+_PATH = re.compile(rf"{_WHEELS}(\w[\w.-]*)/([0-9a-f]{{16}})-([0-9a-f]{{64}})/([\w.+-]+)")
 
 
 @dataclass(frozen=True)
@@ -26,38 +28,34 @@ class StoredWheel:
     identity: str
     sha256: str
     name: str
+    project: str
 
 
-def identity(request: FlashRequest, abi: str, torch: str, cuda: str) -> str:
-    """Tells whether a store has this wheel, with no need to make an environment and ask its
-    torch."""
-    filters = sorted(
-        [f.families, f.head_dims, f.dtypes, sorted(f.features)] for f in request.filters
-    )
-    recipes = [recipe_digest(name) for name in RECIPES if "rocm" not in name]
-    source = request.source.revision or request.layout.content("python").digest
-    what = [source, request.host.key, list(map(str, request.archs)), filters, recipes]
-    return files.digest([*what, abi, torch, cuda], 16)
+def identity(request: PackageRequest, abi: str, torch: str, cuda: str) -> str:
+    """A name for a wheel that is known before any environment with that PyTorch is made."""
+    return files.digest([*request.wheel_identity(), abi, torch, cuda], 16)
 
 
-def stored(store: Store) -> list[StoredWheel]:
-    """Oldest first."""
-    entries = sorted(store.list(_WHEELS), key=lambda entry: (entry.modified, entry.name))
-    matches = filter(None, (_NAME.fullmatch(entry.name) for entry in entries))
-    return [StoredWheel(match[0], *match.groups()) for match in matches]
+def stored(store: Store) -> Iterator[StoredWheel]:
+    """The wheels in `store`, oldest first."""
+    for entry in sorted(store.list(_WHEELS), key=lambda entry: (entry.modified, entry.name)):
+        if match := _PATH.fullmatch(entry.name):
+            with suppress(InvalidWheelFilename):  # such as a file that is still being written
+                pair, wheel_identity, sha256, name = match.groups()
+                project = parse_wheel_filename(name)[0]
+                yield StoredWheel(entry.name, pair, wheel_identity, sha256, name, project)
 
 
-def publish(store: Store, wheel: Path, request: FlashRequest) -> str:
+def publish(store: Store, wheel: Path, request: PackageRequest) -> None:
+    """Sends the wheel that was made for `request`, unless `store` has it."""
     interpreter = request.interpreter
     assert interpreter
-    torch = interpreter.distribution.partition("+")[0]
+    torch = interpreter.torch_requirement
     pair = f"cu{interpreter.cuda.replace('.', '')}-torch{torch}"
-    sha256 = files.checksum(wheel)
     wanted = identity(request, interpreter.abi, torch, interpreter.cuda)
-    name = f"{_WHEELS}{pair}/{wanted}-{sha256}/{wheel.name}"
+    name = f"{_WHEELS}{pair}/{wanted}-{files.checksum(wheel)}/{wheel.name}"
     if [entry.size for entry in store.list(name)] != [wheel.stat().st_size]:
         store.write(name, wheel)
-    return name
 
 
 def _page(links: dict[str, str]) -> bytes:
@@ -67,19 +65,22 @@ def _page(links: dict[str, str]) -> bytes:
     return "\n".join(["<!doctype html>", "<html><body>", *lines, "</body></html>", ""]).encode()
 
 
-def write_indexes(store: Store) -> list[str]:
-    """One for each torch and CUDA pair, in which the newest wheel of each name wins."""
-    pairs: dict[str, dict[str, str]] = {}
+def write_indexes(store: Store) -> dict[str, list[str]]:
+    """Writes an index for each torch and CUDA pair, in which the newest wheel of each name wins.
+
+    Returns the projects of each index, by its path in the store.
+    """
+    indexes: dict[str, dict[str, dict[str, str]]] = {}
     for wheel in stored(store):
-        link = f"../../../{quote(wheel.path)}#sha256={wheel.sha256}"
-        pairs.setdefault(wheel.pair, {})[wheel.name] = link
+        links = indexes.setdefault(_SIMPLE + wheel.pair, {}).setdefault(wheel.project, {})
+        links[wheel.name] = f"../../../{quote(wheel.path)}#sha256={wheel.sha256}"
     pages = {}
-    for pair, links in pairs.items():
-        pages[f"{_SIMPLE}{pair}/index.html"] = _page({"flash-attn": "flash-attn/"})
-        pages[f"{_SIMPLE}{pair}/flash-attn/index.html"] = _page(links)
+    for index, projects in indexes.items():
+        pages[f"{index}/index.html"] = _page({name: f"{name}/" for name in projects})
+        pages |= {f"{index}/{name}/index.html": _page(links) for name, links in projects.items()}
     for name, page in pages.items():
         store.write(name, page)
     for entry in list(store.list(_SIMPLE)):
         if entry.name not in pages and entry.name.endswith("/index.html"):
             store.delete(entry.name)
-    return [f"{_SIMPLE}{pair}" for pair in sorted(pairs)]
+    return {index: sorted(indexes[index]) for index in sorted(indexes)}

@@ -9,26 +9,17 @@ from pathlib import Path
 
 from fa_cache.artifact import binary
 from fa_cache.config.settings import RELEASE
-from fa_cache.recipes.flash_attention.request import FlashRequest
+from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.session import Session
 from fa_cache.stores.base import AbsentError
 from fa_cache.stores.transfer import stream
-from fa_cache.util import console, files, tarball
-from fa_cache.util.errors import DamagedError, FaCacheError, describe_os_error
+from fa_cache.util import files, log, tarball
+from fa_cache.util.errors import DamagedError, FaCacheError, describe_error
 from fa_cache.wheels.install import check_import
-from fa_cache.wheels.interpreter import Interpreter
 
 
-def wheel_name(version: str, interpreter: Interpreter, machine: str) -> str:
-    """As upstream's setup.py guesses it."""
-    label = f"cu{interpreter.cuda.partition('.')[0]}torch{interpreter.torch_minor}"
-    label += f"cxx11abi{str(interpreter.cxx11_abi).upper()}"
-    return (
-        f"flash_attn-{version}+{label}-cp{interpreter.python}-{interpreter.abi}-linux_{machine}.whl"
-    )
-
-
-def _check(wheel: Path, request: FlashRequest, interpreter: Interpreter) -> None:
+def _check(wheel: Path, request: PackageRequest, interpreter: Interpreter) -> None:
     unpacked = wheel.parent / "unpacked"
     try:
         with zipfile.ZipFile(wheel) as archive:
@@ -40,34 +31,35 @@ def _check(wheel: Path, request: FlashRequest, interpreter: Interpreter) -> None
     held = {arch for archs in binary.inspect(unpacked).archs.values() for arch in archs}
     if lacking := [str(arch) for arch in request.archs if str(arch) not in held]:
         raise DamagedError(f"it has no kernels for {', '.join(lacking)}")
-    check_import(interpreter, unpacked)
+    check_import(request.wheel, interpreter, unpacked)
 
 
 def try_wheel(
-    request: FlashRequest, interpreter: Interpreter, session: Session, out: Path
+    request: PackageRequest, interpreter: Interpreter, session: Session, out: Path
 ) -> Path | None:
+    """Downloads it into the folder `out`. If there is none that works, says why."""
     release = RELEASE.fullmatch(session.settings.source)
     if not release or session.keys:
         why = (
             "they are unsigned, and trusted-keys is set" if release else "the source is no release"
         )
-        console.say(f"not trying upstream's wheels: {why}")
+        log.say(f"not trying upstream's wheels: {why}")
         return None
-    name = wheel_name(release[1], interpreter, request.host.machine)
+    path = request.wheel.upstream_path(release[1], interpreter, request.host.machine)
+    name = path.rpartition("/")[2]
     store = session.open(session.settings.upstream_url).store
     with files.temporary(session.local.scratch) as work:
         try:
             work.mkdir()
-            console.say(f"trying upstream's {name}")
+            log.say(f"trying upstream's {name}")
             with (work / name).open("wb") as file:
-                file.writelines(stream(store, f"v{release[1]}/{name}", tarball.MAX_UNPACKED))
+                file.writelines(stream(store, path, tarball.MAX_UNPACKED))
             _check(work / name, request, interpreter)
         except AbsentError:
-            console.say("upstream has no such wheel")
+            log.say("upstream has no such wheel")
             return None
         except (FaCacheError, OSError) as error:
-            cause = describe_os_error(error) if isinstance(error, OSError) else error.cause
-            console.warn(f"not using upstream's wheel: {cause}")
+            log.warn(f"not using upstream's wheel: {describe_error(error)}")
             return None
         with files.temporary(out) as draft:
             shutil.move(work / name, draft)

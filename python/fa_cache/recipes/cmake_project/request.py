@@ -10,45 +10,27 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from fa_cache.engine.call import split_arguments
+from fa_cache.model import keys
 from fa_cache.model.manifest import NAME, Content
-from fa_cache.model.request import Facts, Piece, Project
-from fa_cache.source.base import Download, Source
+from fa_cache.model.piece import InstallTree, Piece
+from fa_cache.model.request import Facts, Project, Request
+from fa_cache.recipes.cmake_project.variables import configure_arguments
+from fa_cache.recipes.digests import RecipeFiles
 from fa_cache.source.content import content_digest, source_files
-from fa_cache.target.archs import Arch
-from fa_cache.target.host import Host
-from fa_cache.target.toolchain import UNKEYED, Toolchain
+from fa_cache.source.download import Download
+from fa_cache.target.toolchain import UNKEYED
 from fa_cache.target.toolkit import Toolkit
-from fa_cache.util import console, files
+from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, UsageError
 
-# Raise this when `ProjectRequest.project` changes what a build produces.
-_RECIPE = "1"
-ARCHS_AS_GIVEN = "archs as given"  # Paddle's format names its folders so
+RECIPE_FILES = RecipeFiles("cmake project", ("cmake_project/variables.py",))
 _KEYED_ELSEWHERE = ("CMAKE_BUILD_TYPE", "CMAKE_TOOLCHAIN_FILE", "CMAKE_INSTALL_PREFIX")
-_DEFINITION = re.compile(r"-D([^:=]+)(?::[^=]*)?=(.*)", re.DOTALL)
 
 
-def split_arguments(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The variables that CMake arguments define, and the other arguments."""
-    definitions, others, words = {}, [], iter(arguments)
-    for word in words:
-        joined = word + next(words, "") if word == "-D" else word
-        if match := _DEFINITION.fullmatch(joined):
-            definitions[match[1]] = match[2]
-        else:
-            others.append(joined)
-    return definitions, others
-
-
-@dataclass(frozen=True)
-class ProjectRequest:
-    package: str
-    source: Source
-    archs: Sequence[Arch]
-    host: Host
-    toolchain: Toolchain
+@dataclass(frozen=True, kw_only=True)
+class ProjectRequest(Request):
     libraries: Sequence[str]
-    toolkits: Path | None = None  # where a compiler may be downloaded to
     subdir: str = ""
     arguments: Sequence[str] = ()
     extra_key: Sequence[str] = ()
@@ -59,10 +41,10 @@ class ProjectRequest:
     folders: Mapping[str, str] = field(default_factory=dict)  # paths, by what a key calls them
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(NAME, self.package) or self.package == "flash-attention":
+        if not re.fullmatch(NAME, self.package):
             raise UsageError(
                 f"a project cannot be named {self.package!r}",
-                "use letters, digits and _.+-; flash-attention is fa_cache_flash_attention's",
+                "use at most 128 letters, digits and _.+-",
             )
         for name in (*self.libraries, *self.inputs, self.subdir):
             if Path(name).is_absolute() or ".." in Path(name).parts:
@@ -78,7 +60,7 @@ class ProjectRequest:
         return text
 
     @cached_property
-    def named_files(self) -> list[Path]:
+    def _named_files(self) -> list[Path]:
         """The CMake scripts and the project's files that the arguments name."""
         definitions, others = split_arguments(self.arguments)
         values = [value for name, value in definitions.items() if not UNKEYED.fullmatch(name)]
@@ -98,22 +80,20 @@ class ProjectRequest:
         ]
 
     def _argument_key(self) -> dict[str, str]:
-        """Values are keyed by digest, because an argument can be a secret."""
+        """The key's fields for the call's arguments: digests, as an argument can be a secret."""
         definitions, others = split_arguments(self.arguments)
         key = {
-            f"CMake argument {name}": files.digest(self._portable(value), 16)
+            keys.DEFINITION_PREFIX + name: files.digest(self._portable(value), 16)
             for name, value in definitions.items()
             if not UNKEYED.fullmatch(name) and name not in _KEYED_ELSEWHERE
         }
         rest = {
-            "list of other CMake arguments": [self._portable(word) for word in others],
-            "file named in a CMake argument": sorted(
-                content_digest(p, ["."]) for p in self.named_files
-            ),
-            "KEY": list(self.extra_key),
-            "INPUTS": sorted(self.inputs),
-            "SOURCE_SUBDIR": Path(self.subdir).parts,
-            "ARCHS_VARIABLE": [self.arch_variable, self.arch_separator]
+            keys.OTHER_ARGUMENTS: [self._portable(word) for word in others],
+            keys.NAMED_FILES: sorted(content_digest(p, ["."]) for p in self._named_files),
+            keys.EXTRA_KEY: list(self.extra_key),
+            keys.INPUTS: sorted(self.inputs),
+            keys.SOURCE_SUBDIR: Path(self.subdir).parts,
+            keys.ARCHS_VARIABLE: [self.arch_variable, self.arch_separator]
             if self.arch_variable
             else [],
         }
@@ -123,15 +103,14 @@ class ProjectRequest:
     def _build_type(self) -> str:
         return self.toolchain.variables.get("CMAKE_BUILD_TYPE") or "Release"
 
-    @cached_property
-    def piece(self) -> Piece:
+    def all_pieces(self, facts: Facts) -> list[Piece]:
         key = {
-            **self.host.key,
+            **keys.platform_key(self.host),
             **self.toolchain.key(),
             **self._argument_key(),
-            "gpu": self.archs[0].vendor,
-            "recipe": _RECIPE,
-            "build type": self._build_type.lower(),
+            keys.GPU: self.archs[0].vendor,
+            keys.RECIPE: RECIPE_FILES.key,
+            keys.BUILD_TYPE: self._build_type.lower(),
         }
         # The parent links this code with its own, so its compilers' families must be the same.
         variables = self.toolchain.variables
@@ -139,14 +118,15 @@ class ProjectRequest:
         if names := [
             *filter(None, [variables.get("CMAKE_CXX_COMPILER_ID"), cuda and f"CUDA {cuda}"])
         ]:
-            key["compiler"] = " with ".join(names)
-        return Piece(self.package, key, frozenset(self.archs), files=tuple(self.libraries))
+            key[keys.COMPILER] = " with ".join(names)
+        kind = InstallTree(self.package, tuple(self.headers_arguments))
+        return [Piece(kind, key, frozenset(self.archs), files=tuple(self.libraries))]
 
     def facts(self) -> Facts:
-        return {ARCHS_AS_GIVEN: "-".join(dict.fromkeys(arch.bare for arch in self.archs))}
+        return {keys.ARCHS_AS_GIVEN: "-".join(dict.fromkeys(arch.bare for arch in self.archs))}
 
-    def pieces(self, facts: Facts) -> list[Piece]:
-        return [self.piece]
+    def watched(self) -> list[Path]:
+        return [*super().watched(), *self._named_files]
 
     @cached_property
     def _content(self) -> Content | None:
@@ -163,7 +143,7 @@ class ProjectRequest:
         return self._content
 
     def _toolkit(self) -> Toolkit | None:
-        """The project may find a compiler by itself, or need none, so it always gets to try."""
+        """The toolkit to offer. If there is none, the project may find one itself, or need none."""
         from fa_cache.compile.toolkits import require_toolkit
 
         vendor = self.archs[0].vendor
@@ -171,11 +151,11 @@ class ProjectRequest:
         try:
             return require_toolkit(vendor, self.archs, self.host, chosen, self.toolkits)
         except FaCacheError as error:
-            console.warn(f"{error.cause}; trying all the same")
+            log.warn(f"{error.cause}; trying all the same")
             return None
 
     def _source_for_build(self, scratch: Path) -> Path:
-        """A download is copied: what a project generates in its source must not reach the next."""
+        """The folder to build from: for a download a copy, as a project may write into it."""
         if not isinstance(self.source, Download):
             return self.source.tree
         if not (copy := scratch / "source").is_dir():
@@ -190,21 +170,14 @@ class ProjectRequest:
                 f"{folder} has no CMakeLists.txt",
                 "check SOURCE_SUBDIR; for a submodule, run `git submodule update --init`",
             )
-        archs = sorted(self.archs)
-        language = "CUDA" if archs[0].vendor == "cuda" else "HIP"
-        arguments = [
-            f"-DCMAKE_{language}_ARCHITECTURES={';'.join(arch.in_cmake for arch in archs)}",
-            # The same layout on every distribution, and libraries that find each other anywhere.
-            "-DCMAKE_INSTALL_LIBDIR=lib",
-            "-DCMAKE_INSTALL_RPATH=$ORIGIN",
-        ]
-        if self.arch_variable:
-            bare = dict.fromkeys(arch.bare for arch in archs)
-            arguments.append(f"-D{self.arch_variable}={self.arch_separator.join(bare)}")
         toolkit = self._toolkit()
-        if toolkit and language == "CUDA" and not self.toolchain.file:
-            arguments.append(f"-DCMAKE_CUDA_COMPILER={toolkit.compiler.as_posix()}")
-        version = toolkit.needs if toolkit else {}
-        # Last, so that it is what the key says even if the arguments set an empty one.
-        arguments += [*self.arguments, f"-DCMAKE_BUILD_TYPE={self._build_type}"]
-        return Project(folder, arguments, self.toolchain, version)
+        offers_nvcc = toolkit and toolkit.vendor == "cuda" and not self.toolchain.file
+        arguments = configure_arguments(
+            self.archs,
+            self.arch_variable,
+            self.arch_separator,
+            toolkit.compiler if toolkit and offers_nvcc else None,
+            self.arguments,
+            self._build_type,
+        )
+        return Project(folder, arguments, self.toolchain, toolkit.needs if toolkit else {})

@@ -1,55 +1,95 @@
-"""The recipes in csrc/: what each covers, and the project that builds some pieces with them."""
+"""Which of our files each kind of piece is built from, and the copies that a build sees."""
 
 from __future__ import annotations
 
 import shutil
-from functools import cache
 from pathlib import Path
 
 from fa_cache.config.locations import csrc_dir
-from fa_cache.source.content import content_digest, source_files
-from fa_cache.target.toolkit import Toolkit
-from fa_cache.util.errors import FaCacheError
+from fa_cache.recipes.digests import RecipeFiles
 
-_COMMON = ("common/piece.h", "common/standalone.cmake", "common/exports.map")
-# The parts of csrc/ that each kind of piece compiles from, its CMake folder first.
-RECIPES = {
-    "kernels/cuda": ("kernels/cuda", "common"),
-    "loader/cuda": ("loader/cuda", "loader/common", "include", "common"),
-    "kernels/rocm": ("kernels/rocm", *_COMMON),
-    "loader/rocm": ("loader/rocm", "loader/common", "include", "kernels/rocm", *_COMMON),
-    "binding": ("binding", "include", "common/philox_state.h"),
-    "python": ("python",),
+_TOP = "CMakeLists.txt"
+
+
+def _in(folder: str, names: str) -> tuple[str, ...]:
+    return tuple(f"{folder}/{name}" for name in names.split())
+
+
+def _files(folder: str, modules: str, *csrc: str) -> RecipeFiles:
+    """Named after the `folder` of csrc/ that has its CMakeLists.txt."""
+    python = (f"flash_attention/variables/{name}.py" for name in ("project", *modules.split()))
+    return RecipeFiles(folder, tuple(python), (_TOP, f"{folder}/CMakeLists.txt", *csrc))
+
+
+# Files are named one by one, so that a new file for one kind of piece voids no other kind.
+_STANDALONE = _in("common", "standalone.cmake exports.map piece.h")
+_PYTORCH_STAND_INS = (
+    "common/philox_state.h",
+    *_in("common/standins/ATen/cuda", "CUDAGeneratorImpl.h PhiloxCudaState.h detail/UnpackRaw.cuh"),
+    "common/standins/c10/cuda/CUDAException.h",
+)
+_COMPOSABLE_KERNEL = _in("kernels/rocm", "composable_kernel.cmake forward_call.h backward_call.h")
+_LOADER = (
+    *_STANDALONE,
+    "include/fa_kernels.h",
+    *_in("loader/common", "loader.cmake exports.def api.cpp calls.h checks.cpp checks.h failure.h"),
+    *_in("loader/common", "gradients.cpp library.cpp library.h workspace.h"),
+)
+_VENDORS_PART = "backward.cpp backward.h forward.cpp pieces.cpp pieces.h"
+
+KERNELS = {
+    "cuda": _files(
+        "kernels/cuda", "cuda kernels", "kernels/cuda/entry.cu", *_STANDALONE, *_PYTORCH_STAND_INS
+    ),
+    "rocm": _files(
+        "kernels/rocm",
+        "rocm kernels",
+        *_in("kernels/rocm", "entry.cpp generate.cmake"),
+        *_STANDALONE,
+        *_COMPOSABLE_KERNEL,
+    ),
 }
-_OLDEST = {"cuda": (11, 7), "rocm": (6, 0)}
+LOADER = {
+    "cuda": _files(
+        "loader/cuda",
+        "cuda loader",
+        *_in("loader/cuda", f"{_VENDORS_PART} params.cpp params.h"),
+        *_LOADER,
+        *_PYTORCH_STAND_INS,
+    ),
+    "rocm": _files(
+        "loader/rocm",
+        "rocm loader",
+        *_in("loader/rocm", f"{_VENDORS_PART} arguments.h"),
+        *_LOADER,
+        *_COMPOSABLE_KERNEL,
+    ),
+}
+BINDING = _files(
+    "binding",
+    "cuda binding",
+    "binding/binding.cpp",
+    "include/fa_kernels.h",
+    "common/philox_state.h",
+)
+PYTHON = _files("python", "python")
+ALL = (*KERNELS.values(), *LOADER.values(), BINDING, PYTHON)
 
 
-@cache
-def recipe_digest(recipe: str) -> str:
-    return content_digest(csrc_dir(), source_files(csrc_dir(), RECIPES[recipe]))[:16]
+def _copy(name: str, folder: Path) -> None:
+    copy, original = folder / name, csrc_dir() / name
+    if not copy.is_file() or copy.read_bytes() != original.read_bytes():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, copy)
 
 
-def copy_recipes(folder: Path) -> Path:
-    """A copy, because pip gives the original a new path each time, and a build must resume."""
-    for name in source_files(csrc_dir()):
-        copy, original = folder / name, csrc_dir() / name
-        if not copy.is_file() or copy.read_bytes() != original.read_bytes():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(original, copy)
-    return folder
+def copy_into(project: Path, recipe: RecipeFiles) -> str:
+    """Adds a recipe to the CMake project in the folder `project`, and names its subfolder.
 
-
-def toolkit_arguments(toolkit: Toolkit, *, kernels: bool) -> list[str]:
-    if toolkit.version < (oldest := _OLDEST[toolkit.vendor]):
-        raise FaCacheError(
-            f"{toolkit} is too old for flash-attention", "it needs {}.{} or newer".format(*oldest)
-        )
-    if toolkit.vendor == "rocm":
-        version = ".".join(map(str, toolkit.version))
-        compiler = f"-DCMAKE_CXX_COMPILER={toolkit.compiler}"
-        return ["-DFA_LANGUAGES=CXX", compiler, f"-DFA_HIP_VERSION={version}"]
-    return [
-        f"-DFA_LANGUAGES={'CXX;CUDA' if kernels else 'CXX'}",
-        f"-DCMAKE_CUDA_COMPILER={toolkit.compiler.as_posix()}",
-        f"-DCUDAToolkit_ROOT={toolkit.root.as_posix()}",
-    ]
+    Each recipe gets a copy of just its own files, so that nothing outside its digest can reach its
+    build. A copy also keeps its path, while pip gives the original a new one each time.
+    """
+    _copy(_TOP, project)
+    for name in recipe.csrc:
+        _copy(name, project / recipe.digest[:8])
+    return f"{recipe.digest[:8]}/{recipe.name}"

@@ -8,7 +8,17 @@ from functools import cached_property
 from pathlib import Path
 
 from fa_cache.model.manifest import Content
-from fa_cache.recipes.flash_attention.kernels import DTYPES, FAMILIES, Kernel
+from fa_cache.model.piece import Kind
+from fa_cache.recipes.flash_attention.kinds import (
+    DTYPES,
+    FAMILIES,
+    Binding,
+    Kernel,
+    Loader,
+    PythonPackage,
+)
+from fa_cache.recipes.flash_attention.variables.kernels import kernel_files
+from fa_cache.recipes.flash_attention.variables.python import TEXTS, package_files
 from fa_cache.source.content import Includes, content_digest, source_files
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
@@ -16,14 +26,12 @@ from fa_cache.util.errors import UsageError
 API, SRC, CUTLASS = "csrc/flash_attn", "csrc/flash_attn/src", "csrc/cutlass/include"
 _CK = "csrc/composable_kernel"
 _FMHA = f"{_CK}/example/ck_tile/01_fmha"
-_TEXTS = ("LICENSE", "AUTHORS", "README.md")
 # Nothing outside these can change a piece.
 SCOPES = {
-    "cuda": (API, "csrc/cutlass", "flash_attn", *_TEXTS),
-    "rocm": (API, _CK, "flash_attn", *_TEXTS),
+    "cuda": (API, "csrc/cutlass", "flash_attn", *TEXTS),
+    "rocm": (API, _CK, "flash_attn", *TEXTS),
 }
 
-_STEMS = {"fwd": "flash_fwd", "split": "flash_fwd_split", "bwd": "flash_bwd"}
 _SUPPORTED = "fa-cache knows the layout of releases 2.7.4 to 2.8.3: set source to one like those"
 
 
@@ -36,20 +44,11 @@ def check_is_flash_attention(root: Path) -> None:
 
 
 def package_version(root: Path) -> str:
-    """Of the package `flash_attn` in `root`."""
+    """The version of the package `flash_attn` in `root`."""
     path = root / "flash_attn" / "__init__.py"
     text = path.read_text(errors="replace") if path.is_file() else ""
     match = re.search(r"""^__version__\s*=\s*["']([\w.+]+)["']""", text, re.MULTILINE)
     return match[1] if match else "0"
-
-
-def _kernel_files(family: str, head_dim: int, dtype: str) -> list[str]:
-    stem = f"{SRC}/{_STEMS[family]}_hdim{head_dim}_{dtype}"
-    return [f"{stem}_sm80.cu", f"{stem}_causal_sm80.cu"]
-
-
-def kernel_files(kernel: Kernel) -> list[str]:
-    return _kernel_files(kernel.family, kernel.head_dim, kernel.dtype)
 
 
 class Layout:
@@ -58,13 +57,13 @@ class Layout:
         self.root = root
         self._includes = Includes(root, (API, SRC, CUTLASS))
         self._files = source_files(root, [API])
-        self._groups: dict[str, str] = {}
+        self._shared_digests: dict[str, str] = {}
         units = {name for name in self._files if name.endswith(".cu")}
         found = (re.search(r"_hdim(\d+)_", name) for name in units)
         self.head_dims = sorted({int(match[1]) for match in found if match})
-        # What each kind of piece hands to the compiler.
+        # What each group of pieces hands to the compiler.
         self._entries = {
-            family: [n for d in self.head_dims for t in DTYPES for n in _kernel_files(family, d, t)]
+            family: [n for d in self.head_dims for t in DTYPES for n in kernel_files(family, d, t)]
             for family in FAMILIES
         }
         expected = {name for names in self._entries.values() for name in names}
@@ -73,22 +72,18 @@ class Layout:
             raise UsageError(f"unknown source layout: fa-cache {state} {odd[0]}", _SUPPORTED)
         if not (root / SRC / "namespace_config.h").is_file():
             raise UsageError("unknown source layout: it has no namespace_config.h", _SUPPORTED)
-        self._entries |= {"loader": [f"{SRC}/flash.h"], "binding": [f"{API}/flash_api.cpp"]}
+        self._entries |= {
+            Loader().group: [f"{SRC}/flash.h"],
+            Binding().group: [f"{API}/flash_api.cpp"],
+        }
 
     @cached_property
     def version(self) -> str:
         return package_version(self.root)
 
     @cached_property
-    def python_files(self) -> list[str]:
-        """As setuptools finds them: the modules of `flash_attn` and of the packages in it."""
-        modules = [name for name in source_files(self.root, ["flash_attn"]) if name.endswith(".py")]
-        packages = {Path(name).parent for name in modules if name.endswith("/__init__.py")}
-        found = [name for name in modules if packages.issuperset(Path(name).parents[:-1])]
-        return found + [name for name in _TEXTS if (self.root / name).is_file()]
-
-    @cached_property
     def _cutlass(self) -> str:
+        """The digest of CUTLASS's headers."""
         if not (self.root / CUTLASS / "cutlass" / "cutlass.h").is_file():
             raise UsageError(
                 f"{self.root} has no CUTLASS in csrc/cutlass",
@@ -98,38 +93,46 @@ class Layout:
         names = [name for name in source_files(self.root, [CUTLASS]) if not name.endswith(".inl")]
         return content_digest(self.root, names)
 
-    def _reached(self, kinds: Iterable[str]) -> set[str] | None:
-        entries = [name for kind in kinds for name in self._entries[kind]]
+    def _reached(self, groups: Iterable[str]) -> set[str] | None:
+        """The files that these groups of pieces may include; None if that cannot be told."""
+        entries = [name for group in groups for name in self._entries[group]]
         return self._includes.reached_from([name for name in entries if name in self._files])
 
-    def _shared(self, kind: str) -> str:
-        """The digest of all but a piece's own two files.
+    def _shared(self, kind: Kind) -> str:
+        """The digest of what a piece compiles from, less a kernel piece's own two files.
 
-        It errs towards a miss: a file is left out only if other kinds of piece include it and this
-        kind cannot. So a new header, which might shadow a system one, counts for every kind.
+        It errs towards a miss: a file is left out only if other groups of pieces include it and
+        this group cannot. So a new header, which might shadow a system one, counts for every group.
         """
-        if kind not in self._groups:
-            ours, anyones = self._reached([kind]), self._reached(self._entries)
+        group = kind.group
+        if group not in self._shared_digests:
+            ours, anyones = self._reached([group]), self._reached(self._entries)
             names = {name for name in self._files if not name.endswith((".py", ".md"))}
             if ours is None or anyones is None:
                 names |= set(source_files(self.root, [CUTLASS]))
             else:
                 names = (names - anyones) | ours
-                if kind in FAMILIES:
-                    names -= set(self._entries[kind]) - self._includes.included(ours)
-            cutlass = None if kind == "loader" else self._cutlass
-            self._groups[kind] = files.digest([content_digest(self.root, names), cutlass])
-        return self._groups[kind]
+                if isinstance(kind, Kernel):
+                    names -= set(self._entries[group]) - self._includes.included(ours)
+            cutlass = None if isinstance(kind, Loader) else self._cutlass
+            self._shared_digests[group] = files.digest([content_digest(self.root, names), cutlass])
+        return self._shared_digests[group]
 
-    def kernel_content(self, kernel: Kernel) -> Content:
-        group = self._shared(kernel.family)
-        return Content(
-            files.digest([group, content_digest(self.root, kernel_files(kernel))]), group
-        )
+    def content(self, kind: Kind) -> Content:
+        """The files that a CUDA piece of this kind is made from."""
+        if isinstance(kind, Kernel):
+            shared, own = self._shared(kind), kernel_files(kind.family, kind.head_dim, kind.dtype)
+            return Content(files.digest([shared, content_digest(self.root, own)]), shared)
+        if isinstance(kind, PythonPackage):
+            digest = content_digest(self.root, package_files(self.root))
+        else:
+            licence = content_digest(self.root, ["LICENSE"]) if isinstance(kind, Loader) else None
+            digest = files.digest([self._shared(kind), self.head_dims, licence])
+        return Content(digest, digest)
 
     @cached_property
     def rocm_content(self) -> Content:
-        """Of every ROCm piece: Composable Kernel's headers and its generator."""
+        """The files that every ROCm piece is made from: Composable Kernel and its generator."""
         if not (self.root / _FMHA / "generate.py").is_file():
             raise UsageError(
                 f"{self.root} has no Composable Kernel in {_CK}",
@@ -139,13 +142,4 @@ class Layout:
         left_out = (".inc", ".md", ".txt", ".sh", ".png", ".in")
         names = source_files(self.root, [f"{_CK}/include", _FMHA, "LICENSE"])
         digest = content_digest(self.root, [name for name in names if not name.endswith(left_out)])
-        return Content(digest, digest)
-
-    def content(self, name: str) -> Content:
-        """Of `loader`, `binding` or `python`."""
-        if name == "python":
-            digest = content_digest(self.root, self.python_files)
-        else:
-            licence = content_digest(self.root, ["LICENSE"]) if name == "loader" else None
-            digest = files.digest([self._shared(name), self.head_dims, licence])
         return Content(digest, digest)

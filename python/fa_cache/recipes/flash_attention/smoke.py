@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import math
-import re
 import struct
 from pathlib import Path
 
 from fa_cache.recipes.flash_attention.c_api import DTYPES, Attention, Tensor
+from fa_cache.recipes.flash_attention.kinds import Kernel
 from fa_cache.target import driver
-from fa_cache.target.archs import Arch
+from fa_cache.target.archs import Arch, parse_archs
 from fa_cache.util.errors import FaCacheError
 
 _ROWS = 16
@@ -71,14 +71,16 @@ def _forward(folder: Path, data: bytes, head_dim: int, dtype: str) -> bytes:
 
 
 def run_a_kernel(folder: Path) -> str:
+    """Compares a forward kernel in `folder` with a reference, and raises an error if it is off."""
     gpu = driver.nvidia_gpus()[0]
-    names = sorted(path.name for path in (folder / "fa_kernels").glob("fwd-*"))
-    found = [m for name in names if (m := re.match(r"fwd-hdim(\d+)-(\w+)-sm(\d+)", name))]
+    names = sorted(path.stem for path in (folder / "fa_kernels").glob("fwd-*-sm*"))
+    found = {name: kernel for name in names if (kernel := Kernel.from_name(name))}
     if not found:
         return f"not run: {folder} has no fwd kernels"
-    fitting = [m for m in found if Arch.cuda(int(m[3])).runs_on(Arch.cuda(gpu.capability))]
-    name, head_dim, dtype, _ = (fitting or found)[0].group(0, 1, 2, 3)
-    width = int(head_dim)
+    present = Arch.cuda(gpu.capability)
+    fitting = (name for name in found if parse_archs(name.rpartition("-")[2])[0].runs_on(present))
+    name = next(fitting, min(found))
+    width, dtype = found[name].head_dim, found[name].dtype
     # Eighths, which both dtypes hold exactly.
     rows = [[((row * 7 + i * 3) % 17 - 8) / 8 for i in range(width)] for row in range(_ROWS)]
     out = _forward(folder, _encode([x for row in rows for x in row], dtype), width, dtype)

@@ -6,15 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fa_cache.model import match
+from fa_cache.lookup.search import find
+from fa_cache.model import keys, match
 from fa_cache.model.manifest import Blob, Manifest, Origin
-from fa_cache.model.request import Piece
+from fa_cache.model.piece import InstallTree, Piece
+from fa_cache.source.revision import Revision
 from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.directory import DirectoryStore
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import Host
+from fa_cache.target.version import Version
 from fa_cache.upkeep.publish import Sender
-from support.pieces import DataRequest, session_in
+from support.pieces import DataRequest, publish, session_in
 from support.projects import Parent, tiny_call
 
 KERNEL = "fwd-hdim64-fp16"
@@ -22,6 +25,8 @@ KERNEL = "fwd-hdim64-fp16"
 
 def relabelled(demo, folder, **changes):
     """A store with the real demo kernels, under a manifest as another machine would write it."""
+    if "needs" in changes:
+        changes["needs"] = {name: Version.parse(text) for name, text in changes["needs"].items()}
     source, target = Catalog(DirectoryStore(demo.store)), Catalog(DirectoryStore(folder))
     manifests = [
         replace(each, **changes) if each.name == KERNEL else replace(each, needs={})
@@ -101,6 +106,29 @@ def test_a_request_is_put_together_from_several_stores(tmp_path):
     assert [hit.store[-1] for hit in plan.hits.values()] == ["a", "b"]
 
 
+def test_a_damaged_hit_gives_way_to_the_next_best_and_the_store_is_asked_once(tmp_path, serve):
+    request, store = DataRequest(), tmp_path / "store"
+    (best,) = publish(request, tmp_path / "builder", store)
+    (second,) = DataRequest(size=3000).put_in(other := session_in(tmp_path / "other"))
+    Sender(other.open(str(store)), other.local.verified).send([replace(second, features=("x",))])
+    (store / f"v1/blobs/{best.manifest.blob.sha256}.tar.zst").write_text("rot")
+    session = session_in(tmp_path / "user", stores=(server := serve(store)).url)
+    assert [hit.manifest for hit in find(request, session).hits.values()] == [best.manifest]
+    assert not [name for name, _, _ in server.log if "/blobs/" in name]
+    server.log.clear()
+    assert DataRequest(size=3000).fetch(session, tmp_path / "out").hits
+    assert [name.split("/")[1] for name, _, _ in server.log] == ["index", "blobs", "blobs"]
+
+
+def test_the_words_for_a_field_can_change_and_its_stored_name_stays(monkeypatch, tmp_path):
+    monkeypatch.setitem(keys.WORDINGS, keys.MACHINE, keys.Wording("kind of CPU"))
+    (manifest,) = DataRequest().put_in(session_in(tmp_path))
+    arm = DataRequest(host=Host("linux", "aarch64"))
+    assert match.mismatches(manifest, arm.pieces()[0], arm.host) == [
+        match.Mismatch("machine", "its kind of CPU is x86_64 and this one's is aarch64")
+    ]
+
+
 def test_another_copy_of_the_compiler_still_hits(machine, tiny, cuda_store):
     script = machine.root / "nvcc"
     script.write_text('#!/bin/sh\nexec nvcc "$@"\n')
@@ -121,19 +149,20 @@ def test_explain_names_the_cmake_argument(machine, tiny, cuda_store):
 
 
 ARCHS = ["sm_80", "sm_90", "sm_90a", "compute_90"]
-GLIBCS, CUDAS = [(2, 9), (2, 28), (2, 34)], [(12, 0), (12, 4), (12, 9), (13, 0)]
+GLIBCS = [Version(2, 9), Version(2, 28), Version(2, 34)]
+CUDAS = [Version(12, 0), Version(12, 4), Version(12, 9), Version(13, 0)]
 archs, features = st.sets(st.sampled_from(ARCHS), min_size=1), st.sets(st.sampled_from("ab"))
-keys = st.fixed_dictionaries({"machine": st.sampled_from(["x86_64", "x86_64", "aarch64"])})
+machine_keys = st.fixed_dictionaries({"machine": st.sampled_from(["x86_64", "x86_64", "aarch64"])})
 
 
 @st.composite
 def manifests(draw):
     needs = {"glibc": draw(st.sampled_from(GLIBCS)), "cuda": draw(st.sampled_from(CUDAS))}
     return Manifest(
-        *("p", "n", Origin("git-" + "0" * 40, None), draw(keys)),
+        *("p", "n", Origin(Revision("git", "0" * 40), None), draw(machine_keys)),
         archs=tuple(sorted(draw(archs) | draw(archs))),
         features=tuple(sorted(draw(features))),
-        needs={name: "{}.{}".format(*version) for name, version in needs.items()},
+        needs=needs,
         libraries=tuple(sorted(draw(st.sets(st.sampled_from(["libx.so", "liby.so"]), max_size=1)))),
         blob=Blob(f"{draw(st.integers(0, 99)):064}", "0" * 32, 1, 1),
     )
@@ -142,7 +171,7 @@ def manifests(draw):
 @settings(max_examples=400)
 @given(
     st.lists(manifests(), max_size=8),
-    keys,
+    machine_keys,
     archs,
     features,
     st.sampled_from(GLIBCS),
@@ -155,16 +184,16 @@ def test_exactly_what_can_run_is_served_and_order_does_not_matter(
     host = Host(
         "linux", key["machine"], {"glibc": glibc, "cuda": driver}, None, frozenset(["libx.so"])
     )
-    piece = Piece("n", key, frozenset(parse_archs(" ".join(wanted))), frozenset(used))
+    piece = Piece(InstallTree("n"), key, frozenset(parse_archs(" ".join(wanted))), frozenset(used))
 
     def can_run(manifest):
-        built, floor = (tuple(map(int, manifest.needs[n].split("."))) for n in ("cuda", "glibc"))
+        built, minimum = manifest.needs["cuda"], manifest.needs["glibc"]
         compiled_by_the_driver = "compute_90" in wanted and "sm_90" not in wanted
         return (
             manifest.key["machine"] == host.machine
             and wanted <= set(manifest.archs)
             and used <= set(manifest.features)
-            and floor <= glibc
+            and minimum <= glibc
             and (built <= driver if compiled_by_the_driver else built[0] <= driver[0])
             and "liby.so" not in manifest.libraries
         )

@@ -1,6 +1,6 @@
 import pytest
 
-from fa_cache.util.console import printable
+from fa_cache.util.redaction import printable
 
 
 @pytest.mark.parametrize(

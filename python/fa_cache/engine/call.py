@@ -5,29 +5,39 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from fa_cache.config.settings import DEFINITIONS, Settings, Typed, load_settings, variable
 from fa_cache.model.request import Request
-from fa_cache.recipes.cmake_project.request import ProjectRequest, split_arguments
-from fa_cache.session import Session
-from fa_cache.source.base import Source
-from fa_cache.source.checkout import checkout_source
-from fa_cache.source.git import git_source, split_url
-from fa_cache.target.archs import find_archs, require_archs
-from fa_cache.target.host import target_host
+from fa_cache.source.git import pinned_to
+from fa_cache.target.archs import find_archs
 from fa_cache.target.toolchain import Toolchain
-from fa_cache.util import console, files
+from fa_cache.util import files
 from fa_cache.util.errors import UsageError
+from fa_cache.util.redaction import redact
 
 _SAVED = "request.json"
-_FLASH = "flash-attention"
+# What a call keeps among its variables that is not CMake's.
+_DIGEST, _COMMIT, _SOURCE_AS_TYPED = "call", "commit", "source as typed"
+_DEFINITION = re.compile(r"-D([^:=]+)(?::[^=]*)?=(.*)", re.DOTALL)
+
+
+def split_arguments(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The variables that CMake arguments define, and the other arguments."""
+    definitions, others, words = {}, [], iter(arguments)
+    for word in words:
+        joined = word + next(words, "") if word == "-D" else word
+        if match := _DEFINITION.fullmatch(joined):
+            definitions[match[1]] = match[2]
+        else:
+            others.append(joined)
+    return definitions, others
 
 
 def _is_true(text: str) -> bool:
-    """As CMake's if() has it."""
+    """Whether CMake's if() takes a variable with this value to be true."""
     false = ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND")
     return text.upper() not in false and not text.endswith("-NOTFOUND")
 
@@ -40,9 +50,11 @@ class Call:
     flags: Mapping[str, str] | None = None
 
     def argument(self, name: str) -> str:
+        """What the function's keyword `name` was given, or "" if nothing."""
         return self.variables.get(f"arg_{name}", "")
 
     def items(self, name: str) -> list[str]:
+        """The same, as a CMake list."""
         parts = re.split(r"(?<!\\);", self.argument(name))
         return [part.replace("\\;", ";") for part in parts if part]
 
@@ -51,12 +63,22 @@ class Call:
         return self.variables["package"]
 
     @property
-    def source_text(self) -> str:
-        """An external project's source, in the form of the `source` setting."""
-        repository = f"git+{self.argument('GIT_REPOSITORY')}@{self.argument('GIT_TAG')}"
-        return self.argument("SOURCE_DIR") or repository
+    def pinned_commit(self) -> str:
+        """The commit that the source was at when the call was saved; "" before that."""
+        return self.variables.get(_COMMIT, "")
+
+    @property
+    def source_as_typed(self) -> str:
+        """A saved call's source with its branch or tag, which a lock file is compared by."""
+        return self.variables.get(_SOURCE_AS_TYPED, "")
+
+    @property
+    def digest(self) -> str:
+        """The module's digest of what is keyed besides the source and the archs."""
+        return self.variables.get(_DIGEST, "")
 
     def _given(self) -> dict[str, Typed | None]:
+        """The settings that the function's arguments and its caller's variables give."""
         get = self.variables.get
         given: dict[str, Typed | None] = {name: get(variable(name)) for name in DEFINITIONS}
         for name in ("archs", "kernels", "source"):
@@ -68,6 +90,7 @@ class Call:
         return given
 
     def settings(self, overrides: Mapping[str, str] | None = None) -> Settings:
+        """The settings in force for this call. `overrides` win, as flags do."""
         folder = Path(self.variables["CMAKE_SOURCE_DIR"])
         given = {**(self.pinned or self._given()), **(overrides or {})}
         settings = load_settings(given, "{variable}", folder)
@@ -78,62 +101,20 @@ class Call:
         return settings
 
     def toolchain(self) -> Toolchain:
-        """CMAKE_ARGS win over what the parent would pass on."""
+        """The compilers and flags to build with: those in CMAKE_ARGS, or else the parent's."""
         chosen = split_arguments(self.items("CMAKE_ARGS"))[0]
         variables = {name: value for name, value in {**self.variables, **chosen}.items() if value}
         if variables.get("CMAKE_CUDA_COMPILER", "").endswith("NOTFOUND"):  # from check_language
             del variables["CMAKE_CUDA_COMPILER"]
         return Toolchain(variables) if self.flags is None else Toolchain(variables, self.flags)
 
-    def _source(self, session: Session) -> Source:
-        if self.argument("SOURCE_DIR"):
-            return checkout_source(Path(self.argument("SOURCE_DIR")))
-        url, ref = self.argument("GIT_REPOSITORY"), self.variables.get("commit")
-        beside = Path(self.variables["CMAKE_CURRENT_SOURCE_DIR"], url)
-        url = str(beside.resolve()) if "://" not in url and beside.exists() else url
-        return git_source(url, ref or self.argument("GIT_TAG"), session.local.sources)
-
-    def request(self, session: Session) -> Request:
-        toolchain = self.toolchain()
-        if self.package == _FLASH:
-            from fa_cache.recipes.flash_attention.request import flash_request
-
-            return flash_request(session, toolchain)
-        folders = {
-            "build": "CMAKE_BINARY_DIR",
-            "project": "CMAKE_SOURCE_DIR",
-            "source": "arg_SOURCE_DIR",
-        }
-        archs = require_archs(session.settings.archs, self.variables)
-        return ProjectRequest(
-            package=self.package,
-            archs=archs,
-            source=self._source(session),
-            host=target_host(session.settings.target, archs, toolchain.compiler(archs[0].vendor)),
-            toolkits=session.toolkits,
-            toolchain=toolchain,
-            libraries=self.items("LIBRARIES"),
-            subdir=self.argument("SOURCE_SUBDIR"),
-            arguments=self.items("CMAKE_ARGS"),
-            extra_key=self.items("KEY"),
-            inputs=self.items("INPUTS"),
-            arch_variable=self.argument("ARCHS_VARIABLE"),
-            arch_separator=self.argument("ARCHS_SEPARATOR") or ";",
-            headers_arguments=self.items("HEADERS_ARGS"),
-            folders={name: self.variables[v] for name, v in folders.items() if v in self.variables},
-        )
-
     def pin(self, settings: Settings, request: Request) -> Call:
         """The same call with nothing left to decide, and no secret from a URL."""
-        commit = (request.source.revision or "").removeprefix("git-")
-        source = settings.source
-        if self.package == _FLASH and source.startswith("git+"):
-            source = f"git+{split_url(source)[0]}@{commit}"
         pinned: dict[str, Typed] = {
             "archs": [str(arch) for arch in find_archs(settings.archs, self.variables)],
-            "source": console.redact(source),
+            "source": pinned_to(request.source_text, request.source.revision),
             "kernels": settings.kernels,
-            "stores": [console.redact(store) for store in settings.stores],
+            "stores": [redact(store) for store in settings.stores],
             "mode": settings.mode,
             "dir": str(settings.dir),
             "target": settings.target,
@@ -143,23 +124,25 @@ class Call:
             "signing-key": str(settings.signing_key or ""),
         }
         variables = {n: v for n, v in self.variables.items() if not n.startswith("FA_CACHE_")}
-        variables["source as typed"] = (
-            settings.source if self.package == _FLASH else self.source_text
-        )
-        for name in variables.keys() & {"arg_GIT_REPOSITORY", "arg_SOURCE", "source as typed"}:
-            variables[name] = console.redact(variables[name])
-        return Call({**variables, "commit": commit}, pinned, self.toolchain().flags)
+        variables[_SOURCE_AS_TYPED] = request.source_text
+        variables[_COMMIT] = request.source.revision.hash if request.source.revision else ""
+        for name in variables.keys() & {"arg_GIT_REPOSITORY", "arg_SOURCE", _SOURCE_AS_TYPED}:
+            variables[name] = redact(variables[name])
+        return Call(variables, pinned, self.toolchain().flags)
 
     def save(self, folder: Path) -> None:
         files.write_if_changed(folder / _SAVED, json.dumps(asdict(self), indent=1, sort_keys=True))
 
 
-def handed_over(folder: Path) -> Call:
+def call_from_cmake(folder: Path) -> Call:
+    """The call that the module has just written into `folder`."""
     text = os.fsdecode((folder / "call.json").read_bytes())
-    return Call(json.loads(text, strict=False))
+    arguments, variables, digest = json.loads(text, strict=False)
+    return Call({**arguments, **variables, _DIGEST: digest})
 
 
-def saved(folder: Path) -> Call:
+def saved_call(folder: Path) -> Call:
+    """The call that was saved in `folder` when it was configured."""
     path = folder / _SAVED if folder.is_dir() else folder
     try:
         call = Call(**json.loads(path.read_bytes()))

@@ -1,0 +1,45 @@
+"""Reads pins.json: the version and SHA-256 of each file that fa-cache knows how to download.
+
+It is JSON because a hit reads it, and loading a TOML parser would slow that down.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class PinnedRelease:
+    sha256: str  # of its sdist
+    commit: str | None  # None if no commit is known to hold the same files
+
+
+@dataclass(frozen=True)
+class PinnedWheel:
+    version: str
+    sha256: Mapping[str, str]  # by machine
+
+
+@cache
+def _pins() -> Any:
+    return json.loads(Path(__file__).with_suffix(".json").read_bytes())
+
+
+def releases(project: str) -> dict[str, PinnedRelease]:
+    """The known releases of a project on the package index, by version."""
+    return {name: PinnedRelease(**pin) for name, pin in _pins()["releases"][project].items()}
+
+
+def nvcc_version() -> str:
+    """The CUDA version that `nvcc_wheels` make up."""
+    return str(_pins()["nvcc"]["cuda"])
+
+
+def nvcc_wheels() -> dict[str, PinnedWheel]:
+    """NVIDIA's compiler wheels, by project."""
+    return {name: PinnedWheel(**pin) for name, pin in _pins()["nvcc"]["wheels"].items()}

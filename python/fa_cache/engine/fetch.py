@@ -1,0 +1,108 @@
+"""Brings hits into the local cache, verifies them, and stages them in the install folder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from fa_cache.engine.tree import Tree
+from fa_cache.lookup.plan import LOCAL, Candidate, Plan
+from fa_cache.model.manifest import Manifest, Origin
+from fa_cache.model.piece import Piece
+from fa_cache.session import Session
+from fa_cache.stores.base import AbsentError, StoreError
+from fa_cache.stores.catalog import Catalog
+from fa_cache.util import log, wording
+from fa_cache.util.errors import DamagedError, describe_error, with_fix
+from fa_cache.util.parallel import in_parallel
+
+Advance = Callable[[int], None]  # is told the size of each chunk of a download
+
+
+@contextmanager
+def _updating_the_cache() -> Iterator[None]:
+    """Turns a failure to write the local cache's records into a warning."""
+    try:
+        yield
+    except (StoreError, OSError) as error:
+        log.warn(f"cannot update the local cache: {describe_error(error)}")
+
+
+class _Fetcher:
+    """Fetches the hits of one catalog."""
+
+    def __init__(self, plan: Plan, session: Session, tree: Tree, catalog: Catalog) -> None:
+        self.plan, self.session, self.tree, self.catalog = plan, session, tree, catalog
+        self.local = session.local
+        self.failures: dict[Piece, str] = {}
+
+    def fetch_all(self, hits: Mapping[Piece, Candidate]) -> None:
+        total, done = sum(hit.manifest.blob.size for hit in hits.values()), 0
+        progress = log.no_progress()
+        if self.catalog != self.local.catalog:
+            what = f"{wording.plural(len(hits), 'piece')}, {wording.size(total)}"
+            log.say(f"downloading {what}, from {self.catalog.url}")
+            progress = log.progress("downloading", in_bytes=True)
+        with progress as show:
+
+            def advance(count: int) -> None:
+                nonlocal done
+                done += count
+                show(done, total)
+
+            in_parallel(lambda piece: self._fetch(piece, hits[piece], advance), list(hits))
+
+    def _fetch(self, piece: Piece, hit: Candidate, advance: Advance) -> None:
+        try:
+            if self.session.is_up(self.catalog):
+                with self.session.surviving_outage(self.catalog):
+                    self._stage(piece, hit, advance)
+                    self._record_revision(hit.manifest)
+                    return
+            self.failures[piece] = "the store stopped answering"
+        except (DamagedError, AbsentError, OSError) as error:
+            self.failures[piece] = reason = describe_error(error)
+            log.warn(with_fix(f"rejected {piece.label} from {hit.store}: {reason}", error))
+            if hit.store == LOCAL and not self.local.blob_path(hit.manifest.blob).exists():
+                with _updating_the_cache():
+                    self.local.forget(hit.manifest)
+
+    def _stage(self, piece: Piece, hit: Candidate, advance: Advance) -> None:
+        """Has the local cache hold the piece, and unpacks it unless it is installed already."""
+        blob = hit.manifest.blob
+        with self.tree.staging(piece, hit.manifest) as folder:
+            if hit.store != LOCAL:
+                self.local.download(self.catalog.store, blob, folder, advance)
+                self.plan.cache_grew = True
+                with _updating_the_cache():
+                    self.local.add(hit.manifest)
+            elif folder is None:
+                self.local.touch(blob)
+            elif self.local.unpack(blob, folder):
+                self.plan.cache_grew = True
+
+    def _record_revision(self, manifest: Manifest) -> None:
+        """Files a hit by content under this revision too, so that the next needs no source."""
+        request = self.plan.request
+        revision = request.source.revision
+        if revision and manifest.source.revision != revision and not request.source.edited():
+            with _updating_the_cache():
+                facts = {**manifest.source.facts, **request.facts()}
+                origin = Origin(revision, manifest.source.content, facts)
+                built = self.local.ownership(manifest) == "built"
+                self.local.add(
+                    replace(manifest.unsigned, source=origin), "built" if built else "derived"
+                )
+
+
+def fetch(
+    hits: Mapping[Piece, Candidate], plan: Plan, session: Session, tree: Tree
+) -> dict[Piece, str]:
+    """Stages `hits` in `tree`. Returns those that could not be, each with the reason."""
+    failures: dict[Piece, str] = {}
+    for catalog in dict.fromkeys(hit.catalog for hit in hits.values() if hit.catalog):
+        fetcher = _Fetcher(plan, session, tree, catalog)
+        fetcher.fetch_all({piece: hit for piece, hit in hits.items() if hit.catalog == catalog})
+        failures |= fetcher.failures
+    return failures

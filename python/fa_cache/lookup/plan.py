@@ -1,0 +1,85 @@
+"""What is known about a request so far: which pieces hit, which were built, and why not others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from fa_cache.model import match
+from fa_cache.model.manifest import Content, Manifest
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Request
+from fa_cache.session import Session
+from fa_cache.stores.catalog import Catalog
+from fa_cache.target.budget import Budget, job_budget
+from fa_cache.util import files
+
+# What messages call the two places that are not stores.
+LOCAL = "the local cache"
+INSTALLED = "the build folder"
+# The field of a mismatch that is a fault of the piece's file, not of its manifest.
+TARBALL = "tarball"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A manifest, where it was found, and what rules it out. A hit is one that nothing does."""
+
+    manifest: Manifest
+    store: str  # as messages name it
+    catalog: Catalog | None = None  # where its blob is, unless it is installed already
+    mismatches: tuple[match.Mismatch, ...] = ()
+
+
+@dataclass
+class Plan:
+    request: Request
+    pieces: list[Piece] = field(default_factory=list)  # empty until a manifest or the source tells
+    hits: dict[Piece, Candidate] = field(default_factory=dict)
+    built: dict[Piece, Manifest | None] = field(default_factory=dict)  # None: it is not cached
+    rejected: dict[Piece, list[Candidate]] = field(default_factory=dict)
+    contents: dict[Piece, Content | None] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)  # why a store, or the source, was no help
+    cache_grew: bool = False  # by a download, an import or a spare
+
+    @classmethod
+    def from_source(cls, request: Request) -> Plan:
+        """A plan in which every piece is missing. This may fetch the source."""
+        return cls(request, request.pieces(request.facts()))
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        """Those of the hits, and of what was built and cached."""
+        return [*(hit.manifest for hit in self.hits.values()), *filter(None, self.built.values())]
+
+    @property
+    def missing(self) -> list[Piece]:
+        return [
+            piece for piece in self.pieces if piece not in self.hits and piece not in self.built
+        ]
+
+    def budget(self) -> Budget:
+        """How many of the missing pieces' files this machine can compile at once."""
+        counts = (len({arch.number for arch in piece.archs}) or 1 for piece in self.missing)
+        return job_budget(archs_per_file=max(counts))
+
+    def build_identity(self, piece: Piece, mode: str) -> str:
+        """A digest of all that building `piece` depends on.
+
+        A build folder keeps it, so as not to compile again what was not, or could not be, cached.
+        """
+        revision, content = self.request.source.revision, self.request.content(piece)
+        source = str(revision) if revision else content and content.digest
+        return files.digest(
+            [source, dict(piece.key), piece.arch_names, sorted(piece.features), mode]
+        )
+
+    def mismatches(
+        self, piece: Piece, manifest: Manifest, session: Session
+    ) -> tuple[match.Mismatch, ...]:
+        """Every reason not to serve `piece` with `manifest`."""
+        revision, content = self.request.source.revision, self.contents.get(piece)
+        found = list(match.source_mismatch(manifest, revision, content))
+        found += match.mismatches(manifest, piece, self.request.host)
+        if not found and (why := session.why_untrusted(manifest)):
+            found.append(match.Mismatch("signature", why))
+        return tuple(found)

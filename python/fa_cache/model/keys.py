@@ -1,0 +1,68 @@
+"""The names under which manifests store a key's fields and a source's facts.
+
+Stores hold these names, so none may ever change. What messages call a field is apart, in
+`WORDINGS`, and may change freely. A recipe adds its own fields in the same two parts.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fa_cache.target.host import Host
+from fa_cache.target.toolchain import TOOLCHAIN_FILE
+
+# Fields of any piece with binaries. Each flag variable is a field too, under its own name.
+OS = "os"
+MACHINE = "machine"
+GPU = "gpu"
+RECIPE = "recipe"
+CXX11_ABI = "C++11 ABI"
+
+# Fields of a CMake project's install tree.
+BUILD_TYPE = "build type"
+COMPILER = "compiler"
+DEFINITION_PREFIX = "CMake argument "  # and the name of the variable that it defines
+OTHER_ARGUMENTS = "list of other CMake arguments"
+NAMED_FILES = "file named in a CMake argument"
+EXTRA_KEY = "KEY"
+INPUTS = "INPUTS"
+SOURCE_SUBDIR = "SOURCE_SUBDIR"
+ARCHS_VARIABLE = "ARCHS_VARIABLE"
+
+# Facts of a source.
+VERSION = "version"
+ARCHS_AS_GIVEN = "archs as given"  # in the user's order, which some formats name folders by
+IMPORTED = "imported"  # the binaries came from a store in another project's format
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How messages speak of a field."""
+
+    words: str
+    shows_value: bool = True  # not if the value is a digest
+
+
+# A field that is not here is named by the user's own word for it, such as CXXFLAGS or KEY.
+WORDINGS = {
+    OS: Wording("os"),
+    MACHINE: Wording("machine"),
+    GPU: Wording("gpu"),
+    CXX11_ABI: Wording("C++11 ABI"),
+    BUILD_TYPE: Wording("build type"),
+    COMPILER: Wording("compiler"),
+    TOOLCHAIN_FILE: Wording("toolchain file", shows_value=False),
+    OTHER_ARGUMENTS: Wording("list of other CMake arguments", shows_value=False),
+    NAMED_FILES: Wording("file named in a CMake argument", shows_value=False),
+}
+
+
+def wording(name: str) -> Wording:
+    """How messages speak of the stored field `name`."""
+    if name.startswith(DEFINITION_PREFIX):
+        return Wording(f"CMake argument {name.removeprefix(DEFINITION_PREFIX)}", shows_value=False)
+    return WORDINGS.get(name, Wording(name, shows_value=False))
+
+
+def platform_key(host: Host) -> dict[str, str]:
+    return {OS: host.os, MACHINE: host.machine}

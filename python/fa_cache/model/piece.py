@@ -1,0 +1,77 @@
+"""A piece: one tarball that a request wants."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fa_cache.model import keys
+from fa_cache.model.manifest import piece_label
+from fa_cache.target.archs import Arch
+from fa_cache.util import files
+from fa_cache.util.errors import DamagedError
+
+
+class Kind(ABC):
+    """What a piece is, in its recipe's terms. Each recipe has a frozen dataclass for each kind."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The piece's name in manifests."""
+
+    @property
+    def group(self) -> str:
+        """What a message calls many such pieces together."""
+        return self.name
+
+    def wording(self, field: str) -> keys.Wording:
+        """How messages speak of a field of such a piece's key."""
+        return keys.wording(field)
+
+
+@dataclass(frozen=True)
+class InstallTree(Kind):
+    """All that a CMake project installs."""
+
+    package: str
+    headers_arguments: tuple[str, ...] = ()  # with these added, it installs its headers alone
+
+    @property
+    def name(self) -> str:
+        return self.package
+
+
+@dataclass(frozen=True)
+class Piece:
+    kind: Kind
+    key: Mapping[str, str] = field(hash=False)  # what a manifest must have in common with it
+    archs: frozenset[Arch] = frozenset()
+    features: frozenset[str] = frozenset()
+    files: tuple[str, ...] = ()  # it is incomplete without these
+    # Shared libraries that the key already answers for, as prefixes of their names.
+    keyed_libraries: tuple[str, ...] = ()
+    links_runtime: bool = False  # it uses CUDA's or HIP's runtime, even with no GPU code
+    seconds: tuple[float, ...] = ()  # a guess at each of its long compiles
+
+    @property
+    def name(self) -> str:
+        return self.kind.name
+
+    @property
+    def arch_names(self) -> tuple[str, ...]:
+        return tuple(map(str, sorted(self.archs)))
+
+    @property
+    def label(self) -> str:
+        return piece_label(self.name, self.arch_names)
+
+    def require_files(self, root: Path) -> None:
+        """Raises DamagedError unless the folder `root` has all of `files`."""
+        if absent := [name for name in self.files if not (root / name).is_file()]:
+            held = [name for name in files.walk(root) if not name.startswith("include/")]
+            raise DamagedError(
+                f"it lacks {', '.join(absent)}", f"it has: {', '.join(held[:12]) or 'no library'}"
+            )

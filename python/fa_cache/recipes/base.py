@@ -1,0 +1,87 @@
+"""The interface of a recipe. The rooms above know packages through it alone."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fa_cache.config.settings import Settings
+from fa_cache.engine.call import Call
+from fa_cache.model.manifest import Manifest
+from fa_cache.model.request import Request
+from fa_cache.session import Session
+
+if TYPE_CHECKING:
+    from fa_cache.recipes.interpreter import Interpreter
+
+
+class Recipe(ABC):
+    """Makes requests for one kind of project, and presents its pieces to people."""
+
+    @abstractmethod
+    def request(self, session: Session, call: Call) -> Request:
+        """The request that the session's settings and a call of a CMake function describe."""
+
+    @abstractmethod
+    def command_for(self, manifests: Sequence[Manifest], url: str) -> str:
+        """A command that gets these pieces from the store at `url`, or "" if none is needed.
+
+        They are all of one source, platform and arch list.
+        """
+
+    def requirements(self, manifest: Manifest) -> list[str]:
+        """What a list of pieces shows that this one runs with, such as `cuda 13.0`."""
+        needs = manifest.needs
+        return [f"{name} {needs[name]}" for name in ("cuda", "rocm", "glibc") if name in needs]
+
+
+@dataclass(frozen=True)
+class WheelFormat:
+    """How a package's pieces make a wheel: their `python/` is its root, and `lib/` goes beside."""
+
+    name: str  # of the distribution, and of the Python package
+    extension: str  # the binding's module
+    requirements: tuple[str, ...]  # besides PyTorch
+    metadata: str  # the lines of METADATA that never change
+    texts: str  # the pieces' folder with the README and the licences
+    version: Callable[[Path], str]  # reads it from the wheel's root
+    # Where upstream's own wheel is below `upstream-url`, for a release, interpreter and machine.
+    upstream_path: Callable[[str, Interpreter, str], str]
+    binding_seconds: int  # a guess at the binding's compile
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageRequest(Request):
+    """A request that settings alone describe, so that other machines can build parts of it."""
+
+    wheel: WheelFormat
+    interpreter: Interpreter | None = None  # adds the pieces that a wheel for it needs
+
+    @abstractmethod
+    def wheel_identity(self) -> list[object]:
+        """All that decides the wheel but its interpreter. Stores name wheels by a digest of it."""
+
+
+class PackageRecipe(Recipe):
+    """The recipe of a named package, which the commands, pip and the farm can ask for too."""
+
+    @abstractmethod
+    def request(
+        self, session: Session, call: Call | None = None, interpreter: Interpreter | None = None
+    ) -> PackageRequest:
+        """With no `call`, the settings alone describe it."""
+
+    @abstractmethod
+    def wants_pieces(self, settings: Settings) -> bool:
+        """Whether the settings ask for anything. pip asks this before the engine is installed."""
+
+    @abstractmethod
+    def machine_key(self) -> dict[str, str]:
+        """What this installation and environment put in keys. A cluster's workers must agree."""
+
+    @abstractmethod
+    def try_out(self, libraries: Path) -> str:
+        """Runs a kernel from an installed `lib/` on the first GPU, and says how that went."""

@@ -1,0 +1,63 @@
+"""The recipe behind `fa_cache_external_project`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from fa_cache import imports
+from fa_cache.engine.call import Call
+from fa_cache.model.manifest import Manifest
+from fa_cache.recipes.base import Recipe
+from fa_cache.recipes.cmake_project.request import ProjectRequest
+from fa_cache.session import Session
+from fa_cache.source.base import Source
+from fa_cache.source.checkout import checkout_source
+from fa_cache.source.git import git_source
+from fa_cache.target.archs import require_archs
+from fa_cache.target.host import target_host
+
+# The variables that hold a call's folders, by what a key calls each.
+_FOLDERS = {"build": "CMAKE_BINARY_DIR", "project": "CMAKE_SOURCE_DIR", "source": "arg_SOURCE_DIR"}
+
+
+def _source(call: Call, session: Session) -> Source:
+    if call.argument("SOURCE_DIR"):
+        return checkout_source(Path(call.argument("SOURCE_DIR")))
+    url = call.argument("GIT_REPOSITORY")
+    beside = Path(call.variables["CMAKE_CURRENT_SOURCE_DIR"], url)
+    url = str(beside.resolve()) if "://" not in url and beside.exists() else url
+    return git_source(url, call.pinned_commit or call.argument("GIT_TAG"), session.local.sources)
+
+
+class CMakeProject(Recipe):
+    def request(self, session: Session, call: Call) -> ProjectRequest:
+        variables, toolchain = call.variables, call.toolchain()
+        archs = require_archs(session.settings.archs, variables)
+        repository = f"git+{call.argument('GIT_REPOSITORY')}@{call.argument('GIT_TAG')}"
+        return ProjectRequest(
+            package=call.package,
+            source=_source(call, session),
+            source_text=call.argument("SOURCE_DIR") or repository,
+            archs=archs,
+            host=target_host(session.settings.target, archs, toolchain.compiler(archs[0].vendor)),
+            toolchain=toolchain,
+            toolkits=session.toolkits,
+            importers=[imports.open_foreign(*each) for each in session.foreign],
+            libraries=call.items("LIBRARIES"),
+            subdir=call.argument("SOURCE_SUBDIR"),
+            arguments=call.items("CMAKE_ARGS"),
+            extra_key=call.items("KEY"),
+            inputs=call.items("INPUTS"),
+            arch_variable=call.argument("ARCHS_VARIABLE"),
+            arch_separator=call.argument("ARCHS_SEPARATOR") or ";",
+            headers_arguments=call.items("HEADERS_ARGS"),
+            folders={name: variables[each] for name, each in _FOLDERS.items() if each in variables},
+        )
+
+    def command_for(self, manifests: Sequence[Manifest], url: str) -> str:
+        archs = ";".join(manifests[0].archs)
+        return shlex.join(
+            ["cmake", "-B", "build", f"-DFA_CACHE_STORES={url}", f"-DFA_CACHE_ARCHS={archs}"]
+        )

@@ -1,0 +1,81 @@
+"""The kinds of piece that flash-attention is made of."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from fa_cache.model import keys
+from fa_cache.model.piece import Kind
+from fa_cache.recipes import interpreter
+from fa_cache.recipes.flash_attention.variables.kernels import features_of
+
+FAMILIES = ("fwd", "split", "bwd")
+DTYPES = ("fp16", "bf16")
+
+# Seconds for the plain and the causal file at head dim 64, on one ordinary server core.
+_SECONDS = {"fwd": (270, 200), "split": (520, 340), "bwd": (390, 260)}
+_SECONDS_WITH_NO_FEATURE = (55, 55)
+# At head dim 64: the attention files, which ALiBi and dropout each double, and the small others.
+_ROCM_FILES = {"fwd": (6, 0), "split": (16, 20), "bwd": (40, 18)}
+
+
+@dataclass(frozen=True)
+class Kernel(Kind):
+    """The kernels of one family, head dim and dtype."""
+
+    family: str
+    head_dim: int
+    dtype: str
+    features: frozenset[str] = frozenset()
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}-hdim{self.head_dim}-{self.dtype}"
+
+    @classmethod
+    def from_name(cls, text: str) -> Kernel | None:
+        """The kernels whose name `text` starts with: for a store's manifests, and for files."""
+        pattern = rf"({'|'.join(FAMILIES)})-hdim([0-9]{{1,4}})-({'|'.join(DTYPES)})"
+        match = re.match(pattern, text)
+        return cls(match[1], int(match[2]), match[3]) if match else None
+
+    @property
+    def group(self) -> str:
+        return self.family
+
+    def seconds(self, vendor: str) -> tuple[float, ...]:
+        """A guess at how long each of its files takes to compile."""
+        if vendor == "rocm":
+            attention, helpers = _ROCM_FILES[self.family]
+            attention <<= len(self.features & {"alibi", "dropout"})
+            seconds = (110 if self.family == "bwd" else 35) * (6 if self.features else 1)
+            return (seconds,) * attention + (30,) * helpers
+        if not self.features:
+            return _SECONDS_WITH_NO_FEATURE
+        share = 0.6 ** len(features_of(self.family) - self.features)
+        return tuple(seconds * share for seconds in _SECONDS[self.family])
+
+
+@dataclass(frozen=True)
+class Loader(Kind):
+    """libfa_kernels: the C API, which finds the kernels for the current device."""
+
+    name = "loader"
+
+
+@dataclass(frozen=True)
+class Binding(Kind):
+    """The extension module `flash_attn_2_cuda`, for one Python and PyTorch."""
+
+    name = "binding"
+
+    def wording(self, field: str) -> keys.Wording:
+        return interpreter.WORDINGS.get(field) or super().wording(field)
+
+
+@dataclass(frozen=True)
+class PythonPackage(Kind):
+    """Upstream's Python files and licences."""
+
+    name = "python"

@@ -1,0 +1,76 @@
+"""Writes the CMake project that builds some of flash-attention's pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fa_cache.compile.toolkits import require_toolkit
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Project
+from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes.digests import RecipeFiles
+from fa_cache.recipes.flash_attention import csrc
+from fa_cache.recipes.flash_attention.kinds import Binding, Kernel, Loader, PythonPackage
+from fa_cache.recipes.flash_attention.variables import (
+    binding,
+    cuda,
+    kernels,
+    loader,
+    project,
+    python,
+    rocm,
+)
+from fa_cache.target.version import Version
+from fa_cache.util import files
+from fa_cache.util.errors import FaCacheError
+from fa_cache.util.programs import cmake_set
+
+_OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
+
+
+def _recipe(
+    request: PackageRequest, piece: Piece, head_dims: Sequence[int]
+) -> tuple[RecipeFiles, dict[str, object]]:
+    """The files that build `piece`, and the variables that they read."""
+    vendor = request.archs[0].vendor
+    match piece.kind:
+        case Kernel(family, head_dim, dtype, features):
+            (arch,) = piece.archs
+            return csrc.KERNELS[vendor], kernels.variables(family, head_dim, dtype, features, arch)
+        case Loader():
+            return csrc.LOADER[vendor], loader.variables(head_dims)
+        case Binding() if request.interpreter:
+            return csrc.BINDING, binding.variables(request.interpreter)
+        case PythonPackage():
+            return csrc.PYTHON, python.variables(request.source.tree)
+    raise AssertionError(piece)
+
+
+def write_project(
+    request: PackageRequest, pieces: Sequence[Piece], head_dims: Sequence[int], scratch: Path
+) -> Project:
+    """Writes into `scratch`. `head_dims` are all that the source has, built here or not."""
+    folder, pieces_file = scratch / "csrc", scratch / "pieces.cmake"
+    lines = [cmake_set(*each) for each in project.variables(request.source.tree).items()]
+    for piece in pieces:
+        recipe, variables = _recipe(request, piece, head_dims)
+        subfolder = csrc.copy_into(folder, recipe)
+        binary_dir = files.digest([piece.label, sorted(piece.features)], 8)  # short, for Windows
+        lines += [cmake_set(*each) for each in variables.items()]
+        lines.append(f"fa_add_piece({piece.label} {subfolder} {binary_dir})\n")
+    files.write_if_changed(pieces_file, "".join(lines))
+
+    arguments, toolchain = project.arguments(pieces_file), request.toolchain
+    if all(isinstance(piece.kind, PythonPackage) for piece in pieces):
+        return Project(folder, [*arguments, "-DFA_LANGUAGES=NONE"], toolchain)
+    vendor = request.archs[0].vendor
+    archs = sorted({arch for piece in pieces for arch in piece.archs})
+    chosen = toolchain.compiler(vendor)
+    toolkit = require_toolkit(vendor, archs, request.host, chosen, request.toolkits)
+    if toolkit.version < (oldest := _OLDEST_TOOLKITS[vendor]):
+        raise FaCacheError(
+            f"{toolkit} is too old for flash-attention", f"it needs {oldest} or newer"
+        )
+    arguments += cuda.arguments(toolkit, archs) if vendor == "cuda" else rocm.arguments(toolkit)
+    return Project(folder, arguments, toolchain, toolkit.needs)

@@ -1,0 +1,82 @@
+"""The recipe behind `fa_cache_flash_attention`, pip and the commands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fa_cache.config.settings import Settings
+from fa_cache.engine.call import Call
+from fa_cache.model.manifest import Manifest
+from fa_cache.recipes.base import PackageRecipe
+from fa_cache.recipes.flash_attention import csrc, kernel_sets
+from fa_cache.recipes.flash_attention.archs import kernel_archs
+from fa_cache.recipes.flash_attention.releases import open_source
+from fa_cache.recipes.flash_attention.request import FlashRequest
+from fa_cache.recipes.flash_attention.wheel import WHEEL
+from fa_cache.recipes.interpreter import PYTHON, TORCH, WORDINGS, Interpreter
+from fa_cache.session import Session
+from fa_cache.target.archs import require_archs
+from fa_cache.target.host import target_host
+from fa_cache.target.toolchain import Toolchain
+from fa_cache.util.errors import UsageError
+
+
+def _toolchain(call: Call | None) -> Toolchain:
+    """The caller's compilers. The flags are upstream's, whatever CXXFLAGS and its like say."""
+    return (call.toolchain() if call else Toolchain()).without_cmake_flags()
+
+
+class FlashAttention(PackageRecipe):
+    def request(
+        self, session: Session, call: Call | None = None, interpreter: Interpreter | None = None
+    ) -> FlashRequest:
+        settings, toolchain = session.settings, _toolchain(call)
+        filters = kernel_sets.parse_kernels(settings.kernels)
+        if not filters:
+            raise UsageError(
+                "kernels is none, which leaves nothing to build", "name a set, such as all"
+            )
+        archs = kernel_archs(require_archs(settings.archs, toolchain.variables))
+        vendor = archs[0].vendor
+        refine = interpreter.as_host if interpreter else None
+        host = target_host(settings.target, archs, toolchain.compiler(vendor), refine)
+        if interpreter and (vendor == "rocm" or host.os == "windows"):
+            raise UsageError(
+                "fa-cache makes the flash_attn wheel only for CUDA on Linux",
+                "`fa-cache build` gets the kernels, with their C API",
+            )
+        return FlashRequest(
+            package="flash-attention",
+            source=open_source(settings.source, session.local.sources, vendor),
+            source_text=settings.source,
+            archs=archs,
+            host=host,
+            toolchain=toolchain,
+            toolkits=session.toolkits,
+            kernels=settings.kernels,
+            filters=kernel_sets.for_vendor(filters, vendor),
+            wheel=WHEEL,
+            interpreter=interpreter,
+        )
+
+    def wants_pieces(self, settings: Settings) -> bool:
+        return bool(kernel_sets.parse_kernels(settings.kernels))
+
+    def machine_key(self) -> dict[str, str]:
+        return _toolchain(None).key() | {f"recipe for {each.name}": each.key for each in csrc.ALL}
+
+    def requirements(self, manifest: Manifest) -> list[str]:
+        key = manifest.key
+        keyed = [f"{WORDINGS[name].words} {key[name]}" for name in (TORCH, PYTHON) if name in key]
+        return keyed + super().requirements(manifest)
+
+    def command_for(self, manifests: Sequence[Manifest], url: str) -> str:
+        from fa_cache.recipes.flash_attention.commands import command_for
+
+        return command_for(manifests, url)
+
+    def try_out(self, libraries: Path) -> str:
+        from fa_cache.recipes.flash_attention.smoke import run_a_kernel
+
+        return run_a_kernel(libraries)

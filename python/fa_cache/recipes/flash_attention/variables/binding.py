@@ -1,0 +1,41 @@
+"""The variables of csrc/binding/."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from fa_cache.recipes.interpreter import Interpreter
+from fa_cache.util.errors import FaCacheError
+
+_TORCH_LIBRARIES = ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python")
+
+
+def _standard(torch: Path) -> str:
+    """The C++ standard that PyTorch compiles its own extensions with."""
+    helper = (torch / "utils" / "cpp_extension.py").read_text(encoding="utf-8")
+    return max(re.findall(r"-std=c\+\+(\d\d)", helper), default="17")
+
+
+def variables(interpreter: Interpreter) -> dict[str, object]:
+    torch, cudart = Path(interpreter.torch_dir), Path(interpreter.cudart)
+    python_include = Path(interpreter.python_include)
+    if not (python_include / "Python.h").is_file():
+        raise FaCacheError(
+            f"compiling the binding needs Python.h, which {python_include} lacks",
+            "install this Python's development files, such as python3-dev",
+        )
+    includes = [torch / "include", torch / "include/torch/csrc/api/include", python_include]
+    libraries: list[object] = [torch / "lib" / f"lib{name}.so" for name in _TORCH_LIBRARIES]
+    libraries.append(cudart if interpreter.cudart else "CUDA::cudart")
+    if interpreter.cudart and (cudart.parent.parent / "include" / "cuda_runtime.h").is_file():
+        includes.append(cudart.parent.parent / "include")
+    pybind = interpreter.pybind
+    return {
+        "FA_PYTHON_SUFFIX": interpreter.suffix,
+        "FA_TORCH_STANDARD": _standard(torch),
+        "FA_TORCH_CXX11_ABI": int(interpreter.cxx11_abi),
+        "FA_TORCH_DEFINITIONS": [f'PYBIND11_{name}="{v}"' for name, v in pybind.items() if v],
+        "FA_TORCH_INCLUDES": includes,
+        "FA_TORCH_LIBRARIES": libraries,
+    }

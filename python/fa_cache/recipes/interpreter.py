@@ -1,0 +1,80 @@
+"""The Python and the PyTorch that a binding is for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fa_cache.model import keys
+from fa_cache.target.host import Host, libstdcxx_versions
+from fa_cache.target.version import Version
+
+# The stored names of a binding's fields, and their words: see model/keys.py.
+TORCH = "torch"
+TORCH_CUDA = "torch's CUDA"
+PYTHON = "python"
+PYBIND_PREFIX = "pybind11 "  # and the name of a part of its ABI
+WORDINGS = {
+    TORCH: keys.Wording("torch"),
+    TORCH_CUDA: keys.Wording("torch's CUDA"),
+    PYTHON: keys.Wording("python"),
+}
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: str
+    implementation: str
+    python: str  # "313"
+    abi_flags: str  # "t" when free-threaded
+    suffix: str
+    python_include: str
+    torch: str  # "2.14.1+cu130"
+    distribution: str  # the version that pip knows it by, which may lack the label
+    commit: str
+    cuda: str
+    hip: str
+    cxx11_abi: bool
+    pybind: Mapping[str, str | None]
+    torch_dir: str
+    cudart: str
+    libstdcxx: str
+
+    @property
+    def abi(self) -> str:
+        return f"cp{self.python}{self.abi_flags}"
+
+    @property
+    def torch_minor(self) -> str:
+        return ".".join(self.torch.split(".")[:2])
+
+    @property
+    def torch_requirement(self) -> str:
+        """The version with no label: the same torch is 2.9.1 on PyPI and 2.9.1+cu128 elsewhere."""
+        return self.distribution.partition("+")[0]
+
+    @property
+    def key(self) -> dict[str, str]:
+        """The fields that this adds to a binding's key.
+
+        PyTorch keeps no C++ ABI between versions, and only its commit identifies a nightly.
+        """
+        public = self.torch.partition("+")[0]
+        released = re.fullmatch(r"[\d.]+", public)
+        return {
+            TORCH: public if released else f"{public} ({self.commit[:12]})",
+            TORCH_CUDA: self.cuda.partition(".")[0],
+            keys.CXX11_ABI: str(int(self.cxx11_abi)),
+            PYTHON: self.abi,
+            **{PYBIND_PREFIX + name: value for name, value in self.pybind.items() if value},
+        }
+
+    def as_host(self, host: Host) -> Host:
+        """`host` as this Python sees it: with its own libstdc++, and PyTorch's CUDA for a guess."""
+        library = Path(self.libstdcxx) if self.libstdcxx else None
+        versions = {**host.versions, **libstdcxx_versions(library)}
+        # Never below the local toolkit, or what is built here could not hit here.
+        toolkit = max(Version.parse(self.cuda).major_minor, host.toolkit or Version())
+        return replace(host, versions=versions, toolkit=toolkit)

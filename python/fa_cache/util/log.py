@@ -1,0 +1,60 @@
+"""How the library reports what it does. It prints nothing: see terminal.py for that."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+from fa_cache.util.redaction import printable
+
+LOGGER = logging.getLogger("fa_cache")
+# Is told how much of some work is done, and how much there is.
+Progress = Callable[[float, float], None]
+
+_quiet = ContextVar("quiet", default=False)
+
+
+class Display(logging.Handler):
+    """A handler that can show progress as well as messages."""
+
+    def progress(self, title: str, *, in_bytes: bool) -> AbstractContextManager[Progress]:
+        raise NotImplementedError
+
+
+def _log(level: int, message: str) -> None:
+    if not _quiet.get():
+        LOGGER.log(level, printable(message))  # here, so that no handler sees a secret
+
+
+def say(message: str) -> None:
+    _log(logging.INFO, message)
+
+
+def warn(message: str) -> None:
+    _log(logging.WARNING, message)
+
+
+def error(message: str) -> None:
+    _log(logging.ERROR, message)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Drops this thread's messages."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+def no_progress() -> AbstractContextManager[Progress]:
+    return nullcontext(lambda _done, _total: None)
+
+
+def progress(title: str, *, in_bytes: bool = False) -> AbstractContextManager[Progress]:
+    """Reports the progress of long work to the display, if there is one."""
+    display = next((each for each in LOGGER.handlers if isinstance(each, Display)), None)
+    return display.progress(title, in_bytes=in_bytes) if display else no_progress()

@@ -1,0 +1,22 @@
+"""Makes text safe to show or to save: no secret from a URL, and no terminal control code."""
+
+from __future__ import annotations
+
+import re
+
+# A password, even one with a slash that should have been encoded; or on the web, a lone token.
+_USER_INFO = re.compile(
+    r"(?<=://)[^/\s:@]*:(?!\d+/)\S*?@(?![^/\s]*@)|(?<=http://)[^/\s]*@|(?<=https://)[^/\s]*@"
+)
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def redact(text: str) -> str:
+    """`text` without the parts of its URLs that can hold a secret."""
+    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+
+
+def printable(text: str) -> str:
+    """`text`, which may come from a store, with no secret and no terminal control code."""
+    return _CONTROL.sub("?", redact(text))

@@ -1,0 +1,89 @@
+"""A recipe's digest covers our files that decide its binary, and no others."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from fa_cache.recipes import digests
+from fa_cache.recipes.cmake_project.request import RECIPE_FILES
+from fa_cache.recipes.flash_attention import csrc
+from fa_cache.source.content import Includes
+from fa_cache.util import files
+from support.machine import REPOSITORY
+from support.projects import write
+
+RECIPES = [RECIPE_FILES, *csrc.ALL]
+CUDA, ROCM = {"kernels/cuda", "loader/cuda"}, {"kernels/rocm", "loader/rocm"}
+VARIABLES = "recipes/flash_attention/variables"
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
+def test_a_recipe_changes_only_on_purpose(recipe):
+    assert recipe.digest == digests.SAME_BINARIES[recipe.name][-1], (
+        f"a file of the recipe {recipe.name} has changed: SAME_BINARIES in recipes/digests.py says "
+        f"what to do with its new digest, {recipe.digest}"
+    )
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    """A copy of csrc/ and recipes/, which digests are now taken from."""
+    shutil.copytree(REPOSITORY / "csrc", tmp_path / "csrc")
+    shutil.copytree(REPOSITORY / "python/fa_cache/recipes", tmp_path / "recipes")
+    monkeypatch.setattr(digests, "csrc_dir", lambda: tmp_path / "csrc")
+    monkeypatch.setattr(digests, "PACKAGE", tmp_path)
+    return tmp_path
+
+
+def keys():
+    return {recipe.name: replace(recipe).key for recipe in RECIPES}  # a new one has read nothing
+
+
+@pytest.mark.parametrize(
+    ("path", "voided"),
+    [
+        ("csrc/loader/cuda/pieces.cpp", {"loader/cuda"}),
+        ("csrc/loader/common/api.cpp", {"loader/cuda", "loader/rocm"}),
+        ("csrc/kernels/rocm/entry.cpp", {"kernels/rocm"}),
+        ("csrc/common/standins/c10/cuda/CUDAException.h", CUDA),
+        ("csrc/common/standins/ATen/cuda/ForAnotherLayout.h", set()),
+        ("csrc/CMakeLists.txt", {*CUDA, *ROCM, "binding", "python"}),
+        (f"{VARIABLES}/kernels.py", {"kernels/cuda", "kernels/rocm"}),
+        (f"{VARIABLES}/binding.py", {"binding"}),
+        (f"{VARIABLES}/rocm.py", ROCM),
+        ("recipes/cmake_project/variables.py", {"cmake project"}),
+        ("recipes/flash_attention/kinds.py", set()),
+    ],
+)
+def test_what_an_edit_voids(copy, path, voided):
+    before = keys()
+    write(copy, {path: "edited"})
+    assert {name for name, key in keys().items() if key != before[name]} == voided
+
+
+def test_a_digest_in_the_table_keeps_the_stored_key(copy, monkeypatch):
+    recipe, before = csrc.KERNELS["cuda"], keys()
+    write(copy, {"csrc/kernels/cuda/entry.cu": "// Only a comment has changed."})
+    row = (*digests.SAME_BINARIES[recipe.name], replace(recipe).digest)
+    assert keys() != before
+    monkeypatch.setitem(digests.SAME_BINARIES, recipe.name, row)
+    assert keys() == before
+
+
+def test_every_file_of_csrc_and_every_variables_module_is_in_some_digest():
+    assert {name for each in RECIPES for name in each.csrc} == set(files.walk(REPOSITORY / "csrc"))
+    folder = REPOSITORY / "python/fa_cache/recipes"
+    modules = [*folder.glob("*/variables.py"), *folder.glob("*/variables/[a-z]*.py")]
+    assert {folder / name for each in RECIPES for name in each.python} == set(modules)
+
+
+@pytest.mark.parametrize("recipe", csrc.ALL, ids=lambda recipe: recipe.name)
+def test_a_build_sees_only_its_digests_files_and_includes_each_header(recipe, tmp_path):
+    folder = (tmp_path / csrc.copy_into(tmp_path, recipe)).parents[recipe.name.count("/")]
+    assert files.walk(folder) == sorted(recipe.csrc)
+    search = {name.rpartition("/")[0] for name in recipe.csrc} | {"common/standins"}
+    # Upstream's files include the stand-ins.
+    units = [name for name in recipe.csrc if name.endswith((".cpp", ".cu")) or "standins" in name]
+    headers = {name for name in recipe.csrc if name.endswith(".h")}
+    assert headers <= Includes(folder, sorted(search)).reached_from(units)

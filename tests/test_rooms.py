@@ -1,0 +1,38 @@
+"""Only a recipe or an importer knows a package by name. tools/lint checks the rooms' imports."""
+
+import re
+
+import pytest
+
+from fa_cache.config.settings import FOREIGN_FORMATS
+from fa_cache.imports import FORMATS
+from support.machine import REPOSITORY
+
+PACKAGE = REPOSITORY / "python" / "fa_cache"
+GENERIC = "engine lookup compile upkeep session.py local stores artifact model target source util"
+# The environment variables that archs are taken from.
+ALLOWED = r"FLASH_ATTN_CUDA_ARCHS|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH"
+
+
+@pytest.mark.parametrize(
+    ("rooms", "names"),
+    [
+        (f"{GENERIC} recipes/cmake_project", "flash|paddle|torch"),
+        ("farm wheels", "flash|paddle"),
+        ("cli", "paddle"),
+    ],
+)
+def test_a_room_does_not_name_what_it_must_not_know(rooms, names):
+    paths = [path for room in rooms.split() for path in (PACKAGE / room).rglob("*.py")]
+    paths += [PACKAGE / room for room in rooms.split() if room.endswith(".py")]
+    found = [
+        f"{path.relative_to(PACKAGE)}: {line.strip()}"
+        for path in paths
+        for line in path.read_text().splitlines()
+        if re.search(names, re.sub(ALLOWED, "", line), re.IGNORECASE)
+    ]
+    assert paths and found == []
+
+
+def test_the_stores_setting_takes_the_prefix_of_each_foreign_format():
+    assert set(FOREIGN_FORMATS) == set(FORMATS)
