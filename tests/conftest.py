@@ -10,7 +10,7 @@ from hypothesis import settings
 
 from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.target.archs import VARIABLES
-from fa_cache.target.toolchain import CMAKE_FLAGS, NVCC_FLAGS
+from fa_cache.target.environment import CMAKE_FLAGS, NVCC_FLAGS
 from fa_cache.util import terminal
 from support.machine import REPOSITORY, Machine
 from support.projects import HOST_ONLY, Parent, tiny_call, tiny_repository

@@ -3,14 +3,10 @@ cmake_policy(VERSION 3.25...4.2)
 include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/json.cmake")
 
+# For find_program: whether <python> is 3.10 or newer. It need not start up to say so.
 function(_fa_cache_check_python result python)
-  execute_process(
-    COMMAND "${python}" -S -c "import sys; sys.exit(sys.version_info < (3, 10))"
-    RESULT_VARIABLE status
-    OUTPUT_QUIET
-    ERROR_QUIET
-  )
-  if(NOT status EQUAL 0)
+  execute_process(COMMAND "${python}" --version OUTPUT_VARIABLE banner ERROR_QUIET)
+  if(NOT banner MATCHES "^Python ([0-9.]+)" OR CMAKE_MATCH_1 VERSION_LESS 3.10)
     set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
@@ -80,11 +76,10 @@ function(
   string(APPEND passed "|CMAKE_(C|CXX|CUDA|HIP|CUDA_HOST)_COMPILER(_LAUNCHER|_ROCM_ROOT)?")
   string(APPEND passed "|CMAKE_(CXX|CUDA)_COMPILER_ID|CMAKE_CUDA_COMPILER_VERSION")
   string(APPEND passed "|CMAKE_(COMMAND|BUILD_TYPE|CROSSCOMPILING|SYSTEM_NAME|SYSTEM_PROCESSOR)")
-  string(APPEND passed "|CMAKE_(CURRENT_)?(SOURCE|BINARY)_DIR)$")
+  string(APPEND passed "|CMAKE_(CUDA|HIP)_ARCHITECTURES|CMAKE_(CURRENT_)?(SOURCE|BINARY)_DIR)$")
   list(FILTER names INCLUDE REGEX "${passed}")
-  _fa_cache_arch_variables(arch_variables)
   set(CMAKE_TOOLCHAIN_FILE "${toolchain_file}")
-  _fa_cache_json_of_variables(variables ${names} ${arch_variables} CMAKE_TOOLCHAIN_FILE package)
+  _fa_cache_json_of_variables(variables ${names} CMAKE_TOOLCHAIN_FILE package)
   file(WRITE "${folder}/call.json" "[${call}, ${variables}, \"${digest}\"]")
 endfunction()
 

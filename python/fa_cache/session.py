@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fa_cache.artifact.signature import PublicKey, parse_public_keys
 from fa_cache.config.settings import FOREIGN_FORMATS, Settings, split_format
 from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
@@ -21,6 +21,10 @@ from fa_cache.stores.catalog import Catalog
 from fa_cache.util import log
 from fa_cache.util.errors import with_fix
 
+if TYPE_CHECKING:
+    from fa_cache.artifact.signature import PublicKey
+
+_UNNAMED_ORIGIN = "yes"  # in older manifests, from when there was one foreign format
 _recording_an_outage = threading.Lock()
 
 
@@ -69,10 +73,12 @@ class Session:
 
     def why_untrusted(self, manifest: Manifest) -> str:
         """Why `manifest` may not be used here, or "" if it may."""
-        # Such a store does not say how its binaries were built. Naming it is what accepts that.
-        names_foreign = any(split_format(store)[0] for store in self.settings.stores)
-        if keys.IMPORTED in manifest.source.facts and not names_foreign:
-            return f"it came from a {'+ or '.join(FOREIGN_FORMATS)}+ store, and none is named now"
+        # A foreign store does not say how its binaries were built. Naming it is what accepts that.
+        origin = manifest.source.facts.get(keys.IMPORTED)
+        origin = FOREIGN_FORMATS[0] if origin == _UNNAMED_ORIGIN else origin
+        named = (split_format(store)[0] for store in self.settings.stores)
+        if origin in FOREIGN_FORMATS and origin not in named:
+            return f"it came from a {origin}+ store, and none is named now"
         # A manifest's id covers its blob's hash, so the mark of a local build cannot be borrowed.
         if not self.keys or self.local.ownership(manifest) == "built" or self.is_signed(manifest):
             return ""
@@ -95,6 +101,14 @@ def _is_writable(folder: Path) -> bool:
     return False
 
 
+def _trusted_keys(settings: Settings) -> tuple[PublicKey, ...]:
+    if not settings.trusted_keys:
+        return ()
+    from fa_cache.artifact.signature import parse_public_keys
+
+    return parse_public_keys(settings.trusted_keys)
+
+
 def open_session(settings: Settings, private: Path | None = None) -> Session:
     """Opens what the settings name, with no request.
 
@@ -112,5 +126,5 @@ def open_session(settings: Settings, private: Path | None = None) -> Session:
         LocalCache(settings.dir),
         remotes=tuple(Catalog(store) for foreign, store in stores if not foreign),
         foreign=tuple((foreign, store) for foreign, store in stores if foreign),
-        keys=parse_public_keys(settings.trusted_keys),
+        keys=_trusted_keys(settings),
     )

@@ -71,7 +71,9 @@ PROJECT_CASES = {
     "archs by name": Case(ENGINE_ONLY, "ARCHS Ampere"),
     "an argument before the setting": Case(HIT, env={"FA_CACHE_ARCHS": "90"}),
     "an empty argument": Case(MISS, 'ARCHS ""', {"FA_CACHE_ARCHS": "90"}),
-    "a CMake variable first": Case(MISS, "", {"CUDAARCHS": "80"}, ("-DCUDAARCHS=90",)),
+    "CMake's variable": Case(MISS, "", {"CUDAARCHS": "80"}, ("-DCMAKE_CUDA_ARCHITECTURES=90",)),
+    "a parent's own variable": Case(MISS, "", {"GPU_ARCHS": "90"}, ("-DGPU_ARCHS=80",)),
+    "one that is no arch list": Case(HIT, "", {"GPU_ARCHS": "80"}, ("-DGPU_ARCHS=ALL",)),
     **dict(arch_variable_cases()),
     # What else is keyed
     "another argument": Case(MISS, "-DTINY_OFFSET=1 ARCHS 80"),

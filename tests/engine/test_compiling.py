@@ -31,7 +31,10 @@ def held_build(machine, tiny):
         next(line for line in process.stdout if "answer.c" in line)
         family = psutil.Process(process.pid)
         for _ in range(600):
-            if compilers := [p for p in family.children(recursive=True) if p.name() == "cc1"]:
+            compilers = [p for p in family.children(recursive=True) if p.name() == "cc1"]
+            # Ninja prints a finished file before it records it.
+            records = machine.cache.glob("builds/*/build/.ninja_deps")
+            if compilers and any(b"answer.c" in path.read_bytes() for path in records):
                 break
             time.sleep(0.05)
         yield parent, process, compilers[0]

@@ -101,6 +101,18 @@ def test_copy_checks_its_signature_and_never_adds_one(machine, tmp_path):
     assert len(list(machine.root.glob("mirror/v1/manifests/*/*/*"))) == 1
 
 
+def test_a_blob_that_only_a_new_field_names_is_kept_and_copied(machine, tmp_path):
+    publish(LATER, tmp_path / "builder", store := machine.root / "store")
+    extra = f"v1/blobs/{sha256(b'more').hexdigest()}.tar.zst"
+    (store / extra).write_bytes(b"more")
+    os.utime(store / extra, (1, 1))
+    hashes = [sha256(data).hexdigest() for data in (b"more", b"no blob")]
+    rewrite(store, lambda document: document.update(more=hashes))
+    machine.cli("prune", store, "--keep-commits", "0")
+    machine.cli("copy", store, "mirror")
+    assert (machine.root / "mirror" / extra).read_bytes() == b"more"
+
+
 def test_a_lookup_leaves_it_in_a_local_cache_that_a_later_release_shares(tmp_path):
     session = session_in(tmp_path / "cache")
     LATER.put_in(session)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from fa_cache.local.evict import evict
+from fa_cache.lookup.search import find
 from fa_cache.upkeep.prune import Policy, prune_store
 from support.pieces import DataRequest, session_in
 from support.projects import write
@@ -102,4 +103,7 @@ def test_a_folder_that_is_deleted_while_it_is_unpacked_leaves_no_spare(session, 
 def test_a_spare_does_not_hide_a_lost_blob(session, install, tmp_path):
     install("first")
     min(session.local.root.glob("v1/blobs/*")).unlink()
+    assert find(REQUEST, session).missing
+    assert not REQUEST.fetch(session, tmp_path / "first").missing  # it has the files already
     assert REQUEST.fetch(session, tmp_path / "second").missing
+    assert not session.local.catalog.scan().manifests

@@ -5,22 +5,21 @@ from dataclasses import replace
 
 import pytest
 
-from fa_cache.recipes import digests
-from fa_cache.recipes.cmake_project.request import RECIPE_FILES
+from fa_cache.recipes import PACKAGES, digests, recipe_for
 from fa_cache.recipes.flash_attention import csrc
 from fa_cache.source.content import Includes
 from fa_cache.util import files
 from support.machine import REPOSITORY
 from support.projects import write
 
-RECIPES = [RECIPE_FILES, *csrc.ALL]
+RECIPES = [each for name in (*PACKAGES, "any other") for each in recipe_for(name).files]
 CUDA, ROCM = {"kernels/cuda", "loader/cuda"}, {"kernels/rocm", "loader/rocm"}
 VARIABLES = "recipes/flash_attention/variables"
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_a_recipe_changes_only_on_purpose(recipe):
-    assert recipe.digest == digests.SAME_BINARIES[recipe.name][-1], (
+    assert (recipe.digest,) == digests.SAME_BINARIES.get(recipe.name, ())[-1:], (
         f"a file of the recipe {recipe.name} has changed: SAME_BINARIES in recipes/digests.py says "
         f"what to do with its new digest, {recipe.digest}"
     )
@@ -28,9 +27,9 @@ def test_a_recipe_changes_only_on_purpose(recipe):
 
 @pytest.fixture
 def copy(tmp_path, monkeypatch):
-    """A copy of csrc/ and recipes/, which digests are now taken from."""
+    """A copy of csrc/ and of the package, which digests are now taken from."""
     shutil.copytree(REPOSITORY / "csrc", tmp_path / "csrc")
-    shutil.copytree(REPOSITORY / "python/fa_cache/recipes", tmp_path / "recipes")
+    shutil.copytree(REPOSITORY / "python/fa_cache", tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr(digests, "csrc_dir", lambda: tmp_path / "csrc")
     monkeypatch.setattr(digests, "PACKAGE", tmp_path)
     return tmp_path
@@ -52,6 +51,7 @@ def keys():
         (f"{VARIABLES}/kernels.py", {"kernels/cuda", "kernels/rocm"}),
         (f"{VARIABLES}/binding.py", {"binding"}),
         (f"{VARIABLES}/rocm.py", ROCM),
+        ("target/environment.py", {*CUDA, *ROCM, "binding", "cmake project"}),
         ("recipes/cmake_project/variables.py", {"cmake project"}),
         ("recipes/flash_attention/kinds.py", set()),
     ],
@@ -73,9 +73,12 @@ def test_a_digest_in_the_table_keeps_the_stored_key(copy, monkeypatch):
 
 def test_every_file_of_csrc_and_every_variables_module_is_in_some_digest():
     assert {name for each in RECIPES for name in each.csrc} == set(files.walk(REPOSITORY / "csrc"))
-    folder = REPOSITORY / "python/fa_cache/recipes"
-    modules = [*folder.glob("*/variables.py"), *folder.glob("*/variables/[a-z]*.py")]
-    assert {folder / name for each in RECIPES for name in each.python} == set(modules)
+    package = REPOSITORY / "python/fa_cache"
+    modules = {
+        *package.glob("recipes/*/variables.py"),
+        *package.glob("recipes/*/variables/[a-z]*.py"),
+    }
+    assert {package / name for each in RECIPES for name in each.python} > modules
 
 
 @pytest.mark.parametrize("recipe", csrc.ALL, ids=lambda recipe: recipe.name)

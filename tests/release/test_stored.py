@@ -7,7 +7,16 @@ from pathlib import Path
 import pytest
 
 from support.machine import REPOSITORY, part
-from support.projects import commit, git, tiny_repository, without_python, write
+from support.projects import (
+    HOST_ONLY,
+    Parent,
+    commit,
+    git,
+    tiny_call,
+    tiny_repository,
+    without_python,
+    write,
+)
 from support.release import DEMO, check_out
 
 ALL_HIT = "TRUE 1 TRUE 1 TRUE 1 "
@@ -61,6 +70,20 @@ def test_its_store_serves_other_commits_by_content(release, user, sources, tmp_p
     options = [f"-DFaCache_DIR={REPOSITORY}/cmake", f"-Dtiny={release.tiny}"]
     user.run("cmake", "-S", "parent", "-B", "build", *options)
     assert (user.root / "build/results").read_text() == ALL_HIT
+
+
+def test_a_cloned_source_has_the_content_that_it_had(release, machines, tiny, tmp_path):
+    def parent(machine, **how):
+        call = tiny_call(f"GIT_REPOSITORY file://{tiny} GIT_TAG main", f"{HOST_ONLY} INPUTS .")
+        return Parent(machine, call, **how)
+
+    builder = machines("builder")
+    parent(
+        builder, adopt=f'find_package(FaCache PATHS "{release.package}/cmake" NO_DEFAULT_PATH)'
+    ).make()
+    release.cli(builder, "publish", "--to", tmp_path / "store")
+    commit(tiny)
+    assert parent(machines("user", FA_CACHE_STORES=tmp_path / "store")).hits()
 
 
 def test_its_local_cache_serves_with_no_store_and_can_be_published(release, user):

@@ -100,7 +100,7 @@ def test_a_download_is_read_again_only_after_an_edit_even_one_that_hides(
 
     script = tree() / "setup.py"
     text, before = script.read_text(), script.stat()
-    assert download.recorded_size(script.parent) == len(text)
+    assert download.recorded_size(script.parent) == sum(p.stat().st_size for p in tree().iterdir())
     with monkeypatch.context() as patch:
         patch.setattr(download, "content_digest", None)
         tree()
@@ -118,15 +118,9 @@ def test_a_download_is_read_again_only_after_an_edit_even_one_that_hides(
     ],
 )
 def test_an_index_page_is_read_as_html_and_its_names_as_pip_reads_them(index, link):
-    page = f'<meta name="pypi:repository-version" content="1.9"><a href="junk.txt"></a>{link}'
+    page = f'<a href="#top"></a><a name="x"></a><a href="junk.txt"></a><a href="//["></a>{link}'
     index.behave = lambda handler, _: handler.serve(page.encode())
     assert package_index.find_sdist("pkg", "1.0").url.startswith(f"{index.url}/files/")
-
-
-def test_a_page_that_is_no_index_is_named(index):
-    index.behave = lambda handler, _: handler.serve(b'<a href="#top">Log in</a>')
-    with pytest.raises(FaCacheError, match="is not a package index's"):
-        package_index.find_sdist("pkg", "1.0")
 
 
 def test_an_sdist_with_another_hash_is_refused(index, tmp_path):

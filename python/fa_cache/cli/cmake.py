@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from fa_cache.cli.command import run_guarded
+from fa_cache.cli.guard import run_guarded
 from fa_cache.engine import provide
 from fa_cache.engine.call import Call, call_from_cmake, saved_call
 from fa_cache.engine.tree import open_tree
-from fa_cache.recipes import recipe_for
+from fa_cache.recipes import request_for
 from fa_cache.session import open_session
 from fa_cache.util import files, log
 from fa_cache.util.programs import cmake_set
@@ -30,7 +30,7 @@ def configure(folder: Path) -> None:
     _recall_environment(call)
     settings = call.settings()
     session = open_session(settings, folder / "cache")
-    request = recipe_for(call.package).request(session, call)
+    request = request_for(call, session)
     call.pin(settings, request).save(folder)
     with open_tree(folder / "install") as tree:
         plan = provide.gather(request, session, tree, keep_installed=True)
@@ -57,7 +57,7 @@ def build(folder: Path) -> None:
     call = saved_call(folder)
     session = open_session(call.settings(), folder / "cache").offline()
     with log.quiet():  # configuring has said it all
-        request = recipe_for(call.package).request(session, call)
+        request = request_for(call, session)
     with open_tree(folder / "install") as tree:
         plan = provide.gather(request, session, tree, keep_installed=True)
         provide.compile_missing(plan, session, tree)

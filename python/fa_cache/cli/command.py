@@ -1,13 +1,9 @@
-"""What every command shares: its flags, its session, its output and its errors."""
+"""What every command shares: its flags, its session and its output."""
 
 from __future__ import annotations
 
 import argparse
 import json
-import os
-import signal
-import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,8 +18,8 @@ from fa_cache.config.settings import (
     store_location,
 )
 from fa_cache.session import Session, open_session
-from fa_cache.util import files, log, terminal
-from fa_cache.util.errors import FaCacheError, UsageError, describe_error
+from fa_cache.util import files
+from fa_cache.util.errors import UsageError
 from fa_cache.util.redaction import printable
 
 if TYPE_CHECKING:
@@ -125,33 +121,3 @@ def show(arguments: Arguments, document: object, lines: Iterable[object]) -> Non
     else:
         for line in lines:
             print(printable(str(line)))
-
-
-def _interrupt(_number: int, _frame: object) -> None:
-    raise KeyboardInterrupt
-
-
-def run_guarded(
-    work: Callable[[], int | None],
-    report: Callable[[str], None] = log.error,
-) -> int:
-    """Runs `work`, and turns any error of it into a message and an exit status."""
-    terminal.show_log()
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, _interrupt)  # so that compilers are stopped too
-    try:
-        status = work() or 0
-        sys.stdout.flush()
-    except FaCacheError as error:
-        report(str(error))
-        return error.exit_status
-    except BrokenPipeError:  # as in `fa-cache list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except OSError as error:
-        report(describe_error(error))
-        return 1
-    except KeyboardInterrupt:
-        report("interrupted; the same command goes on from here")
-        return 130
-    return status

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fa_cache import __version__
 from fa_cache.cli import doctor, fill, obtain, upkeep
-from fa_cache.cli.command import run_guarded
+from fa_cache.cli.guard import run_guarded
 from fa_cache.util.redaction import printable
 
 

@@ -28,7 +28,7 @@ from fa_cache.lookup.plan import Plan
 from fa_cache.lookup.search import find
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
-from fa_cache.recipes import package_recipe, recipe_for
+from fa_cache.recipes import package_recipe, request_for
 from fa_cache.session import Session
 from fa_cache.upkeep.publish import Publisher
 from fa_cache.util import files, log
@@ -55,7 +55,7 @@ def _request(arguments: Arguments, mode: Mode | None = None) -> Iterator[tuple[R
     with working_session(settings) as session:
         if arguments.request:
             call = saved_call(arguments.request)
-            yield recipe_for(call.package).request(session, call), session
+            yield request_for(call, session), session
         else:
             python = getattr(arguments, "python", None)
             yield (

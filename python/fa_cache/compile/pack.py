@@ -11,7 +11,7 @@ from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest, Origin
 from fa_cache.model.piece import Piece
-from fa_cache.model.request import Request
+from fa_cache.model.request import Imported, Request
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import this_host
 from fa_cache.target.version import Version
@@ -120,11 +120,11 @@ def pack_built(
     return manifest
 
 
-def pack_imported(request: Request, piece: Piece, root: Path, local: LocalCache) -> Manifest:
-    """The same for binaries that someone else built. Only they can say with which toolkit."""
-    found = _inspect(piece, root)
-    manifest = _pack(request, piece, root, found, {"cuda": Version(found.cuda_major, 0)}, local)
-    facts = {**manifest.source.facts, keys.IMPORTED: "yes"}
+def pack_imported(request: Request, imported: Imported, kind: str, local: LocalCache) -> Manifest:
+    """The same for binaries that an importer of that `kind` brought."""
+    piece, root, toolkit = imported
+    manifest = _pack(request, piece, root, _inspect(piece, root), toolkit, local)
+    facts = {**manifest.source.facts, keys.IMPORTED: kind}
     manifest = replace(manifest, source=replace(manifest.source, facts=facts))
     local.add(manifest)
     local.forget_twins(manifest)

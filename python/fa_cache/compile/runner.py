@@ -10,6 +10,7 @@ from typing import TextIO
 
 from fa_cache.model.request import Project
 from fa_cache.target.budget import MEMORY_PER_COMPILE, Budget
+from fa_cache.target.environment import compile_environment
 from fa_cache.target.version import Version
 from fa_cache.util import files, log, wording
 from fa_cache.util.errors import FaCacheError
@@ -36,7 +37,8 @@ class Build:
         self.project, self.folder, self.budget = project, folder, budget
         self.log_file = folder.with_suffix(".log")
         self._cmake = project.toolchain.variables.get("CMAKE_COMMAND") or build_tool("cmake")
-        self._env = project.toolchain.environment(budget.threads) | {"NINJA_STATUS": "[%f/%t] "}
+        self._env = compile_environment(project.toolchain.flags, budget.threads)
+        self._env["NINJA_STATUS"] = "[%f/%t] "
 
     def stage(self, label: str) -> Path:
         """The folder of a finished piece."""

@@ -7,20 +7,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class PinnedRelease:
+class PinnedRelease(NamedTuple):
     sha256: str  # of its sdist
     commit: str | None  # None if no commit is known to hold the same files
 
 
-@dataclass(frozen=True)
-class PinnedWheel:
+class PinnedWheel(NamedTuple):
     version: str
     sha256: Mapping[str, str]  # by machine
 

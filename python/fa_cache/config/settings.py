@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fa_cache.config.toml import read_config_files
 from fa_cache.util import log, wording
@@ -117,8 +117,7 @@ def _spell(value: Any) -> str:
     return text.lower() if isinstance(value, bool) else text
 
 
-@dataclass(frozen=True)
-class Definition:
+class Definition(NamedTuple):
     """All about a setting but its name and its default."""
 
     parse: Callable[[Typed, Path], object]
@@ -258,7 +257,7 @@ class Settings:
         default="https://download.pytorch.org/whl/{channel}",
         metadata=_about(
             _text,
-            "where a matrix gets PyTorch; `{channel}` becomes such as `cu128` or `nightly/cu128`",
+            "where a matrix gets PyTorch; `{channel}` stands for `cu128` or the like",
             "filling.md#a-matrix-of-wheels",
         ),
     )

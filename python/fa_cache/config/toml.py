@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError, describe_error
@@ -14,8 +13,7 @@ from fa_cache.util.errors import UsageError, describe_error
 NAME = "fa-cache.toml"
 
 
-@dataclass(frozen=True)
-class ConfigFile:
+class ConfigFile(NamedTuple):
     path: Path
     values: dict[str, str | list[str]]
 

@@ -63,6 +63,11 @@ class Call:
         return self.variables["package"]
 
     @property
+    def is_external_project(self) -> bool:
+        """Whether it names a CMake project of the user's, whose name may be any package's."""
+        return bool(self.argument("SOURCE_DIR") or self.argument("GIT_REPOSITORY"))
+
+    @property
     def pinned_commit(self) -> str:
         """The commit that the source was at when the call was saved; "" before that."""
         return self.variables.get(_COMMIT, "")

@@ -26,8 +26,8 @@ def import_missing(importer: Importer, plan: Plan, session: Session) -> bool:
     try:
         with files.temporary(session.local.scratch) as scratch:
             scratch.mkdir()
-            for piece, folder in importer.unpack(request, plan.missing, scratch):
-                pack_imported(request, piece, folder, session.local)
+            for each in importer.unpack(request, plan.missing, scratch):
+                pack_imported(request, each, importer.kind, session.local)
                 imported = plan.cache_grew = True
     except AbsentError as error:
         plan.notes[name] = f"{name}: {error.cause}"

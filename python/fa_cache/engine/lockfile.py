@@ -94,7 +94,10 @@ def make_lock(request: Request, session: Session, call: Call | None) -> dict[str
     if not session.remotes:
         raise UsageError("a lock file pins pieces in a store", "name one with --stores")
     if not (revision := request.source.revision):
-        raise UsageError("a lock file pins a commit, and the source is at none", "commit it first")
+        raise UsageError(
+            "a lock file pins a commit, and the source is not a clean git checkout",
+            "commit it first",
+        )
     plan = _fetch_from_stores(request, session)
     hits = [
         (piece, plan.hits[piece].manifest) for piece in sorted(plan.pieces, key=lambda p: p.label)

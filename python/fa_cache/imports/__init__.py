@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 class ForeignStore(Importer, Protocol):
-    """A store in another project's format: an importer that can be published to as well."""
+    """A store in another project's format: an importer that can be published to as well.
+
+    Its `kind` is the format's name. What comes from it is used only while such a store is named.
+    """
 
     def publish(
         self, manifests: Sequence[Manifest], local: LocalCache, *, dry_run: bool, force: bool

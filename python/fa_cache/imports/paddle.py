@@ -21,11 +21,12 @@ from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.piece import InstallTree, Piece
-from fa_cache.model.request import Request
+from fa_cache.model.request import Imported, Request
 from fa_cache.source.revision import Revision
 from fa_cache.stores.base import AbsentError, Store
 from fa_cache.stores.transfer import stream
 from fa_cache.target.budget import job_budget
+from fa_cache.target.version import Version
 from fa_cache.upkeep.publish import Action, Outcome
 from fa_cache.util import files, log, tarball
 from fa_cache.util.errors import DamagedError
@@ -57,13 +58,16 @@ def _download(store: Store, archs: str, stem: str, scratch: Path) -> Path:
     return scratch / "inner" / "fa_libs"
 
 
-def _check_libraries(piece: Piece, folder: Path) -> None:
+def _check_libraries(piece: Piece, folder: Path) -> Version:
+    """Raises DamagedError unless `folder` has the piece's libraries. Returns their CUDA."""
     for name in piece.files:
         path = folder / Path(name).name
         if not path.is_file() or not binary.is_elf(path):
             raise DamagedError(f"it has no library {path.name}")
-    if not any(binary.inspect(folder).archs.values()):
+    found = binary.inspect(folder)
+    if not any(found.archs.values()):
         raise DamagedError("it has no GPU code")
+    return Version(found.cuda_major, 0)
 
 
 def _install_tree(request: Request, piece: Piece, libraries: Path, scratch: Path) -> Path:
@@ -112,17 +116,18 @@ def _make_tarball(manifest: Manifest, stem: str, local: LocalCache, scratch: Pat
 @dataclass(frozen=True)
 class PaddleStore:
     store: Store
+    kind = "paddle"
 
     @property
     def name(self) -> str:
-        return f"paddle+{self.store.url}"
+        return f"{self.kind}+{self.store.url}"
 
     def can_serve(self, request: Request) -> bool:
         return bool(_stem(request.source.revision)) and request.archs[0].vendor == "cuda"
 
     def unpack(
         self, request: Request, pieces: Sequence[Piece], scratch: Path
-    ) -> Iterator[tuple[Piece, Path]]:
+    ) -> Iterator[Imported]:
         (piece,), stem = pieces, _stem(request.source.revision)
         in_order = "-".join(dict.fromkeys(arch.bare for arch in sorted(request.archs)))
         for archs in dict.fromkeys([request.facts()[keys.ARCHS_AS_GIVEN], in_order]):
@@ -131,8 +136,8 @@ class PaddleStore:
                 break
         else:
             raise AbsentError(f"cu{in_order}/{stem}.tar")
-        _check_libraries(piece, libraries)
-        yield piece, _install_tree(request, piece, libraries, scratch)
+        cuda = _check_libraries(piece, libraries)
+        yield Imported(piece, _install_tree(request, piece, libraries, scratch), {"cuda": cuda})
 
     def _action_needed(self, archs: str, stem: str, local: LocalCache) -> Action:
         with files.temporary(local.scratch) as scratch:

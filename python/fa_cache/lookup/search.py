@@ -56,7 +56,12 @@ class Search:
 
     def reject(self, piece: Piece, reason: str) -> None:
         """Takes back a hit whose tarball could not be used."""
-        self._reject(piece, self.plan.hits.pop(piece), reason)
+        hit, fault = (
+            self.plan.hits.pop(piece),
+            match.Mismatch(TARBALL, f"it was rejected: {reason}"),
+        )
+        self._damaged.add((hit.store, hit.manifest.blob))
+        self.plan.rejected.setdefault(piece, []).append(replace(hit, mismatches=(fault,)))
 
     def _look_everywhere(self) -> None:
         source, local = self._request.source, self._session.local.catalog
@@ -164,25 +169,16 @@ class Search:
         """Gives each missing piece the first of `ranked` that can serve it."""
         if not self._session.is_up(catalog):
             return
-        store, local = self._name(catalog), self._session.local
+        store = self._name(catalog)
         for piece in self.plan.missing:
             for manifest in (each for each in ranked if each.name == piece.name):
                 found = self.plan.mismatches(piece, manifest, self._session)
                 candidate = Candidate(manifest, store, catalog, found)
                 if found:
                     self.plan.rejected.setdefault(piece, []).append(candidate)
-                elif (store, manifest.blob) in self._damaged:
-                    continue
-                elif store == LOCAL and not local.blob_path(manifest.blob).is_file():
-                    self._reject(piece, candidate, "its tarball is missing")
-                else:
+                elif (store, manifest.blob) not in self._damaged:
                     self.plan.hits[piece] = candidate
                     break
-
-    def _reject(self, piece: Piece, hit: Candidate, reason: str) -> None:
-        self._damaged.add((hit.store, hit.manifest.blob))
-        fault = match.Mismatch(TARBALL, f"it was rejected: {reason}")
-        self.plan.rejected.setdefault(piece, []).append(replace(hit, mismatches=(fault,)))
 
     def _note_why_empty(self, catalog: Catalog) -> None:
         """After a miss, checks that a store exists and is not in a newer format."""
@@ -200,6 +196,16 @@ class Search:
 
 def find(request: Request, session: Session) -> Plan:
     """Says where each piece of `request` is, or why it is nowhere."""
-    plan = Plan(request)
-    Search(plan, session).run()
+    plan, local = Plan(request), session.local
+    search = Search(plan, session)
+    while lost := [
+        piece
+        for piece, hit in search.run().items()
+        if hit.store == LOCAL and not local.blob_path(hit.manifest.blob).is_file()
+    ]:
+        for piece in lost:
+            search.reject(piece, "its tarball is missing")
+    for importer in request.importers if plan.missing and not session.keys else ():
+        if importer.can_serve(request):
+            plan.notes[importer.name] = f"a build would try {importer.name} before compiling"
     return plan

@@ -6,7 +6,7 @@ Stores hold these names, so none may ever change. What messages call a field is 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fa_cache.target.host import Host
 from fa_cache.target.toolchain import TOOLCHAIN_FILE
@@ -32,11 +32,10 @@ ARCHS_VARIABLE = "ARCHS_VARIABLE"
 # Facts of a source.
 VERSION = "version"
 ARCHS_AS_GIVEN = "archs as given"  # in the user's order, which some formats name folders by
-IMPORTED = "imported"  # the binaries came from a store in another project's format
+IMPORTED = "imported"  # the kind of importer that the binaries came from
 
 
-@dataclass(frozen=True)
-class Wording:
+class Wording(NamedTuple):
     """How messages speak of a field."""
 
     words: str

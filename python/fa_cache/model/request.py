@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fa_cache.model.manifest import Content
 from fa_cache.model.piece import Piece
@@ -35,11 +35,24 @@ class Project:
     toolkit: Mapping[str, Version] = field(default_factory=dict)
 
 
+class Imported(NamedTuple):
+    """A piece that an importer has unpacked."""
+
+    piece: Piece
+    folder: Path
+    toolkit: Mapping[str, Version]  # what it was compiled with, by vendor
+
+
 class Importer(Protocol):
     """A place that has binaries which someone else built, in a format that is not ours.
 
-    It only brings the files. The engine then inspects, packs and matches them like any piece.
+    It only brings the files, and must be sure that they are of the request's source. The engine
+    then inspects, packs and matches them like any piece.
     """
+
+    @property
+    def kind(self) -> str:
+        """What manifests record as the origin of its pieces. It must never change."""
 
     @property
     def name(self) -> str:
@@ -50,8 +63,8 @@ class Importer(Protocol):
 
     def unpack(
         self, request: Request, pieces: Sequence[Piece], scratch: Path
-    ) -> Iterator[tuple[Piece, Path]]:
-        """Yields those of `pieces` that it has, each with a folder in `scratch` that holds it.
+    ) -> Iterator[Imported]:
+        """Yields those of `pieces` that it has, each in a folder of its own in `scratch`.
 
         Raises AbsentError to say what it looked for in vain, and any other FaCacheError for a
         fault. Neither stops a build.

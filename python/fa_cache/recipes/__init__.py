@@ -7,7 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from fa_cache.engine.call import Call
+from fa_cache.model.request import Request
 from fa_cache.recipes.base import PackageRecipe, Recipe
+from fa_cache.session import Session
 
 
 def _flash_attention() -> PackageRecipe:
@@ -25,10 +28,18 @@ def package_recipe(package: str = next(iter(PACKAGES))) -> PackageRecipe:
     return PACKAGES[package]()
 
 
-def recipe_for(package: str) -> Recipe:
-    """The recipe of any package that a CMake call or a manifest names."""
-    if package in PACKAGES:
-        return package_recipe(package)
+def _cmake_project() -> Recipe:
     from fa_cache.recipes.cmake_project.recipe import CMakeProject
 
     return CMakeProject()
+
+
+def recipe_for(package: str) -> Recipe:
+    """The recipe that presents the pieces of any package that a manifest names."""
+    return package_recipe(package) if package in PACKAGES else _cmake_project()
+
+
+def request_for(call: Call, session: Session) -> Request:
+    """The request that a call of a CMake function makes."""
+    recipe = _cmake_project() if call.is_external_project else recipe_for(call.package)
+    return recipe.request(session, call)

@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from fa_cache.config.settings import Settings
 from fa_cache.engine.call import Call
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.request import Request
+from fa_cache.recipes.digests import RecipeFiles
 from fa_cache.session import Session
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 class Recipe(ABC):
     """Makes requests for one kind of project, and presents its pieces to people."""
+
+    files: ClassVar[Sequence[RecipeFiles]]  # for each kind of piece
 
     @abstractmethod
     def request(self, session: Session, call: Call) -> Request:
@@ -38,8 +41,7 @@ class Recipe(ABC):
         return [f"{name} {needs[name]}" for name in ("cuda", "rocm", "glibc") if name in needs]
 
 
-@dataclass(frozen=True)
-class WheelFormat:
+class WheelFormat(NamedTuple):
     """How a package's pieces make a wheel: their `python/` is its root, and `lib/` goes beside."""
 
     name: str  # of the distribution, and of the Python package
@@ -66,7 +68,7 @@ class PackageRequest(Request):
 
 
 class PackageRecipe(Recipe):
-    """The recipe of a named package, which the commands, pip and the farm can ask for too."""
+    """The recipe of a named package, whose requests need no CMake call."""
 
     @abstractmethod
     def request(

@@ -13,16 +13,18 @@ from fa_cache.util import files
 # Each row lists digests whose pieces are interchangeable, and manifests store its first.
 #
 # After an edit that cannot change what the binary does, such as to a comment or a file's place,
-# add the new digest to the end of its row. After any other edit, make it the row's only one.
-SAME_BINARIES = {
-    "cmake project": ("1", "d1e8469c26923cec"),
-    "kernels/cuda": ("ca59f01f1c8488cf", "b8732f14b9b47c15"),
-    "loader/cuda": ("721a10e23c5b2697", "593d226a38a666d2"),
-    "kernels/rocm": ("7ceb0ea01bf0a1a8", "a982a25760d3bef2"),
-    "loader/rocm": ("c59808606418dce6", "ba058343fa24063d"),
-    "binding": ("6060f376a0655916", "66836b45d5ba5277"),
-    "python": ("2bfb0ba1377cca46", "82c1fd56a317b9e5"),
+# add the new digest to the end of its row. After any other edit, replace the whole row with it.
+SAME_BINARIES: dict[str, tuple[str, ...]] = {
+    "cmake project": ("1", "33b078b04ed114a9"),
+    "kernels/cuda": ("ca59f01f1c8488cf", "5a45efef09acbbbf"),
+    "loader/cuda": ("721a10e23c5b2697", "89f702758874a63e"),
+    "kernels/rocm": ("7ceb0ea01bf0a1a8", "40d56fa371987cd2"),
+    "loader/rocm": ("c59808606418dce6", "80ab07daec4dacbd"),
+    "binding": ("6060f376a0655916", "94a2a7e3ac5237d0"),
+    "python": ("2bfb0ba1377cca46", "f208f92492485f1a"),
 }
+# The module that decides the environment of every compile.
+ENVIRONMENT = "target/environment.py"
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,16 @@ class RecipeFiles:
     """Our files that decide the binary of one kind of piece."""
 
     name: str
-    python: tuple[str, ...]  # the modules that set its CMake variables, relative to recipes/
+    python: tuple[str, ...]  # the modules that set its variables, relative to the package
     csrc: tuple[str, ...] = ()  # what it compiles from. Its build sees nothing else of csrc/
 
     @cached_property
     def digest(self) -> str:
-        parts = (PACKAGE / "recipes", self.python), (csrc_dir(), self.csrc)
+        parts = (PACKAGE, self.python), (csrc_dir(), self.csrc)
         return files.digest([content_digest(*part) for part in parts], 16)
 
     @property
     def key(self) -> str:
         """The digest that manifests store."""
-        row = SAME_BINARIES[self.name]
+        row = SAME_BINARIES.get(self.name, (self.digest,))
         return row[0] if self.digest in row else self.digest

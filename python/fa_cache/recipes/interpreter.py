@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from fa_cache.model import keys
 from fa_cache.target.host import Host, libstdcxx_versions
@@ -73,8 +72,7 @@ class Interpreter:
 
     def as_host(self, host: Host) -> Host:
         """`host` as this Python sees it: with its own libstdc++, and PyTorch's CUDA for a guess."""
-        library = Path(self.libstdcxx) if self.libstdcxx else None
-        versions = {**host.versions, **libstdcxx_versions(library)}
+        versions = {**host.versions, **libstdcxx_versions(self.libstdcxx)}
         # Never below the local toolkit, or what is built here could not hit here.
         toolkit = max(Version.parse(self.cuda).major_minor, host.toolkit or Version())
         return replace(host, versions=versions, toolkit=toolkit)

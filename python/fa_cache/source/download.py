@@ -14,7 +14,20 @@ from fa_cache.source.content import content_digest
 from fa_cache.source.revision import Revision
 from fa_cache.util import files
 
+# In the folder: its files' names and their digest. A project's content can include this file, so it
+# must be the same for every download of one source.
 _RECEIPT = ".fa-cache-receipt"
+
+
+def _last_check(folder: Path) -> Path:
+    """The file beside `folder` with its stamps and size, from when it last matched its receipt."""
+    return folder.with_name(f"{folder.name}.checked")
+
+
+def _read_last_check(folder: Path) -> dict[str, object]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(_last_check(folder).read_bytes()))
+    return {}
 
 
 def _stamps(folder: Path, names: Sequence[str]) -> str:
@@ -25,40 +38,35 @@ def _stamps(folder: Path, names: Sequence[str]) -> str:
     """
     if os.name == "nt":
         return ""
-    stats = (os.lstat(f"{folder}/{name}") for name in names)
+    stats = (os.lstat(f"{folder}/{name}") for name in (*names, _RECEIPT))
     return files.digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
 
 
-def _write_receipt(folder: Path, names: Sequence[str], stamps: str, digest: str) -> None:
-    size = sum((folder / name).lstat().st_size for name in files.walk(folder))
-    receipt = {"files": names, "stamps": stamps, "digest": digest, "size": size}
-    (folder / _RECEIPT).write_text(json.dumps(receipt))
+def _record_check(folder: Path, stamps: str) -> None:
+    with suppress(OSError):
+        size = sum((folder / name).lstat().st_size for name in files.walk(folder))
+        files.write_if_changed(_last_check(folder), json.dumps({"stamps": stamps, "size": size}))
 
 
 def _is_intact(folder: Path) -> bool:
     """Whether the files are as they were fetched."""
     try:
         receipt = json.loads((folder / _RECEIPT).read_bytes())
-        names = receipt["files"]
-        stamps = _stamps(folder, names)
-        if stamps and stamps == receipt.get("stamps"):
+        stamps = _stamps(folder, receipt["files"])
+        if stamps and stamps == _read_last_check(folder).get("stamps"):
             return True
-        if content_digest(folder, names) != receipt["digest"]:
+        if content_digest(folder, receipt["files"]) != receipt["digest"]:
             return False
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    if stamps != receipt.get("stamps"):  # as after the cache was copied
-        with suppress(OSError):
-            _write_receipt(folder, names, stamps, receipt["digest"])
+    _record_check(folder, stamps)
     return True
 
 
 def recorded_size(folder: Path) -> int | None:
-    """The bytes in a downloaded folder, if its receipt says."""
-    try:
-        return int(json.loads((folder / _RECEIPT).read_bytes())["size"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+    """The bytes in `folder`, if it is a download that has been measured."""
+    size = _read_last_check(folder).get("size")
+    return size if isinstance(size, int) else None
 
 
 def fetch_once(folder: Path, label: str, fetch: Callable[[Path], None]) -> Path:
@@ -71,9 +79,11 @@ def fetch_once(folder: Path, label: str, fetch: Callable[[Path], None]) -> Path:
             with files.temporary(folder.parent) as draft:
                 fetch(draft)
                 names = [name for name in files.walk(draft) if ".git" not in name.split("/")]
-                _write_receipt(draft, names, _stamps(draft, names), content_digest(draft, names))
+                receipt = {"files": names, "digest": content_digest(draft, names)}
+                (draft / _RECEIPT).write_text(json.dumps(receipt))
                 files.remove(folder)
                 draft.rename(folder)
+            _record_check(folder, _stamps(folder, names))
         folder.touch()  # eviction goes by last use
     return folder
 

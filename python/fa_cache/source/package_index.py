@@ -7,16 +7,15 @@ pip's and uv's settings for the address and the certificates.
 from __future__ import annotations
 
 import configparser
-import errno
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from html.parser import HTMLParser
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import parse_qsl, unquote, urldefrag, urljoin, urlsplit
 
 from fa_cache.util import files, log, web
 from fa_cache.util.errors import FaCacheError, UsageError
@@ -99,26 +98,33 @@ def _get(url: str) -> requests.Response:
     return response
 
 
-def _links(index: str, project: str) -> list[Link]:
-    """The files on a project's page. Raises OSError if that cannot be had or read."""
-    from mousebender import simple
+class _Page(HTMLParser):
+    """Collects the links of the page at `url`."""
 
-    url = simple.create_project_url(index, project)
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self.url = url
+        self.links: list[Link] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (href := dict(attrs).get("href")):
+            with suppress(ValueError):  # it is no URL
+                url, fragment = urldefrag(urljoin(self.url, href))
+                name = unquote(urlsplit(url).path.rpartition("/")[2])
+                self.links.append(Link(name, url, dict(parse_qsl(fragment)).get("sha256", "")))
+
+
+def _links(index: str, project: str) -> list[Link]:
+    """The files on a project's page. Raises OSError if that cannot be had."""
+    url = f"{index.rstrip('/')}/{project}/"
     if url.startswith("file:"):
-        page = b"".join(_chunks(url)).decode(errors="replace")
+        text = b"".join(_chunks(url)).decode(errors="replace")
     else:
         with _get(url) as response:
-            page, url = response.text, response.url if response.history else url
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", simple.APIVersionWarning)  # a minor version only adds
-            listed = simple.from_project_details_html(page, project)["files"]
-        return [
-            Link(each["filename"], urljoin(url, each["url"]), each["hashes"].get("sha256", ""))
-            for each in listed
-        ]
-    except (ValueError, simple.UnsupportedAPIVersion):
-        raise OSError(errno.EPROTO, "its page is not a package index's") from None
+            text, url = response.text, response.url if response.history else url
+    page = _Page(url)
+    page.feed(text)
+    return page.links
 
 
 def file_names(index: str, project: str) -> list[str]:

@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fa_cache.stores.base import Store
 from fa_cache.stores.directory import DirectoryStore
-from fa_cache.stores.http import HttpStore
-from fa_cache.stores.s3 import S3Store
 from fa_cache.util.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Scheme:
+class Scheme(NamedTuple):
     # Takes a location, a timeout, and the locations of every store in use. It makes no request.
     open: Callable[[str, float, Sequence[str]], Store]
     requirement: str = ""  # a Python package that only such stores use
 
 
+def _web_server(url: str, timeout: float, among: Sequence[str]) -> Store:
+    from fa_cache.stores.http import HttpStore
+
+    return HttpStore.among(url, timeout, among)
+
+
+def _bucket(url: str, timeout: float, _among: Sequence[str]) -> Store:
+    from fa_cache.stores.s3 import S3Store
+
+    return S3Store(url, timeout)
+
+
 SCHEMES = {
     "": Scheme(lambda path, *_: DirectoryStore.at_path(path)),
     "file": Scheme(lambda url, *_: DirectoryStore.at_url(url)),
-    "http": Scheme(HttpStore.among),
-    "https": Scheme(HttpStore.among),
-    "s3": Scheme(lambda url, timeout, _: S3Store(url, timeout), requirement="boto3"),
+    "http": Scheme(_web_server),
+    "https": Scheme(_web_server),
+    "s3": Scheme(_bucket, requirement="boto3"),
 }
 
 

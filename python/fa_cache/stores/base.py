@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Flag, auto
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from fa_cache.util.errors import FaCacheError
 
@@ -28,8 +27,7 @@ class CutOffError(StoreError):
     """A body ended early. Asking for the rest may work."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     name: str
     size: int
     modified: float
@@ -55,7 +53,7 @@ class Store(Protocol):
 
     @property
     def folder(self) -> Path | None:
-        """Its folder, if it is on a disk of this machine, where listing and reading cost little."""
+        """Its folder, if it is on a disk of this machine, where reading costs little."""
 
     @property
     def url(self) -> str:

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import eq
 
 from fa_cache.model import manifest_reader as reader
 from fa_cache.model.manifest import FORMAT, NAME, Blob, LaterManifest, Manifest
@@ -49,6 +51,10 @@ class Catalog:
     @property
     def url(self) -> str:
         return self.store.url
+
+    @property
+    def _is_quick_to_scan(self) -> bool:
+        return self.store.folder is not None and Can.LIST in self.store.can
 
     # Reading
 
@@ -122,7 +128,7 @@ class Catalog:
 
     def find(self, index: str) -> Listing:
         """What is filed under `index`, learnt in the cheapest way."""
-        return self.scan(index) if self.store.folder else self.read_index(index)
+        return self.scan(index) if self._is_quick_to_scan else self.read_index(index)
 
     def _listed_indexes(self) -> list[str]:
         """Every index, without listing the store."""
@@ -145,7 +151,7 @@ class Catalog:
     def everything(self) -> Listing:
         """All that a reader can find, also in a store that cannot be listed."""
         self.check_format()
-        if self.store.folder:
+        if self._is_quick_to_scan:
             return self.scan()
 
         def read(index: str) -> Listing:
@@ -211,8 +217,7 @@ class Catalog:
             self.store.delete(manifest_name(index, manifest.id))
 
     def refile_repeats(self, leaving: Sequence[Manifest], listing: Listing) -> None:
-        """Before `leaving` are removed, files by content the manifests that `add` left out for
-        them, newest first."""
+        """Files by content what `add` left out as repeats of `leaving`, which are about to go."""
         staying: dict[Blob, list[Manifest]] = {}
         others = listing.manifests.keys() - {each.id for each in leaving}
         for key in sorted(others, key=lambda key: -listing.modified[key]):
@@ -221,7 +226,7 @@ class Catalog:
         for old in (each for each in leaving if (each.indexes[0], each.id) in listing.filed):
             by_content = refiled.setdefault(old.blob, [])
             for new in staying.get(old.blob, ()):
-                if _repeats(new, old) and self.add(new, by_content, new.home_index.__eq__):
+                if _repeats(new, old) and self.add(new, by_content, partial(eq, new.home_index)):
                     by_content.append(new)
 
     # Deriving

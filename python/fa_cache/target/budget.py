@@ -6,16 +6,15 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fa_cache.util.errors import UsageError
 
 MEMORY_PER_COMPILE = 4 * 2**30
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     jobs: int
     threads: int  # of nvcc, which compiles one arch on each
     cores: int

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fa_cache.target.version import Version
 
@@ -33,8 +33,7 @@ _BRANCHES = {
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
-@dataclass(frozen=True)
-class Gpu:
+class Gpu(NamedTuple):
     name: str
     capability: int
 

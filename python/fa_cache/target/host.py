@@ -51,34 +51,39 @@ def _glibc() -> Version | None:
     return Version.parse(match[0]) if match else None
 
 
-def _libraries(extra_folders: Iterable[Path]) -> dict[str, Path]:
-    """The shared libraries in the dynamic linker's reach, by file name."""
+def _libraries(extra_folders: Iterable[Path]) -> dict[str, str]:
+    """The paths of the shared libraries in the dynamic linker's reach, by file name."""
     listing = (sys.platform == "linux" and output_or_none(["/sbin/ldconfig", "-p"])) or ""
-    found: dict[str, Path] = {}
+    found: dict[str, str] = {}
     for name, kind, path in re.findall(r"^\s+(\S+) \((.*?)\) => (.+)$", listing, re.MULTILINE):
         if "64" in kind:
-            found.setdefault(name, Path(path))
+            found.setdefault(name, path)
     searched = [Path(p) for p in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if p]
     for folder in [*extra_folders, *reversed(searched)]:
-        found |= {path.name: path for path in folder.glob("*.so*")}
+        found |= {path.name: str(path) for path in folder.glob("*.so*")}
     return found
 
 
-def libstdcxx_versions(library: Path | None) -> dict[str, Version]:
-    """The newest `glibcxx` and `cxxabi` that a libstdc++ defines."""
-    if library is None or not library.is_file():
+def libstdcxx_versions(library: str) -> dict[str, Version]:
+    """The newest `glibcxx` and `cxxabi` that the libstdc++ at a path defines, if any is there."""
+    if not Path(library).is_file():
         return {}
-    data, versions = library.read_bytes(), {}
+    data, versions = Path(library).read_bytes(), {}
     for name in ("glibcxx", "cxxabi"):
-        found = re.findall(name.upper().encode() + rb"_(\d+(?:\.\d+)+)\0", data)
+        prefix = f"{name.upper()}_".encode()
+        # Every hit does this, and a pattern is slow over megabytes.
+        part = data[data.find(prefix) : data.rfind(prefix) + 64]
+        found = re.findall(prefix + rb"(\d+(?:\.\d+)+)\0", part)
         if found:
             versions[name] = max(Version.parse(each.decode()) for each in found)
     return versions
 
 
-def _rocm(libraries: Mapping[str, Path]) -> Version | None:
+def _rocm(libraries: Mapping[str, str]) -> Version | None:
     """The HIP runtime's version, which is in its file's name."""
-    runtimes = [path.resolve().name for name, path in libraries.items() if "libamdhip64." in name]
+    runtimes = [
+        Path(libraries[name]).resolve().name for name in libraries if "libamdhip64." in name
+    ]
     found = [re.search(r"\.so\.(\d+\.\d+)", name) for name in runtimes]
     return max((Version.parse(match[1]) for match in found if match), default=None)
 
@@ -90,7 +95,7 @@ def this_host(archs: tuple[Arch, ...] = (), compiler: str = "") -> Host:
     vendor = archs[0].vendor if archs else "cuda"
     toolkit = choose_toolkit(vendor, archs, compiler, cuda if vendor == "cuda" else None)
     libraries = _libraries(toolkit.library_folders() if toolkit else [])
-    versions = libstdcxx_versions(libraries.get("libstdc++.so.6"))
+    versions = libstdcxx_versions(libraries.get("libstdc++.so.6", ""))
     others = {"glibc": glibc, "cuda": cuda, "rocm": _rocm(libraries)}
     versions |= {name: found for name, found in others.items() if found}
     system = platform.system().lower()

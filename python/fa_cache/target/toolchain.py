@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fa_cache.source.content import content_digest
-from fa_cache.target.toolkit import HIP_ENVIRONMENT
+from fa_cache.target.environment import CMAKE_FLAGS, NVCC_FLAGS
 from fa_cache.util import files
 
 # These choose how a compiler is found and run. A consumer may have none, so they are in no key.
@@ -17,19 +17,9 @@ UNKEYED = re.compile(
     r"CMAKE_(C|CXX|CUDA|HIP|CUDA_HOST)_COMPILER(_LAUNCHER|_ROCM_ROOT)?|CUDAToolkit_ROOT"
 )
 TOOLCHAIN_FILE = "toolchain file"  # a stored name: see model/keys.py
-NVCC_FLAGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
-CMAKE_FLAGS = ("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "HIPFLAGS", "LDFLAGS")
 # nvcc options that do not change what it writes.
 _HARMLESS = re.compile(
     r"(?:^|\s)(?:(?:-ccbin|--compiler-bindir|--threads|-t)[=\s]+\S+|--?allow-unsupported-compiler)"
-)
-# These would change what a build does behind the key's back.
-_CLEARED = (
-    "DESTDIR",
-    "CMAKE_BUILD_TYPE",
-    "CMAKE_TOOLCHAIN_FILE",
-    "CMAKE_INSTALL_MODE",
-    "MAKEFLAGS",
 )
 
 
@@ -76,13 +66,3 @@ class Toolchain:
             for name, value in sorted(self.variables.items())
             if UNKEYED.fullmatch(name) or name == "CMAKE_TOOLCHAIN_FILE"
         ]
-
-    def environment(self, nvcc_threads: int = 1) -> dict[str, str]:
-        """The environment of a compile: the flags that were keyed, whatever has been set since."""
-        dropped = (*NVCC_FLAGS, *CMAKE_FLAGS, *_CLEARED)
-        env = {name: value for name, value in os.environ.items() if name not in dropped}
-        env |= {**self.flags, **HIP_ENVIRONMENT}
-        if nvcc_threads > 1:  # not on the command line, where a change would rebuild everything
-            threads = f"--threads {nvcc_threads}"
-            env["NVCC_APPEND_FLAGS"] = f"{env.get('NVCC_APPEND_FLAGS', '')} {threads}".strip()
-        return env

@@ -10,17 +10,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from fa_cache.target.archs import Arch
+from fa_cache.target.environment import HIP_ENVIRONMENT
 from fa_cache.target.version import Version
 from fa_cache.util.programs import output_or_none
 
-# Without this, hipcc hands the compile to nvcc wherever there is one.
-HIP_ENVIRONMENT = {"HIP_PLATFORM": "amd"}
 
-
-@dataclass(frozen=True)
-class _Vendor:
+class _Vendor(NamedTuple):
     title: str
     compiler: str
     variable: str  # names the compiler itself

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from fa_cache.local.cache import LocalCache
-from fa_cache.model.manifest import Blob, LaterManifest, Manifest
+from fa_cache.model.manifest import LaterManifest, Manifest
 from fa_cache.session import Session
-from fa_cache.stores.base import AbsentError
+from fa_cache.stores.base import AbsentError, Store
 from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.listing import Listing
 from fa_cache.stores.names import blob_name
+from fa_cache.stores.transfer import stream
 from fa_cache.target.archs import Arch, parse_archs, spell
 from fa_cache.upkeep.publish import Action, Outcome, Sender, has_whole, signing_key
 from fa_cache.util import files, log, wording
 from fa_cache.util.errors import DamagedError, FaCacheError, UsageError
+from fa_cache.util.tarball import MAX_UNPACKED
 
 # Pieces are copied in batches, so that a large store needs no more scratch space than this.
 _BATCH = 2 * 10**9
@@ -84,11 +86,22 @@ def _selected(
     return trusted, trusted_later
 
 
+def _copy_blob(source: Store, target: Store, sha256: str, scratch: Path) -> None:
+    """Copies a blob of which only the SHA-256 is known."""
+    with files.temporary(scratch) as path:
+        with path.open("wb") as file:
+            file.writelines(stream(source, blob_name(sha256), MAX_UNPACKED))
+        if (found := files.checksum(path)) != sha256:
+            raise DamagedError(f"its blob {sha256} has the SHA-256 {found}")
+        target.write(blob_name(sha256), path)
+
+
 def _copy_later(
     manifest: LaterManifest,
     indexes: list[str],
+    source: Catalog,
     target: Catalog,
-    tarball: Callable[[Blob], Path],
+    scratch: Path,
     *,
     dry_run: bool,
 ) -> Outcome:
@@ -98,14 +111,18 @@ def _copy_later(
     lacking = [index for index in indexes if manifest.id not in target.scan_index(index).later]
     has_blob = has_whole(target.store, known.blob)
     action: Action = "sent" if lacking else "present" if has_blob else "repaired"
+    if action == "present" or dry_run:
+        return Outcome(known, action)
     try:
-        if not has_blob and not dry_run:
-            target.store.write(blob_name(known.blob.sha256), tarball(known.blob))
+        if not has_blob:
+            _copy_blob(source.store, target.store, known.blob.sha256, scratch)
+        for sha256 in manifest.mentioned_hashes - {known.blob.sha256}:
+            with suppress(AbsentError):  # not every hash is a blob's
+                _copy_blob(source.store, target.store, sha256, scratch)
     except (DamagedError, AbsentError) as error:
         log.warn(f"cannot send {known.label}: {error.cause}")
         return Outcome(known, "failed")
-    if not dry_run:
-        target.write(manifest, lacking)
+    target.write(manifest, lacking)
     return Outcome(known, action)
 
 
@@ -123,10 +140,11 @@ def copy_pieces(
     indexes: dict[str, list[str]] = {}
     for index, manifest_id in sorted(listing.filed):
         indexes.setdefault(manifest_id, []).append(index)
+    scratch = session.local.scratch
     for each in later:
-        with files.temporary(session.local.scratch) as folder:
-            download = partial(LocalCache(folder).download, source.store)
-            outcomes.append(_copy_later(each, indexes[each.id], target, download, dry_run=dry_run))
+        outcomes.append(
+            _copy_later(each, indexes[each.id], source, target, scratch, dry_run=dry_run)
+        )
     if later and not dry_run:
         target.reindex(index for each in later for index in indexes[each.id])
     return outcomes

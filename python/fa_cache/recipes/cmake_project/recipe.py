@@ -10,7 +10,7 @@ from fa_cache import imports
 from fa_cache.engine.call import Call
 from fa_cache.model.manifest import Manifest
 from fa_cache.recipes.base import Recipe
-from fa_cache.recipes.cmake_project.request import ProjectRequest
+from fa_cache.recipes.cmake_project.request import RECIPE_FILES, ProjectRequest
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import checkout_source
@@ -32,6 +32,8 @@ def _source(call: Call, session: Session) -> Source:
 
 
 class CMakeProject(Recipe):
+    files = (RECIPE_FILES,)
+
     def request(self, session: Session, call: Call) -> ProjectRequest:
         variables, toolchain = call.variables, call.toolchain()
         archs = require_archs(session.settings.archs, variables)

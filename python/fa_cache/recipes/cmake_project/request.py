@@ -16,7 +16,7 @@ from fa_cache.model.manifest import NAME, Content
 from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.model.request import Facts, Project, Request
 from fa_cache.recipes.cmake_project.variables import configure_arguments
-from fa_cache.recipes.digests import RecipeFiles
+from fa_cache.recipes.digests import ENVIRONMENT, RecipeFiles
 from fa_cache.source.content import content_digest, source_files
 from fa_cache.source.download import Download
 from fa_cache.target.toolchain import UNKEYED
@@ -24,7 +24,7 @@ from fa_cache.target.toolkit import Toolkit
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, UsageError
 
-RECIPE_FILES = RecipeFiles("cmake project", ("cmake_project/variables.py",))
+RECIPE_FILES = RecipeFiles("cmake project", ("recipes/cmake_project/variables.py", ENVIRONMENT))
 _KEYED_ELSEWHERE = ("CMAKE_BUILD_TYPE", "CMAKE_TOOLCHAIN_FILE", "CMAKE_INSTALL_PREFIX")
 
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from fa_cache.config.locations import csrc_dir
-from fa_cache.recipes.digests import RecipeFiles
+from fa_cache.recipes.digests import ENVIRONMENT, RecipeFiles
 
 _TOP = "CMakeLists.txt"
 
@@ -15,10 +15,16 @@ def _in(folder: str, names: str) -> tuple[str, ...]:
     return tuple(f"{folder}/{name}" for name in names.split())
 
 
+def _modules(names: str) -> tuple[str, ...]:
+    every = ("project", *names.split())
+    return tuple(f"recipes/flash_attention/variables/{name}.py" for name in every)
+
+
 def _files(folder: str, modules: str, *csrc: str) -> RecipeFiles:
-    """Named after the `folder` of csrc/ that has its CMakeLists.txt."""
-    python = (f"flash_attention/variables/{name}.py" for name in ("project", *modules.split()))
-    return RecipeFiles(folder, tuple(python), (_TOP, f"{folder}/CMakeLists.txt", *csrc))
+    """The files of a compiled piece, named after the `folder` with its CMakeLists.txt."""
+    return RecipeFiles(
+        folder, (*_modules(modules), ENVIRONMENT), (_TOP, f"{folder}/CMakeLists.txt", *csrc)
+    )
 
 
 # Files are named one by one, so that a new file for one kind of piece voids no other kind.
@@ -72,7 +78,9 @@ BINDING = _files(
     "include/fa_kernels.h",
     "common/philox_state.h",
 )
-PYTHON = _files("python", "python")
+PYTHON = RecipeFiles(  # only copied, so no compiler's environment matters
+    "python", _modules("python"), (_TOP, "python/CMakeLists.txt")
+)
 ALL = (*KERNELS.values(), *LOADER.values(), BINDING, PYTHON)
 
 

@@ -28,6 +28,8 @@ def _toolchain(call: Call | None) -> Toolchain:
 
 
 class FlashAttention(PackageRecipe):
+    files = csrc.ALL
+
     def request(
         self, session: Session, call: Call | None = None, interpreter: Interpreter | None = None
     ) -> FlashRequest:
@@ -64,7 +66,7 @@ class FlashAttention(PackageRecipe):
         return bool(kernel_sets.parse_kernels(settings.kernels))
 
     def machine_key(self) -> dict[str, str]:
-        return _toolchain(None).key() | {f"recipe for {each.name}": each.key for each in csrc.ALL}
+        return _toolchain(None).key() | {f"recipe for {each.name}": each.key for each in self.files}
 
     def requirements(self, manifest: Manifest) -> list[str]:
         key = manifest.key
