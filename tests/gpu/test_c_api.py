@@ -13,7 +13,10 @@ try:
 except ImportError:  # these tests are deselected there, but the file is still read
     torch = None
 
-pytestmark = pytest.mark.gpu
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS"),  # PyTorch's first backward pass
+]
 # Of the largest error, as a share of the largest value: a few roundings of each dtype.
 TOLERANCE = {"fp16": 3e-3, "bf16": 2e-2}
 

@@ -42,7 +42,8 @@ class Search:
         self._request, self._session, self._installed = plan.request, session, installed
         self._offers: dict[tuple[str, str], list[Manifest]] = {}  # by store and index: asked once
         self._damaged: set[tuple[str, Blob]] = set()  # by store
-        self._offered_too_early: list[tuple[Catalog, list[Manifest]]] = []  # before any piece was
+        # What stores offered before the pieces were known.
+        self._offered_too_early: list[tuple[Catalog, list[Manifest]]] = []
         self._source_failed = False
 
     def run(self) -> dict[Piece, Candidate]:
@@ -56,10 +57,8 @@ class Search:
 
     def reject(self, piece: Piece, reason: str) -> None:
         """Takes back a hit whose tarball could not be used."""
-        hit, fault = (
-            self.plan.hits.pop(piece),
-            match.Mismatch(TARBALL, f"it was rejected: {reason}"),
-        )
+        hit = self.plan.hits.pop(piece)
+        fault = match.Mismatch(TARBALL, f"it was rejected: {reason}")
         self._damaged.add((hit.store, hit.manifest.blob))
         self.plan.rejected.setdefault(piece, []).append(replace(hit, mismatches=(fault,)))
 
