@@ -110,7 +110,13 @@ def test_two_pythons_by_two_torches_give_four_wheels_from_one_kernel_build(machi
         'python = [3.11, 3.12]\ntorch = [2.13, 2.14]\ncuda = [13.0]\narchs = 80\nkernels = "demo"'
     )
     command = ["matrix", write(machine.root, {"m.toml": text}) / "m.toml", "--run", "--out", "dist"]
-    machine.set(FA_CACHE_STORES="store", FA_CACHE_TORCH_INDEX=index)
+    machine.set(FA_CACHE_STORES="store", FA_CACHE_TORCH_INDEX=index, UV_PYTHON_DOWNLOADS="never")
+    for version in ("3.11", "3.12"):  # uv would go to GitHub for one that is not on PATH
+        folder = machine.root / f"python{version}"
+        machine.run(
+            "micromamba", "create", "-yq", "-c", "conda-forge", "-p", folder, f"python={version}"
+        )
+        machine.set(PATH=f"{machine.env['PATH']}:{folder}/bin")
     said = machine.cli(*command).err
     assert (said.count("built fwd-"), said.count("built binding")) == (1, 4)
     assert len(list(machine.root.glob("dist/*.whl"))) == 4
