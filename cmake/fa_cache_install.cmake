@@ -6,7 +6,7 @@ include("${CMAKE_CURRENT_LIST_DIR}/detail/arguments.cmake")
 fa_cache_install(<name> [DESTINATION <dir>] [COMPONENT <component>]
                  [TARGETS <target>... [TARGETS_DESTINATION <dir>]])
 
-Installs the shared libraries of <name>, which is flash_attention or an external project's name,
+Installs the shared libraries and kernels of <name>, which is flash_attention or an external project's name,
 into DESTINATION (default: lib, or bin on Windows).
 
 Each of TARGETS gets an RPATH that finds them from TARGETS_DESTINATION (default: bin for a program,
@@ -45,6 +45,7 @@ function(fa_cache_install name)
       USE_SOURCE_PERMISSIONS
       FILES_MATCHING
       REGEX "\\.(so(\\.[0-9]+)*|dylib|dll)$"
+      REGEX "/fa_kernels/[^/]+/([a-z]+\\.cubin|features\\.txt)$"
       REGEX "/(cmake|pkgconfig|include|\\.fa-cache)$" EXCLUDE
     )
   endforeach()

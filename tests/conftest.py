@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,9 @@ from fa_cache.target.archs import VARIABLES
 from fa_cache.target.environment import CMAKE_FLAGS, NVCC_FLAGS
 from fa_cache.util import terminal
 from support.machine import REPOSITORY, Machine
+from support.pieces import without_loader
 from support.projects import HOST_ONLY, Parent, tiny_call, tiny_repository
+from support.release import RELEASES, Release, install_and_use
 from support.servers import WebServer, running_minio
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -33,6 +36,7 @@ def isolated(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "NETRC", "BOTO_CONFIG"):
             patch.setenv(name, str(home / "absent"))
+        patch.setenv("FA_CACHE_PREBUILT", "none")  # so that a miss is a miss
         patch.setenv("FA_CACHE_DIR", str(home / "cache"))
         # pip's own settings stay in reach, because they name the package index.
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
@@ -128,7 +132,7 @@ def sources(shared):
 
 @pytest.fixture(scope="session")
 def demo(shared):
-    """The README's first command, in a fresh environment with no store and no PyTorch."""
+    """A real compile under pip, in a fresh environment with no store and no PyTorch."""
 
     def make(folder):
         builder = Machine(folder)
@@ -140,18 +144,37 @@ def demo(shared):
             folder / "venv/bin/python", "-m", "fa_cache", "publish", "--to", folder / "store"
         )
 
-    def without_loader(copy):
-        for manifest in shutil.copytree(folder / "store", copy).glob("v1/manifests/*/*/*.json"):
-            if '"name":"loader"' in manifest.read_text():
-                manifest.unlink()
-        return copy
-
     folder = shared("demo", make)
     return SimpleNamespace(
-        without_loader=without_loader,
+        without_loader=partial(without_loader, folder / "store"),
         builder=Machine(folder),
         python=folder / "venv/bin/python",
         log=(folder / "pip.log").read_text(),
         store=folder / "store",
         flags=["--archs", "80", "--kernels", "demo", "--stores", folder / "store"],
+    )
+
+
+@pytest.fixture(scope="session")
+def library_store(shared):
+    """The first release's store: `demo` as a library piece, and a loader with no launcher."""
+    return Release(shared(f"release-{RELEASES[0]}", partial(install_and_use, RELEASES[0]))).store
+
+
+@pytest.fixture(scope="session")
+def imported(shared):
+    """The README's first command, in a fresh environment with no store and an empty cache."""
+
+    def make(folder):
+        user = Machine(folder, FA_CACHE_PREBUILT="")
+        ran = user.run(*user.pip(), "install", "-v", "--no-deps", REPOSITORY, "-C", "fa.archs=90")
+        (folder / "pip.log").write_text(ran.text)
+        user.cli("publish", "--to", folder / "store")
+
+    folder = shared("imported", make)
+    return SimpleNamespace(
+        log=(folder / "pip.log").read_text(),
+        prefix=next(folder.glob("venv/lib/*/*/fa_cache")),
+        package=next(folder.glob("cache/sources/prebuilt-*/*.conda")),
+        store=folder / "store",
     )

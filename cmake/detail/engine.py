@@ -20,11 +20,18 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 IN_WHEEL = (HERE.parent.parent / "__init__.py").is_file()
 PACKAGE = HERE.parent.parent if IN_WHEEL else HERE.parent.parent / "python" / "fa_cache"
+# What only an import of prebuilt kernels needs, by module. These are large, so a hit goes without.
+LATE = {
+    "conda_package_streaming": "conda-package-streaming",
+    "lz4": "lz4",
+    "rattler": "py-rattler",
+    "yaml": "pyyaml",
+}
 
 
 def requirements() -> list[str]:
     text = os.environ.get("_FA_CACHE_REQUIREMENTS") or (HERE / "requirements.txt").read_text()
-    needless = ["cmake", *(["ninja"] if shutil.which("ninja") else [])]
+    needless = ["cmake", *LATE.values(), *(["ninja"] if shutil.which("ninja") else [])]
     needless += ["tomli"] if sys.version_info >= (3, 11) else []
     lines = [line.partition(";")[0] for line in text.splitlines()]
     return [line for line in lines if line.partition(">=")[0] not in needless]
@@ -55,6 +62,7 @@ def private_folders(wanted: list[str]) -> list[Path]:
 
 
 def install(wanted: list[str], folder: Path) -> None:
+    from fa_cache.util.errors import FaCacheError
     from fa_cache.util.installer import install_command
 
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -70,10 +78,10 @@ def install(wanted: list[str], folder: Path) -> None:
         command = [*pip, "--quiet", "--target", str(draft), *wanted]
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         if done.returncode != 0:
-            sys.exit(
-                "fa-cache: error: cannot install the engine's dependencies:\n    "
-                + "\n    ".join(done.stderr.strip().splitlines()[-3:])
-                + "\n  set FA_CACHE_PYTHON to a Python that has fa-cache, or use a LOCK_FILE"
+            raise FaCacheError(
+                "cannot install the engine's dependencies:\n    "
+                + "\n    ".join(done.stderr.strip().splitlines()[-3:]),
+                "set FA_CACHE_PYTHON to a Python that has fa-cache, or use a LOCK_FILE",
             )
         try:
             draft.rename(folder)
@@ -95,8 +103,8 @@ def load_package() -> bool:
     return bool(installed and Path(installed.origin or "").resolve().parent == PACKAGE)
 
 
-def provide_dependencies() -> None:
-    wanted = requirements()
+def provide(wanted: list[str]) -> None:
+    """Makes the requirements `wanted` importable, if they are not."""
     folders = private_folders(wanted)
     folder = next(filter(Path.is_dir, folders), None)
     if folder is None:
@@ -108,6 +116,25 @@ def provide_dependencies() -> None:
             install(wanted, folder := folders[1])
     sys.path.insert(0, str(folder))
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(folder / "bin")])
+
+
+class LateInstaller:
+    """An import hook that provides the `LATE` requirements when one is first imported."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name in LATE:
+            lines = (HERE / "requirements.txt").read_text().splitlines()
+            provide([line for line in lines if line.partition(">=")[0] in LATE.values()])
+
+
+def provide_dependencies() -> None:
+    from fa_cache.util.errors import FaCacheError
+
+    try:
+        provide(requirements())
+    except FaCacheError as error:
+        sys.exit(f"fa-cache: error: {error}")
+    sys.meta_path.insert(0, LateInstaller())
 
 
 def main() -> int:

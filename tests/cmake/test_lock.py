@@ -54,7 +54,7 @@ def test_flash_attention_hits_with_no_python(machines, demo, serve):
     write(machine.root, {"CMakeLists.txt": lists})
     configure = [without_python(machine)["cmake"], "-S", ".", "-B", "build", "-Werror=dev"]
     machine.run(*configure, "-Darchs=8.6;sm_89", "-Dkernels=demo")
-    assert list(machine.root.glob("build/fa-cache/*/install/lib/fa_kernels/fwd-*-sm80.so"))
+    assert list(machine.root.glob("build/fa-cache/*/install/lib/fa_kernels/fwd-*-sm80/plain.cubin"))
     assert "and not 90" in machine.run(*configure, "-Darchs=90", expect=False).text
     said = machine.run(*configure, "-Darchs=80", "-Dkernels=all", expect=False).text
     assert "it is for the kernels demo" in said

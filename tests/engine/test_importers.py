@@ -7,7 +7,7 @@ import pytest
 from fa_cache.artifact.signature import create_key
 from fa_cache.lookup import explain
 from fa_cache.lookup.search import find
-from fa_cache.model.request import Imported
+from fa_cache.model.request import Imported, Offer
 from fa_cache.target.host import Host
 from fa_cache.target.version import Version
 from fa_cache.util.errors import DamagedError
@@ -20,16 +20,16 @@ class Shelf:
 
     names: str
     fault: Exception | None = None
-    kind, name = "shelf", "the shelf"
+    name = "the shelf"
 
-    def can_serve(self, request):
-        return True
+    def offer(self, pieces, request):
+        return Offer(pieces)
 
-    def unpack(self, request, pieces, scratch):
+    def unpack(self, pieces, request, scratch, first):
         for piece in (each for each in pieces if each.name in self.names):
             (folder := scratch / piece.name).mkdir()
             (folder / f"{piece.name}.bin").write_bytes(request.data(piece.name))
-            yield Imported(piece, folder, {"cuda": Version(13, 0)})
+            yield Imported(piece, folder, {"cuda": Version(13, 0)}, {})
         if self.fault:
             raise self.fault
 

@@ -52,9 +52,6 @@ def explain(machine, demo, sources):
 @pytest.mark.parametrize(
     ("flags", "field", "words"),
     [
-        ("--target glibc=2.12", "glibc", "and this host has 2.12"),
-        ("--target machine=s390x", "machine", "and this one's is s390x"),
-        ("--target os=windows", "os", "its os is linux"),
         ("--target driver=470", "driver", "this host has driver 470"),
         ("--archs 12.0", "archs", "it holds sm_80 and not sm_120"),
         ("--kernels fwd:64:fp16", "features", "built without alibi, dropout, local, softcap"),
@@ -63,6 +60,21 @@ def explain(machine, demo, sources):
 def test_explain_names_the_field(explain, flags, field, words):
     ((found, reason),) = explain(*flags.split()).items()
     assert found == field and words in reason
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        ("glibc=2.12", "and this host has 2.12"),
+        ("machine=aarch64", "its machine is x86_64 and this one's is aarch64"),
+        ("os=linux-musl", "its os is linux"),
+    ],
+)
+def test_on_another_platform_the_kernels_hit_and_only_the_loader_misses(
+    explain, machine, demo, target, words
+):
+    (miss,) = machine.cli("explain", *demo.flags, "--target", target, "--json").json["misses"]
+    assert miss["name"] == "loader" and words in miss["mismatches"][0]["reason"]
 
 
 def test_an_older_hosts_build_is_published_beside_and_serves_it(explain, demo, tmp_path):

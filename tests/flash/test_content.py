@@ -6,11 +6,11 @@ import pytest
 
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kernel_sets import parse_kernels, select
-from fa_cache.recipes.flash_attention.kinds import Binding, Loader, PythonPackage
+from fa_cache.recipes.flash_attention.kinds import Binding, Launcher, Loader, PythonPackage
 from fa_cache.recipes.flash_attention.layout import API, CUTLASS, SRC, Layout
 from fa_cache.util.errors import UsageError
 from support.pieces import session_in
-from support.projects import commit, git, write
+from support.projects import append, commit, git, write
 
 KERNEL = "fwd-hdim64-fp16-sm80"
 
@@ -18,27 +18,12 @@ KERNEL = "fwd-hdim64-fp16-sm80"
 def contents(root):
     layout = Layout(root)
     kernels = select(parse_kernels("all"), layout.head_dims)
-    return {k.name: layout.content(k) for k in (*kernels, Loader(), Binding(), PythonPackage())}
+    found = {k.name: layout.content(k) for k in (*kernels, Loader(), Binding(), PythonPackage())}
+    return found | {"launcher": layout.content(Launcher())}
 
 
 def changed(before, after):
     return {name.partition("-")[0] for name in before if before[name] != after.get(name)}
-
-
-def copy_of(source, folder):
-    for part in (API, CUTLASS, "flash_attn"):
-        shutil.copytree(source / part, folder / part)
-    shutil.copy(source / "LICENSE", folder)
-    return folder
-
-
-@pytest.fixture
-def tree(sources, tmp_path):
-    return copy_of(sources("2.8.3"), tmp_path / "flash-attention")
-
-
-def append(path, text):
-    path.write_text(path.read_text() + text)
 
 
 def state(machine, demo, source, *flags, command="status"):
@@ -113,14 +98,24 @@ def test_what_each_change_voids(tree):
         (crlf, set()),
         (lambda: write(tree, {f"{CUTLASS}/cutlass/only_in_git.inl": "x"}), set()),
         (lambda: append(tree / API / "flash_api.cpp", "\n"), {"binding"}),
-        (lambda: append(tree / SRC / "flash_bwd_hdim32_bf16_sm80.cu", "\n"), {"bwd"}),
+        (lambda: append(tree / SRC / "flash_bwd_hdim32_bf16_sm80.cu", "\n"), {"bwd", "launcher"}),
+        (lambda: append(tree / SRC / "kernel_traits.h", "\n"), {*KERNELS, "launcher"}),
         (lambda: append(tree / SRC / "flash_fwd_kernel.h", "\n"), {"fwd", "split"}),
-        (lambda: append(tree / SRC / "flash.h", "\n"), {*KERNELS, "loader", "binding"}),
-        (lambda: write(tree, {f"{SRC}/features.h": ""}), {*KERNELS, "loader", "binding"}),
-        (lambda: write(tree, {f"{SRC}/cute/tensor.hpp": ""}), KERNELS),
-        (lambda: append(tree / CUTLASS / "cutlass/array.h", "\n"), {*KERNELS, "binding"}),
-        (lambda: append(tree / SRC / "mask.h", "\n#include <cutlass/only_in_git.inl>\n"), KERNELS),
-        (lambda: append(tree / CUTLASS / "cutlass/only_in_git.inl", "y"), KERNELS),
+        (lambda: append(tree / SRC / "flash.h", "\n"), {*KERNELS, "loader", "launcher", "binding"}),
+        (
+            lambda: write(tree, {f"{SRC}/features.h": ""}),
+            {*KERNELS, "loader", "launcher", "binding"},
+        ),
+        (lambda: write(tree, {f"{SRC}/cute/tensor.hpp": ""}), {*KERNELS, "launcher"}),
+        (
+            lambda: append(tree / CUTLASS / "cutlass/array.h", "\n"),
+            {*KERNELS, "launcher", "binding"},
+        ),
+        (
+            lambda: append(tree / SRC / "mask.h", "\n#include <cutlass/only_in_git.inl>\n"),
+            {*KERNELS, "launcher"},
+        ),
+        (lambda: append(tree / CUTLASS / "cutlass/only_in_git.inl", "y"), {*KERNELS, "launcher"}),
     ]:
         change()
         after = contents(tree)

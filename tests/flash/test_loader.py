@@ -5,8 +5,9 @@ import re
 
 import pytest
 
+from fa_cache.artifact.cubin import kernels_in
 from fa_cache.recipes.flash_attention.c_api import Attention, Tensor
-from support.machine import run
+from support.machine import REPOSITORY, run
 from support.projects import write
 
 
@@ -50,7 +51,6 @@ def test_it_exports_the_header_and_nothing_else(prefix):
     header = (prefix / "include" / "fa_kernels.h").read_text()
     declared = set(re.findall(r"^(?:fa_status|const char\*) (fa_\w+)\(", header, re.MULTILINE))
     assert exported(prefix / "lib" / "libfa_kernels.so") == declared
-    assert exported(next(prefix.glob("lib/fa_kernels/*.so"))) == {"fa_piece"}
 
 
 def test_the_header_is_c_and_agrees_with_the_ctypes_structs(prefix, tmp_path):
@@ -99,3 +99,11 @@ def test_a_newer_programs_struct_is_refused_only_if_it_uses_a_new_field(forward)
     assert "softmax_lse is null" in forward(longer + bytes(8))[1]
     assert "newer than this libfa_kernels" in forward(longer + b"\1" + bytes(7))[1]
     assert forward(None) == (1, "a struct argument is null")
+
+
+def test_the_launchers_own_kernel_assembles_for_the_oldest_and_the_newest_arch(tmp_path):
+    text = (REPOSITORY / "csrc/launcher/sum_heads.cpp").read_text()
+    source = write(tmp_path, {"a.ptx": re.search(r'R"\((.*)\)";', text, re.DOTALL)[1]}) / "a.ptx"
+    for arch in ("sm_80", "sm_120"):
+        run("nvcc", "-cubin", f"-arch={arch}", source, "-o", tmp_path / arch)
+        assert list(kernels_in((tmp_path / arch).read_bytes())) == ["sum_heads"]

@@ -13,7 +13,8 @@ from support.machine import REPOSITORY
 from support.projects import write
 
 RECIPES = [each for name in (*PACKAGES, "any other") for each in recipe_for(name).files]
-CUDA, ROCM = {"kernels/cuda", "loader/cuda"}, {"kernels/rocm", "loader/rocm"}
+CUDA = {"kernels/cuda", "loader/cuda", "cubins", "launcher"}
+ROCM = {"kernels/rocm", "loader/rocm"}
 VARIABLES = "recipes/flash_attention/variables"
 
 
@@ -42,13 +43,14 @@ def keys():
 @pytest.mark.parametrize(
     ("path", "voided"),
     [
-        ("csrc/loader/cuda/pieces.cpp", {"loader/cuda"}),
-        ("csrc/loader/common/api.cpp", {"loader/cuda", "loader/rocm"}),
+        ("csrc/loader/cuda/pieces.cpp", {"loader/cuda", "launcher"}),
+        ("csrc/launcher/launch.cpp", {"launcher"}),
+        ("csrc/loader/common/api.cpp", {"loader/cuda", "loader/rocm", "launcher"}),
         ("csrc/kernels/rocm/entry.cpp", {"kernels/rocm"}),
         ("csrc/common/standins/c10/cuda/CUDAException.h", CUDA),
         ("csrc/common/standins/ATen/cuda/ForAnotherLayout.h", set()),
         ("csrc/CMakeLists.txt", {*CUDA, *ROCM, "binding", "python"}),
-        (f"{VARIABLES}/kernels.py", {"kernels/cuda", "kernels/rocm"}),
+        (f"{VARIABLES}/kernels.py", {"kernels/cuda", "kernels/rocm", "cubins"}),
         (f"{VARIABLES}/binding.py", {"binding"}),
         (f"{VARIABLES}/rocm.py", ROCM),
         ("target/environment.py", {*CUDA, *ROCM, "binding", "cmake project"}),
@@ -86,7 +88,8 @@ def test_a_build_sees_only_its_digests_files_and_includes_each_header(recipe, tm
     folder = (tmp_path / csrc.copy_into(tmp_path, recipe)).parents[recipe.name.count("/")]
     assert files.walk(folder) == sorted(recipe.csrc)
     search = {name.rpartition("/")[0] for name in recipe.csrc} | {"common/standins"}
-    # Upstream's files include the stand-ins.
-    units = [name for name in recipe.csrc if name.endswith((".cpp", ".cu")) or "standins" in name]
+    # Upstream's files include the stand-ins, and the launcher's generated ones two more.
+    ends = (".cpp", ".cu", "/prelude.h", "/empty_kernels.h")
+    units = [name for name in recipe.csrc if name.endswith(ends) or "standins" in name]
     headers = {name for name in recipe.csrc if name.endswith(".h")}
     assert headers <= Includes(folder, sorted(search)).reached_from(units)

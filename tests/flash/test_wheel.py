@@ -22,7 +22,7 @@ from packaging import tags
 from support.machine import Machine, part
 from support.projects import write
 
-KERNEL = "fa_kernels/fwd-hdim64-fp16-sm80.so"
+KERNEL = "fa_kernels/fwd-hdim64-fp16-sm80/plain.cubin"
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 from ctypes import byref, c_int32, c_int64, c_size_t, c_void_p, sizeof
+from pathlib import Path
 
 import pytest
 
@@ -42,11 +43,9 @@ class Cache(ctypes.Structure):
     )
 
 
-@pytest.fixture(scope="module")
-def call(gpu_machine):
+def caller(folder):
     """Runs fa_<name> on the current stream, with a workspace that is full of NaNs."""
-    folder = gpu_machine.cli("build", "--kernels", "64").out.strip()
-    library = ctypes.CDLL(f"{folder}/lib/libfa_kernels.so")
+    library = ctypes.CDLL(f"{folder}/libfa_kernels.so")
     library.fa_last_error.restype = ctypes.c_char_p
 
     def run(name, *structs, workspace=True):
@@ -62,6 +61,16 @@ def call(gpu_machine):
         return size.value
 
     return run
+
+
+@pytest.fixture(scope="module")
+def call(libraries):
+    return caller(libraries("all"))
+
+
+@pytest.fixture(params=[32, 64, 96, 128, 192, 256])
+def dim(request):
+    return request.param
 
 
 @pytest.fixture(params=list(DTYPES))
@@ -167,16 +176,17 @@ def with_slopes(options, batch, heads):
 
 @features
 @pytest.mark.parametrize(
-    ("rows", "keys", "heads_k", "width"),
-    [(256, 256, 6, 64), (113, 203, 2, 64), (333, 97, 1, 40), (1, 3000, 2, 64), (5, 2049, 6, 56)],
+    ("rows", "keys", "heads_k", "short_by"),
+    [(256, 256, 6, 0), (113, 203, 2, 0), (333, 97, 1, 24), (1, 3000, 2, 0), (5, 2049, 6, 8)],
 )
-def test_forward_and_backward(call, close, dtype, options, rows, keys, heads_k, width):
+def test_forward_and_backward(call, close, dtype, dim, options, rows, keys, heads_k, short_by):
+    width = dim - short_by
     inputs = [
         random(dtype, 2, n, h, width) for n, h in ((rows, 6), (keys, heads_k), (keys, heads_k))
     ]
     given, of = with_slopes(options, 2, 6)
     attention, out = describe(dtype, *inputs, **given)
-    assert bool(call("forward", attention)) == (keys > 256)  # then the keys are split
+    assert call("forward", attention) or keys <= 256  # long keys are split, in a workspace
 
     def expect(q, k, v):
         return torch.stack([reference(q[b], k[b], v[b], **of(b)) for b in range(2)])
@@ -186,9 +196,9 @@ def test_forward_and_backward(call, close, dtype, options, rows, keys, heads_k, 
 
 @features
 @pytest.mark.parametrize("deterministic", [0, 1])
-def test_variable_lengths(call, close, dtype, options, deterministic):
+def test_variable_lengths(call, close, dtype, dim, options, deterministic):
     ends_q, ends_k = [0, 1, 130, 130, 400], [0, 77, 300, 310, 450]
-    inputs = [random(dtype, n, h, 64) for n, h in ((400, 4), (450, 2), (450, 2))]
+    inputs = [random(dtype, n, h, dim) for n, h in ((400, 4), (450, 2), (450, 2))]
     given, of = with_slopes(options, 4, 4)
     held = ints(ends_q), ints(ends_k)
     lengths = {"batch": 4, "seqlen_q": 270, "seqlen_k": 223, "total_q": 400, "total_k": 450}
@@ -208,23 +218,24 @@ def test_variable_lengths(call, close, dtype, options, deterministic):
     check_gradients(call, close, dtype, attention, inputs, out, expect, deterministic)
 
 
-def test_the_log_sum_exp_and_a_call_with_no_workspace(call, close, dtype):
-    q, k, v = (random(dtype, 2, n, h, 64) for n, h in ((1, 8), (4000, 2), (4000, 2)))
+def test_the_log_sum_exp_and_a_call_with_no_workspace(call, close, dtype, dim):
+    q, k, v = (random(dtype, 2, n, h, dim) for n, h in ((1, 8), (4000, 2), (4000, 2)))
     attention, out = describe(dtype, q, k, v)
     call("forward", attention, workspace=False)
     close("out", out[1], reference(q[1].double(), k[1].double(), v[1].double()))
-    scores = torch.einsum("bqhd,bkhd->bhqk", q.double(), k.double().repeat_interleave(4, 2)) / 8
+    scores = torch.einsum("bqhd,bkhd->bhqk", q.double(), k.double().repeat_interleave(4, 2))
+    scores /= dim**0.5
     close("lse", attention.lse, scores.logsumexp(-1).flatten())
 
 
-def test_dropout(call, close, dtype):
+def test_dropout(call, close, dtype, dim):
     state = torch.zeros(2, dtype=torch.int64, device="cuda")
     options = {"dropout": 0.25, "seed": 7, "offset": 64, "rng_state": state.data_ptr()}
-    inputs = [random(dtype, 2, n, h, 64) for n, h in ((200, 4), (64, 2), (64, 2))]
+    inputs = [random(dtype, 2, n, h, dim) for n, h in ((200, 4), (dim, 2), (dim, 2))]
 
     def kept(**changed):
         """With equal weights and the identity for values, the output is the mask."""
-        identity = torch.eye(64).to(inputs[2])[None, :, None].expand(2, 64, 2, 64)
+        identity = torch.eye(dim).to(inputs[2])[None, :, None].expand(2, dim, 2, dim)
         zeros = torch.zeros_like(inputs[0])
         attention, out = describe(dtype, zeros, inputs[1], identity, **options | changed)
         call("forward", attention)
@@ -245,10 +256,10 @@ def test_dropout(call, close, dtype):
 @features
 @pytest.mark.parametrize(("rows", "new"), [(1, 0), (1, 1), (7, 7)])
 @pytest.mark.parametrize("paged", [False, True])
-def test_decoding(call, close, dtype, options, rows, new, paged):
+def test_decoding(call, close, dtype, dim, options, rows, new, paged):
     used = [5, 700, 1017]
-    q, k_new, v_new = (random(dtype, 3, rows, heads, 64) for heads in (8, 2, 2))
-    k, v = (random(dtype, *((12, 256) if paged else (3, 1024)), 2, 64) for _ in "kv")
+    q, k_new, v_new = (random(dtype, 3, rows, heads, dim) for heads in (8, 2, 2))
+    k, v = (random(dtype, *((12, 256) if paged else (3, 1024)), 2, dim) for _ in "kv")
     table, seqlens = torch.randperm(12, device="cuda").int().view(3, 4), ints(used)
 
     def rows_of(cache, b):
@@ -277,8 +288,8 @@ def test_decoding(call, close, dtype, options, rows, new, paged):
     assert all(torch.equal(rows_of(v, b)[: used[b] + new], wanted[b][1]) for b in range(3))
 
 
-def test_a_call_is_queued_on_the_callers_stream_and_can_be_captured(call, close, dtype):
-    q, k, v = (random(dtype, 1, 600, 2, 64) for _ in "qkv")
+def test_a_call_is_queued_on_the_callers_stream_and_can_be_captured(call, close, dtype, dim):
+    q, k, v = (random(dtype, 1, 600, 2, dim) for _ in "qkv")
     attention, out = describe(dtype, q, k, v, causal=1)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         call("forward", attention)
@@ -287,10 +298,17 @@ def test_a_call_is_queued_on_the_callers_stream_and_can_be_captured(call, close,
     close("out", out[0], reference(q[0].double(), k[0].double(), v[0].double(), causal=1))
 
 
-def test_absent_kernels_are_named(call, dtype):
+def test_absent_kernels_are_named(libraries, dtype):
     attention, _ = describe(dtype, *(random(dtype, 1, 8, 1, 128) for _ in "qkv"))
     with pytest.raises(RuntimeError, match=f"not installed.*fwd:128:{dtype}"):
-        call("forward", attention)
+        caller(libraries("64"))("forward", attention)
+
+
+def test_a_program_with_threads_and_contexts(gpu_machine, libraries, tmp_path):
+    folder, program = libraries("64"), Path(__file__).with_name("contexts.cpp")
+    flags = [f"-I{folder.parent}/include", f"-L{folder}", f"-Xlinker=-rpath={folder}"]
+    gpu_machine.run("nvcc", program, *flags, "-lfa_kernels", "-lcuda", "-o", tmp_path / "run")
+    assert gpu_machine.run(tmp_path / "run").out.count("right") >= 4
 
 
 def test_doctor_runs_a_kernel(gpu_machine, call):

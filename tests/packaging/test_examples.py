@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from support.machine import REPOSITORY
+from support.pieces import without_loader
 from support.projects import commit_copy_of_fa_cache
 
 EXAMPLES = REPOSITORY / "examples"
@@ -41,7 +42,8 @@ def test_c_api(kernels_only):
     prefix = build_twice(kernels_only, EXAMPLES / "c_api", f"-DFaCache_DIR={REPOSITORY}/cmake")
     printed = kernels_only.set(CUDA_VISIBLE_DEVICES="").run(prefix / "bin" / "attention").out
     assert "libfa_kernels is loaded" in printed
-    assert (prefix / "lib/fa_kernels/fwd-hdim64-fp16-sm80.so").is_file()
+    assert (prefix / "lib/fa_kernels/fwd-hdim64-fp16-sm80/plain.cubin").is_file()
+    assert (prefix / "lib/fa_kernels/fwd-hdim64-fp16-sm80/features.txt").is_file()
 
 
 def test_framework(machine):
@@ -51,9 +53,10 @@ def test_framework(machine):
     assert machine.run(prefix / "bin" / "framework").out == "the fork was built for 80-90\n"
 
 
-def test_python_package(kernels_only):
+def test_python_package(kernels_only, library_store):
     """fa-cache is built from source as a build requirement, with an arch in the environment."""
-    machine = kernels_only
+    libraries = without_loader(library_store, kernels_only.root / "libraries")
+    machine = kernels_only.set(FA_CACHE_STORES=libraries)  # whose loader is quicker to compile
     package = shutil.copytree(EXAMPLES / "python_package", machine.root / "package")
     project = package / "pyproject.toml"
     project.write_text(

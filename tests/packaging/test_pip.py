@@ -15,10 +15,11 @@ import pytest
 from fa_cache.artifact import binary
 from fa_cache.config.toml import read_toml
 from support.machine import REPOSITORY
+from support.pieces import without_loader
 from support.projects import commit_copy_of_fa_cache
 
 DEMO = ["-C", "fa.archs=80", "-C", "fa.kernels=demo"]
-KERNEL = "lib/fa_kernels/fwd-hdim64-fp16-sm80.so"
+KERNEL = "lib/fa_kernels/fwd-hdim64-fp16-sm80/plain.cubin"
 PRINT_FOLDERS = "import fa_cache; print(fa_cache.library_dir(), fa_cache.include_dir())"
 
 
@@ -27,13 +28,13 @@ def pip_wheel(machine, *options, expect=0):
     return machine.run(sys.executable, "-m", "pip", *command, REPOSITORY, *options, expect=expect)
 
 
-def test_the_first_command_compiles_and_installs_the_libraries(demo):
+def test_a_miss_compiles_and_installs_the_libraries(demo):
     assert "miss for flash-attention 2.8.3, sm_80: 0 of 2 pieces cached" in demo.log
-    assert re.search(r"compiling 2 files with \d+ jobs?, about \d+ min", demo.log)
+    assert re.search(r"compiling 4 files with \d+ jobs?, about \d+ min", demo.log)
     library, include = demo.builder.run(demo.python, "-c", PRINT_FOLDERS).out.split()
     assert "site-packages" in library and Path(include, "fa_kernels.h").is_file()
     found = binary.inspect(Path(library).parent)
-    assert found.archs == {KERNEL: {"sm_80"}}
+    assert found.cubins == {KERNEL: "sm_80", KERNEL.replace("plain", "causal"): "sm_80"}
     assert not [name for name in found.libraries if re.match("lib(cuda|stdc|torch)", name)]
 
 
@@ -99,7 +100,7 @@ def test_the_terminal_is_told_even_when_pip_hides_the_output(machine, demo):
 
 
 @pytest.mark.parametrize("origin", ["wheel from the sdist", "git URL"])
-def test_installed_outside_the_checkout_it_does_the_main_job(machine, demo, origin):
+def test_installed_outside_the_checkout_it_does_the_main_job(machine, demo, library_store, origin):
     copy = commit_copy_of_fa_cache(machine.root / "checkout")
     if origin == "git URL":
         requirement = f"git+file://{copy}"
@@ -110,7 +111,7 @@ def test_installed_outside_the_checkout_it_does_the_main_job(machine, demo, orig
     shutil.rmtree(copy)
 
     # The kernels come from a store that lacks the loader, so the installed csrc/ is compiled too.
-    store = demo.without_loader(machine.root / "store")
+    store = without_loader(library_store, machine.root / "store")
     ran = machine.run("venv/bin/fa-cache", "build", *demo.flags, "--stores", store, "--json")
     assert [piece["state"] for piece in ran.json["pieces"]] == ["hit", "built"]
     folders = machine.run("venv/bin/python", "-c", PRINT_FOLDERS).out.split()

@@ -105,7 +105,9 @@ def test_with_no_nvcc_on_the_machine_the_first_command_succeeds(machine):
         "unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-", *install
     ).text
     assert "NVIDIA's CUDA 13.0 compiler wheels" in said
-    assert list(machine.root.glob("venv/lib/*/*/fa_cache/lib/fa_kernels/fwd-hdim64-fp16-sm80.so"))
+    assert list(
+        machine.root.glob("venv/lib/*/*/fa_cache/lib/fa_kernels/fwd-hdim64-fp16-sm80/*.cubin")
+    )
 
 
 @pytest.mark.slow

@@ -6,8 +6,12 @@ from pathlib import Path
 import pytest
 
 from fa_cache.artifact import binary
+from fa_cache.engine.call import Call
+from fa_cache.recipes import package_recipe
+from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST
 from fa_cache.target.toolkit import choose_toolkit
 from support.machine import FIXTURES, REPOSITORY, part
+from support.pieces import session_in
 from support.projects import MAIN, write
 
 pytestmark = pytest.mark.wine
@@ -87,3 +91,24 @@ def test_the_loaders_windows_form_compiles(machine, sources):
     units = [*csrc.glob("loader/common/*.cpp"), *csrc.glob("loader/cuda/*.cpp")]
     machine.run("x86_64-w64-mingw32-g++", *flags, *(f"-I{each}" for each in folders), *units)
     assert len(list(machine.root.glob("*.o"))) == len(units)
+
+
+def test_the_launcher_compiles_with_mingw_and_lists_the_same_kernels(wine, sources, imported):
+    """It links no part of CUDA, so Linux's headers stand in for a Windows toolkit."""
+    machine, include = wine("cross"), choose_toolkit("cuda", ()).root / "include"
+    given = {"archs": 90, "target": "os=windows", "source": sources("2.8.3")}
+    call = Call({"CMAKE_CXX_COMPILER": shutil.which("x86_64-w64-mingw32-g++")})
+    request = package_recipe().request(session_in(machine.cache, **given), call)
+    project = request.project([request.loader_piece(request.facts())], machine.root / "project")
+    write(machine.root, {"find/FindCUDAToolkit.cmake": f"set(CUDAToolkit_INCLUDE_DIRS {include})"})
+    cross = ["-DCMAKE_SYSTEM_NAME=Windows", f"-DCMAKE_MODULE_PATH={machine.root}/find"]
+    cross += ["-DCMAKE_SHARED_LINKER_FLAGS=-static", *project.toolchain.arguments()]
+    machine.run("cmake", "-S", project.source_dir, "-B", "b", "-GNinja", *project.arguments, *cross)
+    machine.run("cmake", "--build", "b")
+
+    stage = machine.root / "b/stage/loader"
+    request.loader_piece(request.facts()).require_files(stage)
+    assert (stage / KERNEL_LIST).read_text() == (imported.prefix / KERNEL_LIST).read_text()
+    code = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).fa_forward(None, None, 0, None))"
+    ran = machine.run("wine", "python", "-c", code, windows(stage / "lib/fa_kernels.dll"))
+    assert ran.out.strip() == "1"

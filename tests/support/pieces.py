@@ -1,12 +1,13 @@
 """Pieces of plain files, for the tests of stores, where what is in a piece does not matter."""
 
 import random
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fa_cache.compile.pack import pack_built
 from fa_cache.config.settings import load_settings
-from fa_cache.engine.provide import gather
+from fa_cache.engine.provide import gather, import_missing
 from fa_cache.engine.tree import open_tree
 from fa_cache.model.keys import platform_key
 from fa_cache.model.piece import InstallTree, Piece
@@ -67,6 +68,7 @@ class DataRequest:
         """Installs what is found, checks that it is right, and returns the plan."""
         with open_tree(out) as tree:
             plan = gather(self, session, tree)
+            import_missing(plan, session, tree)
             tree.commit(plan.hits)
         expected = {f"{piece.name}.bin": self.data(piece.name) for piece in plan.hits}
         assert {path.name: path.read_bytes() for path in out.glob("*.bin")} == expected
@@ -78,3 +80,10 @@ def publish(request, folder, location, **settings):
     session = session_in(folder, **settings)
     sender = Sender(session.open(str(location)), session.local.verified, signing_key(session))
     return sender.send(request.put_in(session))
+
+
+def without_loader(store, copy):
+    for manifest in shutil.copytree(store, copy).glob("v1/manifests/*/*/*.json"):
+        if '"name":"loader"' in manifest.read_text():
+            manifest.unlink()
+    return copy

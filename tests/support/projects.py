@@ -132,3 +132,7 @@ target_link_libraries(app PRIVATE tiny::tiny)
     def make(self, *options):
         self.configure(*options)
         return self.answer()
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)

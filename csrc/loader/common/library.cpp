@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 #endif
 
-#include <filesystem>
 #include <utility>
 
 namespace fa {
@@ -73,10 +72,14 @@ size_t head_dim_index(int head_dim) {
     throw Failure{FA_INVALID_ARGUMENT, "head_dim is larger than any kernel's"};
 }
 
+fs::path piece_path(const PieceName& name) {
+    const std::string dim = std::to_string(kernel_head_dim(name.head_dim));
+    return folder /
+           (kFamilies[name.family] + ("-hdim" + dim) + "-" + dtype(name) + "-" + name.arch);
+}
+
 const Piece* open_piece(const PieceName& name, size_t params_size) {
-    const fs::path path = folder / (std::string(kFamilies[name.family]) + "-hdim" +
-                                    std::to_string(kernel_head_dim(name.head_dim)) + "-" +
-                                    dtype(name) + "-" + name.arch + kSuffix);
+    const fs::path path = piece_path(name).concat(kSuffix);
     if (!fs::exists(path)) return nullptr;
     std::string error;
     if (void* entry = entry_point(path, error)) {

@@ -1,6 +1,7 @@
 // The kernel pieces in the folder beside this library.
 #pragma once
 
+#include <filesystem>
 #include <iterator>
 #include <string>
 
@@ -24,7 +25,10 @@ struct PieceName {
     std::string arch;  // as in a file's name: sm90, gfx942
 };
 
-// Null if there is no such file. It stays loaded.
+// A folder of cubins has this path, and a library has it with a suffix.
+std::filesystem::path piece_path(const PieceName& name);
+
+// Null if there is no such library. It stays loaded.
 const Piece* open_piece(const PieceName& name, size_t params_size);
 
 // Says what to install. `lacking` is the features that an installed piece lacks, or 0.

@@ -3,6 +3,9 @@
 #include <atomic>
 
 #include "calls.h"
+#ifdef FA_HAS_LAUNCHER
+#include "cubins.h"
+#endif
 
 namespace fa {
 namespace {
@@ -52,8 +55,11 @@ const Piece* load(fa_family family, const ForwardParams& params) {
     const int device = current_arch();
     for (int arch = device; arch / 10 == device / 10; --arch) {
         if (!runs_on(arch, device)) continue;
-        const Piece* piece = open_piece(name_for(family, params, arch), params_size(family));
-        if (piece) return piece;
+        const PieceName name = name_for(family, params, arch);
+#ifdef FA_HAS_LAUNCHER
+        if (const Piece* piece = open_cubins(name, params_size(family))) return piece;
+#endif
+        if (const Piece* piece = open_piece(name, params_size(family))) return piece;
     }
     return &kAbsent;
 }
@@ -62,7 +68,7 @@ const Piece& installed(fa_family family, const ForwardParams& params) {
     auto& slot = slots[current_device()][family][head_dim_index(params.d)][params.is_bf16];
     const Piece* piece = slot.load(std::memory_order_acquire);
     if (!piece) {
-        // Threads that race here load the same library and store the same pointer.
+        // Threads that race here load the same files, and either one's result will do.
         piece = load(family, params);
         slot.store(piece, std::memory_order_release);
     }

@@ -6,12 +6,12 @@ import io
 import mmap
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fa_cache.artifact import gpu_code, pe
+from fa_cache.artifact import cubin, gpu_code, pe
 from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
@@ -35,6 +35,7 @@ class Binaries:
     systems: set[str] = field(default_factory=set)
     machines: set[str] = field(default_factory=set)
     archs: dict[str, set[str]] = field(default_factory=dict)  # of each file that has GPU code
+    cubins: dict[str, str] = field(default_factory=dict)  # the arch of each file that is one
     minimums: dict[str, Version] = field(default_factory=dict)  # of glibc, glibcxx and cxxabi
     libraries: set[str] = field(default_factory=set)  # needed, and not in the folder
     cuda_major: int = 0  # a guess, for when nobody saw the compiler
@@ -82,6 +83,8 @@ def _read_elf(file: BinaryIO, name: str, found: Binaries) -> None:
     from elftools.elf.elffile import ELFFile
 
     elf: Any = ELFFile(file)
+    if elf["e_machine"] == "EM_CUDA":
+        found.cubins[name] = cubin.arch_of(elf)
     if elf["e_machine"] in _GPU_MACHINES:
         return
     found.systems.add("linux")
@@ -105,6 +108,20 @@ def _read_elf(file: BinaryIO, name: str, found: Binaries) -> None:
                 found.cxx11_abi = True
             elif b"\0_ZNSs" in symbols and found.cxx11_abi is None:  # the old std::string
                 found.cxx11_abi = False
+
+
+def cubins_in(library: Path, archs: Container[str]) -> Iterator[tuple[str, bytes]]:
+    """Each cubin for one of `archs` in a Linux library, with its arch."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    with library.open("rb") as file:
+        try:
+            section: Any = ELFFile(file).get_section_by_name(gpu_code.NVIDIA_SECTIONS[0])
+            if section is not None:
+                yield from gpu_code.cubins(file, section["sh_offset"], section["sh_size"], archs)
+        except (ELFError, ValueError, OverflowError) as error:
+            raise DamagedError(f"its library is damaged: {error}") from None
 
 
 def is_elf(path: Path) -> bool:

@@ -1,12 +1,12 @@
-"""Lists the GPU archs in the sections where nvcc and hipcc put device code."""
+"""Reads the sections where nvcc and hipcc put device code."""
 
 from __future__ import annotations
 
 import mmap
 import struct
 import zlib
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Container, Iterator
+from typing import BinaryIO, NamedTuple
 
 from fa_cache.util.errors import DamagedError
 
@@ -16,10 +16,41 @@ AMD_SECTION = ".hip_fatbin"
 
 _FATBIN_MAGIC = 0xBA55ED50
 _FATBIN = struct.Struct("<IHHQ")  # magic, version, header size, size of its entries
-# kind, header size, payload size, the minor and major of its code's format, arch, flags
-_ENTRY = struct.Struct("<H2xIQ8xHHI8xQ")
+_ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")  # the fields of `_Entry`, but for the last
 _PREFIXES = {1: "compute", 2: "sm"}  # by kind; other kinds are for the link-time optimiser
 _SUFFIXES = {1 << 20: "a", 1 << 21: "f"}  # by flag
+_LZ4, _ZSTD = 1 << 13, 1 << 15  # flags: CUDA 12 compresses with the first, and 13 with the second
+_LARGEST_CUBIN = 1 << 28
+
+
+class _Entry(NamedTuple):
+    """The header of one arch's code in a fatbin."""
+
+    kind: int
+    header_size: int
+    size: int
+    compressed_size: int
+    minor: int  # of its code's format
+    major: int
+    number: int  # of its arch
+    flags: int
+    uncompressed_size: int
+    offset: int
+
+    @property
+    def arch(self) -> str:
+        suffix = "".join(letter for flag, letter in _SUFFIXES.items() if self.flags & flag)
+        return f"{_PREFIXES[self.kind]}_{self.number}{suffix}"
+
+    @property
+    def cuda_major(self) -> int:
+        """The CUDA major that wrote it, guessed from the version of its format.
+
+        PTX 9 and ELF ABI 8 came with CUDA 13, though Blackwell had that ABI in 12.
+        """
+        if _PREFIXES[self.kind] == "compute":
+            return self.major + 4
+        return 13 if self.minor >= 8 and self.number < 100 else 12
 
 
 def _read(file: BinaryIO, offset: int, layout: struct.Struct) -> tuple[int, ...]:
@@ -30,31 +61,52 @@ def _read(file: BinaryIO, offset: int, layout: struct.Struct) -> tuple[int, ...]
     return layout.unpack(data)
 
 
-def _cuda_major(kind: int, minor: int, major: int, number: int) -> int:
-    """The CUDA major that wrote some code, guessed from the version of its format.
-
-    PTX 9 and ELF ABI 8 came with CUDA 13, though Blackwell had that ABI in 12.
-    """
-    if _PREFIXES[kind] == "compute":
-        return major + 4
-    return 13 if minor >= 8 and number < 100 else 12
-
-
-def nvidia_code(file: BinaryIO, start: int, size: int) -> Iterator[tuple[str, int]]:
-    """Each arch with its CUDA major. Only headers are read, so gigabytes cost no memory."""
+def _entries(file: BinaryIO, start: int, size: int) -> Iterator[_Entry]:
+    """The PTX and the machine code. Only headers are read, so gigabytes cost no memory."""
     offset, end = start, start + size
     while offset + _FATBIN.size <= end:
         magic, _, header, length = _read(file, offset, _FATBIN)
         if magic != _FATBIN_MAGIC or header < _FATBIN.size:
             offset += 8  # the linker pads between objects
             continue
-        entry, offset = offset + header, offset + header + length
-        while entry < min(offset, end):
-            kind, header, payload, minor, major, number, flags = _read(file, entry, _ENTRY)
-            if kind in _PREFIXES:
-                suffix = "".join(letter for flag, letter in _SUFFIXES.items() if flags & flag)
-                yield f"{_PREFIXES[kind]}_{number}{suffix}", _cuda_major(kind, minor, major, number)
-            entry += max(header, _ENTRY.size) + payload
+        at, offset = offset + header, offset + header + length
+        while at < min(offset, end):
+            entry = _Entry._make((*_read(file, at, _ENTRY), at))
+            if entry.kind in _PREFIXES:
+                yield entry
+            at += max(entry.header_size, _ENTRY.size) + entry.size
+
+
+def nvidia_code(file: BinaryIO, start: int, size: int) -> Iterator[tuple[str, int]]:
+    """Each arch in a section of fatbins, with its CUDA major."""
+    return ((entry.arch, entry.cuda_major) for entry in _entries(file, start, size))
+
+
+def _payload(file: BinaryIO, entry: _Entry) -> bytes:
+    import lz4.block
+    import zstandard
+
+    if max(entry.size, entry.uncompressed_size) > _LARGEST_CUBIN:
+        raise DamagedError("its GPU code claims an impossible size")
+    file.seek(entry.offset + entry.header_size)
+    data, size = file.read(entry.size), entry.uncompressed_size
+    try:
+        if entry.flags & _ZSTD:
+            reader = zstandard.ZstdDecompressor().stream_reader(data[: entry.compressed_size])
+            return reader.read(size)
+        if entry.flags & _LZ4:
+            return bytes(lz4.block.decompress(data[: entry.compressed_size], size))
+    except (zstandard.ZstdError, lz4.block.LZ4BlockError) as error:
+        raise DamagedError(f"its GPU code cannot be decompressed: {error}") from None
+    return data
+
+
+def cubins(
+    file: BinaryIO, start: int, size: int, archs: Container[str]
+) -> Iterator[tuple[str, bytes]]:
+    """Each cubin for one of `archs` in a section of fatbins, with its arch."""
+    wanted = (entry for entry in _entries(file, start, size) if entry.arch in archs)
+    return ((entry.arch, _payload(file, entry)) for entry in wanted)
 
 
 _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"

@@ -34,6 +34,7 @@ def configure(folder: Path) -> None:
     call.pin(settings, request).save(folder)
     with open_tree(folder / "install") as tree:
         plan = provide.gather(request, session, tree, keep_installed=True)
+        provide.import_missing(plan, session, tree)
         provide.announce(plan, session)
         if plan.missing:
             request.source.tree  # noqa: B018  (fetched now, so that building needs no network)

@@ -30,7 +30,16 @@ Arguments = argparse.Namespace
 
 ONE_STORE_SETTINGS = ("dir", "timeout", "trusted-keys")  # where an argument names the store
 STORE_SETTINGS = ("stores", *ONE_STORE_SETTINGS)
-REQUEST_SETTINGS = ("archs", "source", "kernels", "target", *STORE_SETTINGS, "max-size")
+REQUEST_SETTINGS = (
+    "archs",
+    "source",
+    "kernels",
+    "target",
+    *STORE_SETTINGS,
+    "prebuilt",
+    "upstream-url",
+    "max-size",
+)
 
 
 def add_command(

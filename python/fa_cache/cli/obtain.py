@@ -42,6 +42,7 @@ def _settings(arguments: Arguments) -> Settings:
     typed = settings_of(arguments)  # a relative path in a flag is relative to here
     overrides = given_settings(arguments)
     overrides |= {"dir": str(typed.dir)} if "dir" in overrides else {}
+    overrides |= {"prebuilt": typed.spell("prebuilt")} if "prebuilt" in overrides else {}
     overrides |= {"stores": ",".join(typed.stores) or "none"} if "stores" in overrides else {}
     return saved_call(arguments.request).settings(overrides)
 
@@ -65,7 +66,7 @@ def _request(arguments: Arguments, mode: Mode | None = None) -> Iterator[tuple[R
 
 
 def _state(plan: Plan, piece: Piece) -> str:
-    return "hit" if piece in plan.hits else "built" if piece in plan.built else "miss"
+    return "hit" if piece in plan.origins else "built" if piece in plan.built else "miss"
 
 
 def _piece_document(plan: Plan, piece: Piece) -> dict[str, object]:
@@ -73,7 +74,7 @@ def _piece_document(plan: Plan, piece: Piece) -> dict[str, object]:
     return {
         "name": piece.label,
         "state": _state(plan, piece),
-        "store": hit and hit.store,
+        "store": plan.origins.get(piece),
         "sha256": hit and hit.manifest.blob.sha256,
     }
 
@@ -83,7 +84,7 @@ def plan_document(plan: Plan, session: Session) -> dict[str, object]:
         "package": plan.request.package,
         "revision": plan.request.source.revision and str(plan.request.source.revision),
         "archs": [str(arch) for arch in sorted(plan.request.archs)],
-        "hit": len(plan.hits) == len(plan.pieces),
+        "hit": len(plan.origins) == len(plan.pieces),
         "pieces": [_piece_document(plan, piece) for piece in _by_name(plan)],
         "notes": [printable(note) for note in explain.notes(plan, session)],
     }
@@ -141,11 +142,11 @@ def _summary(plan: Plan, session: Session) -> str:
 
 
 def status(arguments: Arguments) -> None:
-    """Show which pieces are cached, and where. No piece is downloaded."""
+    """Show which pieces are cached or prebuilt, and where. No piece is downloaded."""
     with _request(arguments, "require") as (request, session):
         plan = find(request, session)
         rows = [
-            (piece.label, _state(plan, piece), plan.hits[piece].store if piece in plan.hits else "")
+            (piece.label, _state(plan, piece), plan.origins.get(piece, ""))
             for piece in _by_name(plan)
         ]
         show(arguments, plan_document(plan, session), [*table(rows), _summary(plan, session)])
@@ -173,6 +174,11 @@ def explain_misses(arguments: Arguments) -> None:
                     "mismatches": [asdict(each) for each in mismatches],
                 }
             )
+        lines += [
+            f"{piece.label}: hit, from {plan.offered[piece]}"
+            for piece in _by_name(plan)
+            if piece in plan.offered
+        ]
         lines += explain.notes(plan, session) if plan.missing else [explain.describe_hit(plan)]
         show(arguments, {**plan_document(plan, session), "misses": misses}, lines)
 
@@ -237,7 +243,7 @@ def add_commands(commands: Commands) -> None:
     for parser in getting:
         parser.add_argument("--out", type=Path, metavar="DIR", help="default: in the local cache")
     fill.add_build_flags(getting[0])
-    for_python = (*compiling, "upstream-wheels", "upstream-url")
+    for_python = (*compiling, "upstream-wheels")
     packaging = [
         add_command(commands, "install", install, for_python),
         add_command(commands, "wheel", wheel, (*for_python, "signing-key")),

@@ -23,6 +23,7 @@ from fa_cache.cli.command import (
     table,
 )
 from fa_cache.config.settings import split_format
+from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.recipes import recipe_for
 from fa_cache.session import Session, open_session
@@ -37,6 +38,8 @@ _STORE = "a path or a URL; default: the local cache"
 def _row(manifest: Manifest) -> list[str]:
     requirements = recipe_for(manifest.package).requirements(manifest)
     signers = [f"signed by {name}" for name in manifest.signatures]
+    package_file = manifest.source.facts.get(keys.PREBUILT, "").rpartition(" ")[0]
+    origin = [f"from {package_file}"] if package_file else []
     return [
         manifest.package,
         short(manifest.source.revision),
@@ -44,7 +47,7 @@ def _row(manifest: Manifest) -> list[str]:
         ",".join(manifest.archs) or "-",
         manifest.platform,
         wording.size(manifest.blob.size),
-        ", ".join([*requirements, *manifest.features, *signers]),
+        ", ".join([*requirements, *manifest.features, *signers, *origin]),
     ]
 
 

@@ -28,6 +28,7 @@ def _held_archs(piece: Piece, found: binary.Binaries, root: Path) -> tuple[str, 
     """The archs that every declared library holds; the label, if nothing has GPU code."""
     declared = {(root / name).resolve() for name in piece.files}
     with_code = {name: archs for name, archs in found.archs.items() if archs}
+    with_code |= {name: {arch} for name, arch in found.cubins.items() if name in piece.files}
     deciding = {n: a for n, a in with_code.items() if (root / n).resolve() in declared} or with_code
     for name, archs in deciding.items():
         if lacking := [arch for arch in piece.arch_names if arch not in archs]:
@@ -120,12 +121,12 @@ def pack_built(
     return manifest
 
 
-def pack_imported(request: Request, imported: Imported, kind: str, local: LocalCache) -> Manifest:
-    """The same for binaries that an importer of that `kind` brought."""
-    piece, root, toolkit = imported
-    manifest = _pack(request, piece, root, _inspect(piece, root), toolkit, local)
-    facts = {**manifest.source.facts, keys.IMPORTED: kind}
+def pack_imported(request: Request, imported: Imported, local: LocalCache) -> Manifest:
+    """The same for binaries that an importer brought."""
+    piece, root = imported.piece, imported.folder
+    manifest = _pack(request, piece, root, _inspect(piece, root), imported.toolkit, local)
+    facts = {**manifest.source.facts, **imported.facts}
     manifest = replace(manifest, source=replace(manifest.source, facts=facts))
-    local.add(manifest)
+    local.add(manifest, "imported" if imported.is_publishable else None)
     local.forget_twins(manifest)
     return manifest

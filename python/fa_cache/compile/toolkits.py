@@ -55,8 +55,8 @@ def download_toolkit(sources: Path) -> Toolkit | None:
     return probe_toolkit("cuda", str(root / "bin" / "nvcc"))
 
 
-def _why_no_download(vendor: str, host: Host, named: str, sources: Path | None) -> str:
-    driver, here = host.versions.get("cuda"), this_host()
+def _why_no_download(vendor: str, driver: Version | None, named: str, sources: Path | None) -> str:
+    here = this_host()
     if named:
         return f"{named} does not work"
     has_wheels = all(here.machine in pin.sha256 for pin in pins.nvcc_wheels().values())
@@ -70,16 +70,24 @@ def _why_no_download(vendor: str, host: Host, named: str, sources: Path | None) 
 
 
 def require_toolkit(
-    vendor: str, archs: Sequence[Arch], host: Host, chosen: str, sources: Path | None
+    vendor: str,
+    archs: Sequence[Arch],
+    host: Host,
+    chosen: str,
+    sources: Path | None,
+    *,
+    headers_only: bool = False,
 ) -> Toolkit:
     """A toolkit that can compile `archs`, or else an error, before any long build starts.
 
-    `chosen` is the parent project's compiler. One may be downloaded into `sources`, if given.
+    `chosen` is the parent project's compiler. One may be downloaded into `sources`, if given. With
+    `headers_only`, nothing of it ends up in a piece, so it may be newer than the driver.
     """
     about, named = VENDORS[vendor], named_compiler(vendor, chosen)
     toolkit = choose_toolkit(vendor, archs, chosen, host.versions.get(vendor))
     if toolkit is None:
-        why = _why_no_download(vendor, host, named, sources)
+        driver = None if headers_only else host.versions.get("cuda")
+        why = _why_no_download(vendor, driver, named, sources)
         toolkit = download_toolkit(sources) if sources and not why else None
         if toolkit is None:
             raise FaCacheError(

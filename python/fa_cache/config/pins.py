@@ -22,6 +22,19 @@ class PinnedWheel(NamedTuple):
     sha256: Mapping[str, str]  # by machine
 
 
+class PinnedPackage(NamedTuple):
+    """A conda package that was built from a release, unchanged and with upstream's flags."""
+
+    channel: str
+    path: str  # in the channel
+    size: int
+    sha256: str
+    release: str
+    cuda: str
+    archs: list[str]
+    contents: list[str]  # the content digests of that release's kernel pieces
+
+
 @cache
 def _pins() -> Any:
     return json.loads(Path(__file__).with_suffix(".json").read_bytes())
@@ -30,6 +43,11 @@ def _pins() -> Any:
 def releases(project: str) -> dict[str, PinnedRelease]:
     """The known releases of a project on the package index, by version."""
     return {name: PinnedRelease(**pin) for name, pin in _pins()["releases"][project].items()}
+
+
+def prebuilt(project: str) -> PinnedPackage:
+    """The public build of a project that `prebuilt=pinned` means."""
+    return PinnedPackage(**_pins()["prebuilt"][project])
 
 
 def nvcc_version() -> str:

@@ -21,6 +21,9 @@ Typed = str | Sequence[str]
 
 # Other projects' formats that a store can be in, as in `<format>+https://…`. imports/ has each.
 FOREIGN_FORMATS = ("paddle",)
+PREBUILT_WORDS = ("pinned", "upstream", "none")
+_STATED = r"(?:sha256=[0-9a-fA-F]{64}|commit=[0-9a-fA-F]{40})"
+_PACKAGE = re.compile(rf"(.+\.(?:whl|conda|tar\.bz2)(?:\?[^#]*)?)(#{_STATED}(?:&{_STATED})?)?")
 RELEASE = re.compile(r"v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+|(?:a|b|rc)\d+)?)")
 
 
@@ -58,6 +61,20 @@ def store_location(text: str, base: Path) -> str:
 
 def _stores(typed: Typed, base: Path) -> tuple[str, ...]:
     return tuple(store_location(item, base) for item in _items(typed, base) if item != "none")
+
+
+def _prebuilt(typed: Typed, base: Path) -> tuple[str, ...]:
+    def one(item: str) -> str:
+        if item.lower() in PREBUILT_WORDS:
+            return item.lower()
+        if not (match := _PACKAGE.fullmatch(item)):
+            raise ValueError(
+                f"use {', '.join(PREBUILT_WORDS)}, or the path or URL of a .whl, .conda or "
+                ".tar.bz2 file, which may end in #sha256=HASH or #commit=HASH"
+            )
+        return item if "://" in item else str(_path(match[1], base)) + (match[2] or "")
+
+    return tuple(each for each in map(one, _items(typed, base)) if each != "none")
 
 
 def _mode(typed: Typed, base: Path) -> str:
@@ -168,6 +185,16 @@ class Settings:
             _stores,
             "the stores to try, in order and comma-separated; `none` overrides a file's list",
             "stores.md",
+        ),
+    )
+    prebuilt: tuple[str, ...] = field(
+        default=("pinned",),
+        metadata=_about(
+            _prebuilt,
+            "where to import the kernels that no store has, comma-separated: `pinned`, `upstream`, "
+            "the path or URL of a wheel or conda package, or `none`",
+            "prebuilt.md",
+            spell=lambda places: ",".join(places) or "none",
         ),
     )
     mode: Mode = field(

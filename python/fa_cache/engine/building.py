@@ -33,7 +33,8 @@ def build_folder(plan: Plan, session: Session, part: str) -> Iterator[Path]:
         yield local.builds / files.digest(str(source.tree), 12)
         return
     # Named by what is in the source, not by file times: a stale object would poison the cache.
-    contents = [content and content.digest for content in map(request.content, plan.pieces)]
+    forms = [form for piece in plan.pieces for form in piece.forms]
+    contents = [content and content.digest for content in map(request.content, forms)]
     identity = str(source.revision) if source.revision else contents
     name = f"{request.package[:24]}-{files.digest([identity, part], 12)}"
     keys = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
@@ -71,22 +72,24 @@ def compile_pieces(
     """Compiles `plan.missing` in `folder`, which is deleted once all of them are done."""
     request, mode = plan.request, session.settings.mode
     pieces = {piece.label: piece for piece in plan.missing}
+    forms = {label: plan.form(piece) for label, piece in pieces.items()}
     if mode == "rebuild":
         files.remove(folder)
-    build = Build(request.project(plan.missing, folder), folder / "build", plan.budget())
-    _warn_of_old_driver(request, build.project.toolkit)
-    for label in build.run(list(pieces)):
-        piece, built = pieces[label], build.stage(label)
+    build = Build(request.project(list(forms.values()), folder), folder / "build", plan.budget())
+    if any(form.archs or form.links_runtime for form in forms.values()):
+        _warn_of_old_driver(request, build.project.toolkit)
+    for count, label in enumerate(build.run(list(pieces)), start=1):
+        piece, form, built = pieces[label], forms[label], build.stage(label)
         try:
-            piece.require_files(built)
+            form.require_files(built)
         except DamagedError as error:
             cause = f"{request.package} was built and installed, but {error.cause}"
             raise FaCacheError(cause, f"correct LIBRARIES; {error.fix}") from None
-        manifest = None if mode == "off" else _cache_piece(request, piece, build, session)
+        manifest = None if mode == "off" else _cache_piece(request, form, build, session)
         identity = "" if request.source.edited() else plan.build_identity(piece, mode)
         tree.stage_built(piece, manifest, built, identity)
         plan.built[piece] = manifest
-        log.say(f"built {label} ({len(plan.built)} of {len(pieces)})")
+        log.say(f"built {label} ({count} of {len(pieces)})")
         if manifest and on_packed:
             on_packed(manifest)
     if mode != "off":

@@ -120,6 +120,7 @@ class Call:
             "source": pinned_to(request.source_text, request.source.revision),
             "kernels": settings.kernels,
             "stores": [redact(store) for store in settings.stores],
+            "prebuilt": [redact(each) for each in settings.prebuilt] or "none",
             "mode": settings.mode,
             "dir": str(settings.dir),
             "target": settings.target,

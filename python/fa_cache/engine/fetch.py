@@ -57,7 +57,7 @@ class _Fetcher:
         try:
             if self.session.is_up(self.catalog):
                 with self.session.surviving_outage(self.catalog):
-                    self._stage(piece, hit, advance)
+                    self._stage(hit, advance)
                     self._record_revision(hit.manifest)
                     return
             self.failures[piece] = "the store stopped answering"
@@ -68,10 +68,10 @@ class _Fetcher:
                 with _updating_the_cache():
                     self.local.forget(hit.manifest)
 
-    def _stage(self, piece: Piece, hit: Candidate, advance: Advance) -> None:
+    def _stage(self, hit: Candidate, advance: Advance) -> None:
         """Has the local cache hold the piece, and unpacks it unless it is installed already."""
         blob = hit.manifest.blob
-        with self.tree.staging(piece, hit.manifest) as folder:
+        with self.tree.staging(hit.form, hit.manifest) as folder:
             if hit.store != LOCAL:
                 self.local.download(self.catalog.store, blob, folder, advance)
                 self.plan.cache_grew = True
@@ -90,10 +90,8 @@ class _Fetcher:
             with _updating_the_cache():
                 facts = {**manifest.source.facts, **request.facts()}
                 origin = Origin(revision, manifest.source.content, facts)
-                built = self.local.ownership(manifest) == "built"
-                self.local.add(
-                    replace(manifest.unsigned, source=origin), "built" if built else "derived"
-                )
+                own = self.local.ownership(manifest) or "derived"
+                self.local.add(replace(manifest.unsigned, source=origin), own)
 
 
 def fetch(

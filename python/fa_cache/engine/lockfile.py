@@ -77,7 +77,7 @@ def _fetch_from_stores(request: Request, session: Session) -> Plan:
     with files.temporary(session.local.scratch) as folder, open_tree(folder / "tree") as tree:
         settings = replace(session.settings, mode="require")
         blank = replace(session, settings=settings, local=LocalCache(folder / "cache"))
-        plan = gather(replace(request, importers=()), blank, tree)
+        plan = gather(request, blank, tree)
         if plan.missing:
             raise MissError(explain.describe_miss(plan, blank), "build and publish them first")
     return plan

@@ -6,20 +6,20 @@ compiler. It is staged, and the folder changes only when all are ready.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fa_cache.engine.fetch import fetch
-from fa_cache.engine.importing import import_missing
 from fa_cache.engine.tree import Tree, open_tree
-from fa_cache.lookup import explain
+from fa_cache.lookup import explain, offers
 from fa_cache.lookup.plan import Plan
 from fa_cache.lookup.search import Search
 from fa_cache.model.manifest import Manifest
-from fa_cache.model.request import Request
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Importer, Request
 from fa_cache.session import Session
-from fa_cache.util import log
+from fa_cache.util import files, log
 from fa_cache.util.errors import MissError
 
 OnPacked = Callable[[Manifest], None] | None
@@ -34,6 +34,7 @@ def provide(
     """
     with open_tree(out) as tree:
         plan = gather(request, session, tree)
+        import_missing(plan, session, tree, part)
         announce(plan, session)
         compile_missing(plan, session, tree, part, on_packed)
         install(plan, session, tree)
@@ -41,7 +42,7 @@ def provide(
 
 
 def gather(request: Request, session: Session, tree: Tree, *, keep_installed: bool = False) -> Plan:
-    """Looks up, fetches and imports: stages every piece that need not be compiled.
+    """Looks up and fetches: stages every piece that the local cache or a store has.
 
     With `keep_installed`, what `tree` already holds will do, even if the cache has lost it.
     """
@@ -51,11 +52,6 @@ def gather(request: Request, session: Session, tree: Tree, *, keep_installed: bo
     else:
         plan = Plan(request)
         _find_and_fetch(Search(plan, session, tree if keep_installed else None), session, tree)
-        for importer in request.importers:
-            if (wanted := plan.missing) and import_missing(importer, plan, session):
-                _find_and_fetch(Search(plan, session.offline()), session, tree)
-                for piece in plan.hits.keys() & wanted:
-                    plan.hits[piece] = replace(plan.hits[piece], store=importer.name)
     if keep_installed and mode != "require":  # it may hold a build that could not be cached
         for piece in plan.missing:
             if (held := tree.build_identity(piece)) and held == plan.build_identity(piece, mode):
@@ -68,6 +64,64 @@ def _find_and_fetch(search: Search, session: Session, tree: Tree) -> None:
     while failures := fetch(search.run(), search.plan, session, tree):
         for piece, reason in failures.items():
             search.reject(piece, reason)
+
+
+def import_missing(plan: Plan, session: Session, tree: Tree, part: str = "") -> None:
+    """Asks each importer for what `plan` still lacks, and stages what it has."""
+    if not plan.missing or session.settings.mode in ("rebuild", "off"):
+        return
+    for importer in plan.request.importers:
+        offer = offers.ask(importer, plan, session)
+        if not offer.pieces:
+            continue
+        plan.offered |= dict.fromkeys(offer.pieces, importer.name)
+        is_ready = _get_first(offer.needs_first, plan, session, tree, part)
+        plan.offered.clear()
+        if not is_ready:
+            offers.record(offer, importer, plan)
+            return
+        first = {piece: tree.folder_of(piece) for piece in offer.needs_first}
+        _import(importer, offer.pieces, first, plan, session, tree)
+
+
+def _get_first(
+    pieces: Sequence[Piece], plan: Plan, session: Session, tree: Tree, part: str
+) -> bool:
+    """Stages `pieces`, which need not be the plan's, and says whether the mode allowed that."""
+    if not pieces:
+        return True
+    # With the offer among its pieces, no fallback is taken that would not run what is imported.
+    first = replace(plan, pieces=[*plan.offered, *pieces])  # it shares the plan's hits
+    _find_and_fetch(Search(first, session), session, tree)
+    if first.missing and session.settings.mode == "auto":
+        log.say(explain.describe_compile_for_import(first))
+        compile_missing(first, session, tree, part)
+    is_ready = not first.missing
+    for piece in set(pieces) - set(plan.pieces):
+        plan.hits.pop(piece, None)
+        plan.built.pop(piece, None)
+    return is_ready
+
+
+def _import(
+    importer: Importer,
+    pieces: Sequence[Piece],
+    first: Mapping[Piece, Path],
+    plan: Plan,
+    session: Session,
+    tree: Tree,
+) -> None:
+    from fa_cache.engine.importing import cache_imports
+
+    with files.locked(
+        session.local.lock(f"import-{files.digest(importer.name, 8)}"), "another import"
+    ):
+        _find_and_fetch(Search(plan, session.offline()), session, tree)  # it may have brought them
+        if wanted := [piece for piece in pieces if piece in plan.missing]:
+            cache_imports(importer, wanted, first, plan, session)
+    _find_and_fetch(Search(plan, session.offline()), session, tree)
+    for piece in plan.hits.keys() & wanted:
+        plan.hits[piece] = replace(plan.hits[piece], store=importer.name)
 
 
 def announce(plan: Plan, session: Session, advice: str = "") -> None:

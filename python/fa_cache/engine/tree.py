@@ -48,7 +48,8 @@ class Tree:
 
     def _untouched(self, piece: Piece) -> bool:
         entry = self._installed.get(piece.label)
-        if not entry or not all((self.root / name).is_file() for name in piece.files):
+        is_whole = (all((self.root / name).is_file() for name in f.files) for f in piece.forms)
+        if not entry or not any(is_whole):
             return False
         return all(_stamp(self.root / name) == stamp for name, stamp in entry["files"].items())
 
@@ -62,6 +63,11 @@ class Tree:
 
     def manifests(self) -> list[Manifest]:
         return list(self._manifests.values())
+
+    def folder_of(self, piece: Piece) -> Path:
+        """Where the files of a piece that is staged or installed can be read."""
+        stage = self._staging / piece.label
+        return stage if stage.is_dir() else self.root
 
     def _fresh_stage(self, piece: Piece) -> Path:
         files.remove(self._staging / piece.label)

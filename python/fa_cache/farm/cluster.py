@@ -40,6 +40,8 @@ def _worker_settings(request: PackageRequest, settings: Settings, store: str) ->
         "source": pinned_to(request.source_text, request.source.revision),
         "kernels": settings.kernels,
         "stores": store,
+        "prebuilt": settings.spell("prebuilt"),
+        "upstream-url": settings.upstream_url,
         "mode": "rebuild" if settings.mode == "rebuild" else "auto",
         "target": ",".join(limits),
         "trusted-keys": ",".join(settings.trusted_keys),
@@ -164,6 +166,7 @@ def provide_from_cluster(
 ) -> Plan:
     """Has the cluster build and publish what the stores lack, and then fetches all into `out`."""
     settings, store = session.settings, publish_location(session, None)
+    request = replace(request, importers=())  # the workers import, and publish what they do
     plan = Plan.from_source(request) if settings.mode == "rebuild" else find(request, session)
     if plan.missing:
         log.say(f"{len(plan.missing)} of {len(plan.pieces)} pieces go to the cluster")

@@ -70,7 +70,7 @@ def _kernel_build(
     with files.temporary(session.local.scratch) as blank:
         settings = replace(session.settings, mode="auto")
         in_store = replace(session, settings=settings, local=LocalCache(blank), remotes=(store,))
-        found = find(request, in_store)
+        found = find(replace(request, importers=()), in_store)
     if outage := session.outages.get(store.url):
         raise FaCacheError(outage, "a plan needs to know what the store has")
     return KernelBuild(cell, found.pieces, found.missing)

@@ -1,7 +1,7 @@
 """Binaries that someone else built, in formats that are not ours.
 
-Each module has an `Importer`, the interface in model/request.py through which the engine asks. A
-recipe gives its request the importers that can serve it.
+The engine asks through `Importer`, the interface in model/request.py. A recipe gives its request
+the importers that can serve it: a foreign store from here, or its own, made of the parts here.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class ForeignStore(Importer, Protocol):
     """A store in another project's format: an importer that can be published to as well.
 
-    Its `kind` is the format's name. What comes from it is used only while such a store is named.
+    What comes from it is used only while such a store is named.
     """
 
     def publish(

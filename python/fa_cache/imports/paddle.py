@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 import shutil
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.piece import InstallTree, Piece
-from fa_cache.model.request import Imported, Request
+from fa_cache.model.request import Imported, Offer, Request
 from fa_cache.source.revision import Revision
 from fa_cache.stores.base import AbsentError, Store
 from fa_cache.stores.transfer import stream
@@ -122,11 +122,12 @@ class PaddleStore:
     def name(self) -> str:
         return f"{self.kind}+{self.store.url}"
 
-    def can_serve(self, request: Request) -> bool:
-        return bool(_stem(request.source.revision)) and request.archs[0].vendor == "cuda"
+    def offer(self, pieces: Sequence[Piece], request: Request) -> Offer:
+        is_possible = _stem(request.source.revision) and request.archs[0].vendor == "cuda"
+        return Offer(pieces if is_possible else ())
 
     def unpack(
-        self, request: Request, pieces: Sequence[Piece], scratch: Path
+        self, pieces: Sequence[Piece], request: Request, scratch: Path, first: Mapping[Piece, Path]
     ) -> Iterator[Imported]:
         (piece,), stem = pieces, _stem(request.source.revision)
         in_order = "-".join(dict.fromkeys(arch.bare for arch in sorted(request.archs)))
@@ -137,7 +138,8 @@ class PaddleStore:
         else:
             raise AbsentError(f"cu{in_order}/{stem}.tar")
         cuda = _check_libraries(piece, libraries)
-        yield Imported(piece, _install_tree(request, piece, libraries, scratch), {"cuda": cuda})
+        tree = _install_tree(request, piece, libraries, scratch)
+        yield Imported(piece, tree, {"cuda": cuda}, {keys.IMPORTED: self.kind})
 
     def _action_needed(self, archs: str, stem: str, local: LocalCache) -> Action:
         with files.temporary(local.scratch) as scratch:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from fa_cache.artifact import archive
 from fa_cache.local.spares import Spares
@@ -20,8 +20,9 @@ from fa_cache.stores.transfer import stream
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 
-# `built`: compiled here. `derived`: someone else's blob, found here to fit another revision too.
-Ownership = Literal["built", "derived"]
+# `built`: compiled here. `imported`: taken here from a prebuilt package. `derived`: someone else's
+# blob, found here to fit another revision too.
+Ownership = Literal["built", "imported", "derived"]
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,11 @@ class LocalCache:
     def _own_marker(self, manifest: Manifest) -> Path:
         return self.root / "own" / manifest.id
 
-    def ownership(self, manifest: Manifest) -> str:
-        """The `Ownership` that `manifest` was added with, or "" if it is someone else's."""
+    def ownership(self, manifest: Manifest) -> Ownership | None:
+        """What `manifest` was added with; None if it is someone else's."""
         with suppress(OSError, ValueError):
-            return self._own_marker(manifest).read_text()
-        return ""
+            return cast("Ownership", self._own_marker(manifest).read_text())
+        return None
 
     def add(self, manifest: Manifest, own: Ownership | None = None) -> None:
         """Files a manifest whose blob is here."""

@@ -44,9 +44,11 @@ def _items(folder: Path, pattern: str) -> Iterator[Item]:
 
 
 def work_folders(local: LocalCache) -> list[Item]:
-    """Downloaded sources and compilers, and unfinished builds."""
+    """Downloaded sources, compilers and prebuilt packages, and unfinished builds."""
     sources = [
-        item for kind in ("git", "sdist", "toolkit") for item in _items(local.sources, f"{kind}-*")
+        item
+        for kind in ("git", "sdist", "toolkit", "prebuilt")
+        for item in _items(local.sources, f"{kind}-*")
     ]
     return [item for item in (*sources, *_items(local.builds, "*")) if item.path.is_dir()]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 
 from fa_cache.lookup.plan import LOCAL, TARBALL, Candidate, Plan
@@ -35,11 +36,9 @@ def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
 
     result = {}
     for piece in plan.missing:
-        candidates = plan.rejected.get(piece, []) + [
-            Candidate(manifest, LOCAL, mismatches=found)
-            for manifest in local
-            if manifest.name == piece.name and (found := plan.mismatches(piece, manifest, session))
-        ]
+        named = (each for each in local if each.name == piece.name)
+        judged = (plan.judge(piece.forms, manifest, LOCAL, session) for manifest in named)
+        candidates = plan.rejected.get(piece, []) + [each for each in judged if each.mismatches]
         result[piece] = min(candidates, key=distance, default=None)
     return result
 
@@ -71,12 +70,19 @@ def workload(plan: Plan) -> str:
     return f"compiling {wording.plural(len(seconds), 'file')} with {jobs}, about {about}"
 
 
+def _origins(origins: Iterable[str]) -> list[str]:
+    counts = Counter(origins).items()
+    return [f"{wording.plural(count, 'piece')} from {origin}" for origin, count in counts]
+
+
 def describe_hit(plan: Plan) -> str:
     """Where the pieces are from, when none is missing."""
+    parts = _origins(plan.origins.values())
+    if plan.built and parts:
+        compiled = f"{wording.plural(len(plan.built), 'piece')} compiled here"
+        return f"{title(plan.request)} is ready: {', '.join([*parts, compiled])}"
     if plan.built:
         return f"{title(plan.request)} is already built"
-    stores = Counter(hit.store for hit in plan.hits.values())
-    parts = [f"{wording.plural(count, 'piece')} from {store}" for store, count in stores.items()]
     return f"hit for {title(plan.request)}: {', '.join(parts) or 'no piece is wanted'}"
 
 
@@ -85,12 +91,22 @@ def describe_miss(plan: Plan, session: Session) -> str:
     groups: dict[str, list[Piece]] = {}
     for piece, candidate in nearest(plan, session).items():
         groups.setdefault(reason(candidate, session), []).append(piece)
-    cached = f"{len(plan.hits)} of {wording.plural(len(plan.pieces), 'piece')} cached"
+    ready = len(plan.pieces) - len(plan.missing)
+    cached = f"{ready} of {wording.plural(len(plan.pieces), 'piece')} cached"
     lines = [f"miss for {title(plan.request)}: {cached}"]
+    lines += [
+        f"that counts {part}, which a build imports" for part in _origins(plan.offered.values())
+    ]
     for why, pieces in groups.items():
         kinds = ", ".join(dict.fromkeys(piece.kind.group for piece in pieces))
         lines.append(f"{kinds} ({wording.plural(len(pieces), 'piece')}): {why}")
     return "\n  ".join(lines + notes(plan, session))
+
+
+def describe_compile_for_import(plan: Plan) -> str:
+    """Why there is about to be a compile, though an importer has offered the slow pieces."""
+    origins, names = _origins(plan.offered.values()), ", ".join(p.label for p in plan.missing)
+    return f"{title(plan.request)}: taking {origins[0]}\n  first {names}: {workload(plan)}"
 
 
 def describe_compile(plan: Plan, session: Session, advice: str = "") -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fa_cache.model import match
@@ -25,9 +26,15 @@ class Candidate:
     """A manifest, where it was found, and what rules it out. A hit is one that nothing does."""
 
     manifest: Manifest
+    form: Piece  # the piece or its fallback, whichever the manifest comes nearer to
     store: str  # as messages name it
     catalog: Catalog | None = None  # where its blob is, unless it is installed already
     mismatches: tuple[match.Mismatch, ...] = ()
+
+
+def _distance(candidate: Candidate) -> tuple[bool, int]:
+    fields = [mismatch.field for mismatch in candidate.mismatches]
+    return match.FORM in fields, len(fields)
 
 
 @dataclass
@@ -36,8 +43,9 @@ class Plan:
     pieces: list[Piece] = field(default_factory=list)  # empty until a manifest or the source tells
     hits: dict[Piece, Candidate] = field(default_factory=dict)
     built: dict[Piece, Manifest | None] = field(default_factory=dict)  # None: it is not cached
+    offered: dict[Piece, str] = field(default_factory=dict)  # by the named importer, not yet taken
     rejected: dict[Piece, list[Candidate]] = field(default_factory=dict)
-    contents: dict[Piece, Content | None] = field(default_factory=dict)
+    contents: dict[Piece, Content | None] = field(default_factory=dict)  # of each form
     notes: dict[str, str] = field(default_factory=dict)  # why a store, or the source, was no help
     cache_grew: bool = False  # by a download, an import or a spare
 
@@ -53,9 +61,30 @@ class Plan:
 
     @property
     def missing(self) -> list[Piece]:
-        return [
-            piece for piece in self.pieces if piece not in self.hits and piece not in self.built
-        ]
+        have = self.hits.keys() | self.built.keys() | self.offered.keys()
+        return [piece for piece in self.pieces if piece not in have]
+
+    @property
+    def origins(self) -> dict[Piece, str]:
+        """Where each piece that needs no compile comes from, as messages name it."""
+        return {piece: hit.store for piece, hit in self.hits.items()} | self.offered
+
+    def form(self, piece: Piece) -> Piece:
+        """`piece` or its fallback: whichever was found, or else would be compiled."""
+        if piece in self.hits:
+            return self.hits[piece].form
+        if not piece.fallback or piece in self.offered:
+            return piece
+        is_needless = piece.fallback_needs and self.fallback_works(piece)
+        return piece.fallback if is_needless or not self.request.can_build(piece) else piece
+
+    def fallback_works(self, piece: Piece) -> bool:
+        """Whether the fallback of `piece` can serve beside the other pieces, as they stand."""
+        others = [each for each in self.pieces if each.label in piece.fallback_needs]
+        if any(self.form(each) is each for each in others):
+            return False
+        # Another machine has the rest, in forms that only the source can tell.
+        return len(others) == len(piece.fallback_needs) or not self.request.can_build(piece)
 
     def budget(self) -> Budget:
         """How many of the missing pieces' files this machine can compile at once."""
@@ -67,19 +96,29 @@ class Plan:
 
         A build folder keeps it, so as not to compile again what was not, or could not be, cached.
         """
+        piece = self.form(piece)
         revision, content = self.request.source.revision, self.request.content(piece)
         source = str(revision) if revision else content and content.digest
         return files.digest(
             [source, dict(piece.key), piece.arch_names, sorted(piece.features), mode]
         )
 
-    def mismatches(
-        self, piece: Piece, manifest: Manifest, session: Session
+    def _mismatches(
+        self, form: Piece, manifest: Manifest, session: Session
     ) -> tuple[match.Mismatch, ...]:
-        """Every reason not to serve `piece` with `manifest`."""
-        revision, content = self.request.source.revision, self.contents.get(piece)
+        revision, content = self.request.source.revision, self.contents.get(form)
         found = list(match.source_mismatch(manifest, revision, content))
-        found += match.mismatches(manifest, piece, self.request.host)
+        found += match.mismatches(manifest, form, self.request.host)
         if not found and (why := session.why_untrusted(manifest)):
             found.append(match.Mismatch("signature", why))
         return tuple(found)
+
+    def judge(
+        self, forms: Sequence[Piece], manifest: Manifest, store: str, session: Session
+    ) -> Candidate:
+        """`manifest` as a candidate for the nearest of `forms`, with every reason against it."""
+        candidates = [
+            Candidate(manifest, form, store, None, self._mismatches(form, manifest, session))
+            for form in forms
+        ]
+        return min(candidates, key=_distance)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
+from fa_cache.lookup import offers
 from fa_cache.lookup.plan import INSTALLED, LOCAL, TARBALL, Candidate, Plan
 from fa_cache.model import match
 from fa_cache.model.manifest import Blob, Manifest
@@ -40,20 +41,21 @@ class Search:
     def __init__(self, plan: Plan, session: Session, installed: Installed | None = None) -> None:
         self.plan = plan
         self._request, self._session, self._installed = plan.request, session, installed
-        self._offers: dict[tuple[str, str], list[Manifest]] = {}  # by store and index: asked once
+        self._listed: dict[tuple[str, str], list[Manifest]] = {}  # by store and index: asked once
         self._damaged: set[tuple[str, Blob]] = set()  # by store
-        # What stores offered before the pieces were known.
-        self._offered_too_early: list[tuple[Catalog, list[Manifest]]] = []
+        # What stores listed before the pieces were known.
+        self._listed_too_early: list[tuple[Catalog, list[Manifest]]] = []
         self._source_failed = False
+        self._only: dict[Piece, Piece] = {}  # the one form in which some pieces will do
 
     def run(self) -> dict[Piece, Candidate]:
         """Looks for every piece that has no hit yet, and returns the new hits."""
-        before = set(self.plan.hits)
-        try:
-            self._look_everywhere()
-        except FaCacheError as error:
-            self._go_on_without_source(error)
-        return {piece: hit for piece, hit in self.plan.hits.items() if piece not in before}
+        before = dict(self.plan.hits)
+        self._look()
+        for piece, hit in list(self.plan.hits.items()):
+            if piece.fallback_needs and hit.form is piece.fallback:
+                self._settle_fallback(piece, hit)
+        return {piece: hit for piece, hit in self.plan.hits.items() if before.get(piece) != hit}
 
     def reject(self, piece: Piece, reason: str) -> None:
         """Takes back a hit whose tarball could not be used."""
@@ -61,6 +63,50 @@ class Search:
         fault = match.Mismatch(TARBALL, f"it was rejected: {reason}")
         self._damaged.add((hit.store, hit.manifest.blob))
         self.plan.rejected.setdefault(piece, []).append(replace(hit, mismatches=(fault,)))
+
+    def _look(self) -> None:
+        try:
+            self._look_everywhere()
+        except FaCacheError as error:
+            self._go_on_without_source(error)
+
+    def _settle_fallback(self, piece: Piece, hit: Candidate) -> None:
+        """Makes sure that `hit`, a fallback that works only beside others, does not stay alone.
+
+        It is replaced by `piece` itself, or else joined by those others, or else taken back.
+        """
+        plan = self.plan
+        if (self._source_failed and plan.missing) or plan.fallback_works(piece):
+            return
+        self._only[piece] = piece
+        del plan.hits[piece]
+        self._look()
+        if piece in plan.hits:
+            return
+        needed = {
+            p: p.fallback for p in plan.pieces if p.fallback and p.label in piece.fallback_needs
+        }
+        as_it_was, only = dict(plan.hits), self._only
+        self._only = only | needed
+        self._set_hits(
+            {p: found for p, found in as_it_was.items() if p not in needed} | {piece: hit}
+        )
+        self._look()
+        if not needed.keys() <= plan.hits.keys() or not plan.fallback_works(piece):
+            self._only = only
+            self._set_hits(as_it_was)
+            alone = match.Mismatch(
+                match.FORM, "it is of an earlier kind, which cannot run the rest"
+            )
+            plan.rejected.setdefault(piece, []).append(replace(hit, mismatches=(alone,)))
+
+    def _set_hits(self, hits: dict[Piece, Candidate]) -> None:
+        self.plan.hits.clear()
+        self.plan.hits.update(hits)
+
+    def _judge(self, piece: Piece, manifest: Manifest, store: str) -> Candidate:
+        forms = [self._only[piece]] if piece in self._only else piece.forms
+        return self.plan.judge(forms, manifest, store, self._session)
 
     def _look_everywhere(self) -> None:
         source, local = self._request.source, self._session.local.catalog
@@ -86,8 +132,8 @@ class Search:
             self._learn_pieces(self._installed.manifests())
             for piece in self.plan.missing:
                 held = self._installed.held(piece)
-                if held and not self.plan.mismatches(piece, held, self._session):
-                    self.plan.hits[piece] = Candidate(held, INSTALLED)
+                if held and not (candidate := self._judge(piece, held, INSTALLED)).mismatches:
+                    self.plan.hits[piece] = candidate
 
     def _learn_pieces(self, manifests: Sequence[Manifest]) -> None:
         """Lists the pieces without the source, if a manifest of this revision has its facts."""
@@ -97,14 +143,17 @@ class Search:
             if not self.plan.pieces and ours and not self._session.why_untrusted(manifest):
                 self.plan.pieces = self._request.pieces(manifest.source.facts)
 
+    def _missing_forms(self) -> list[Piece]:
+        return [form for piece in self.plan.missing for form in piece.forms]
+
     def _read_source(self) -> None:
         """Learns the pieces, and the content of each missing one. This may fetch the source."""
         plan, request = self.plan, self._request
         plan.pieces = plan.pieces or request.pieces(request.facts())
-        while self._offered_too_early:
-            self._choose(*self._offered_too_early.pop(0))
-        if unknown := [piece for piece in plan.missing if piece not in plan.contents]:
-            plan.contents |= {piece: request.content(piece) for piece in unknown}
+        while self._listed_too_early:
+            self._choose(*self._listed_too_early.pop(0))
+        if unknown := [form for form in self._missing_forms() if form not in plan.contents]:
+            plan.contents |= {form: request.content(form) for form in unknown}
             self._keep_installed()
 
     def _go_on_without_source(self, error: FaCacheError) -> None:
@@ -120,24 +169,24 @@ class Search:
     def _look_by_content_in(self, catalog: Catalog) -> None:
         if not self._is_done and not self._source_failed:
             self._read_source()
-            contents = filter(None, map(self.plan.contents.get, self.plan.missing))
+            contents = filter(None, map(self.plan.contents.get, self._missing_forms()))
             self._look_in(catalog, sorted({content.index for content in contents}))
 
     def _look_in(self, catalog: Catalog, indexes: Sequence[str]) -> None:
         if self._is_done or not self._session.is_up(catalog):
             return
-        new = [index for index in indexes if (catalog.url, index) not in self._offers]
+        new = [index for index in indexes if (catalog.url, index) not in self._listed]
         listings = in_parallel(lambda index: self._read_index(catalog, index), new)
         for index, listing in zip(new, listings, strict=True):
             self._report_unreadable(catalog, listing)
-            self._offers[catalog.url, index] = list(listing.manifests.values())
-        offers = {each.id: each for index in indexes for each in self._offers[catalog.url, index]}
-        ranked = sorted(offers.values(), key=lambda m: match.preference(m, self._request.host))
+            self._listed[catalog.url, index] = list(listing.manifests.values())
+        listed = {each.id: each for index in indexes for each in self._listed[catalog.url, index]}
+        ranked = sorted(listed.values(), key=lambda m: match.preference(m, self._request.host))
         self._learn_pieces(ranked)
         if self.plan.pieces:
             self._choose(catalog, ranked)
         else:
-            self._offered_too_early.append((catalog, ranked))
+            self._listed_too_early.append((catalog, ranked))
 
     def _read_index(self, catalog: Catalog, index: str) -> Listing:
         with self._session.surviving_outage(catalog):
@@ -171,10 +220,10 @@ class Search:
         store = self._name(catalog)
         for piece in self.plan.missing:
             for manifest in (each for each in ranked if each.name == piece.name):
-                found = self.plan.mismatches(piece, manifest, self._session)
-                candidate = Candidate(manifest, store, catalog, found)
-                if found:
-                    self.plan.rejected.setdefault(piece, []).append(candidate)
+                candidate = replace(self._judge(piece, manifest, store), catalog=catalog)
+                if candidate.mismatches:
+                    if piece not in self._only:  # or else its form may be all that is wrong
+                        self.plan.rejected.setdefault(piece, []).append(candidate)
                 elif (store, manifest.blob) not in self._damaged:
                     self.plan.hits[piece] = candidate
                     break
@@ -194,7 +243,7 @@ class Search:
 
 
 def find(request: Request, session: Session) -> Plan:
-    """Says where each piece of `request` is, or why it is nowhere."""
+    """Says where each piece of `request` is or can be imported from, or why it is nowhere."""
     plan, local = Plan(request), session.local
     search = Search(plan, session)
     while lost := [
@@ -204,7 +253,8 @@ def find(request: Request, session: Session) -> Plan:
     ]:
         for piece in lost:
             search.reject(piece, "its tarball is missing")
-    for importer in request.importers if plan.missing and not session.keys else ():
-        if importer.can_serve(request):
-            plan.notes[importer.name] = f"a build would try {importer.name} before compiling"
+    for importer in request.importers if plan.missing else ():
+        offers.record(offers.ask(importer, plan, session), importer, plan)
+    if plan.offered:
+        search.run()  # what is imported may need other forms of the rest
     return plan

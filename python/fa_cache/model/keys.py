@@ -32,7 +32,8 @@ ARCHS_VARIABLE = "ARCHS_VARIABLE"
 # Facts of a source.
 VERSION = "version"
 ARCHS_AS_GIVEN = "archs as given"  # in the user's order, which some formats name folders by
-IMPORTED = "imported"  # the kind of importer that the binaries came from
+IMPORTED = "imported"  # the format of the foreign store that the binaries came from
+PREBUILT = "prebuilt"  # the package that the machine code was taken from, and its SHA-256
 
 
 class Wording(NamedTuple):

@@ -142,8 +142,13 @@ class Manifest(_Stored):
         return self.indexes[-1]
 
     def same_piece(self, other: Manifest) -> bool:
-        """Whether the two serve the same requests. Compilers do not repeat their bytes."""
-        return replace(self.unsigned, blob=other.blob) == other.unsigned
+        """Whether the two serve the same requests, whoever compiled their bytes."""
+
+        def anonymous(manifest: Manifest) -> Manifest:
+            source = replace(manifest.source, facts={**manifest.source.facts, keys.PREBUILT: ""})
+            return replace(manifest.unsigned, source=source, blob=self.blob)
+
+        return anonymous(self) == anonymous(other)
 
 
 @dataclass(frozen=True)

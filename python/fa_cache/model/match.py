@@ -15,6 +15,8 @@ from fa_cache.target.version import Version
 
 # What messages call the system libraries whose versions a manifest can need.
 _SYSTEM_LIBRARIES = {"glibc": "glibc", "glibcxx": "libstdc++ GLIBCXX", "cxxabi": "libstdc++ CXXABI"}
+# The field of a mismatch that is about which form of a piece a manifest is.
+FORM = "form"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,12 @@ def source_mismatch(
 
 
 def _key_mismatches(manifest: Manifest, piece: Piece) -> Iterator[Mismatch]:
-    for name in sorted({*manifest.key, *piece.key}):
+    names = {*manifest.key, *piece.key}
+    if (keys.OS in manifest.key) != (keys.OS in piece.key):
+        names -= {keys.OS, keys.MACHINE, keys.RECIPE}  # which would only say the same three times
+        held = "a library" if keys.OS in manifest.key else "machine code alone"
+        yield Mismatch(FORM, f"it is {held}, which will not do here")
+    for name in sorted(names):
         built, wanted = manifest.key.get(name), piece.key.get(name)
         if built == wanted:
             continue
@@ -62,7 +69,8 @@ def minimum_cuda(built: Version, piece: Piece) -> Version:
     return built.major_minor if only_ptx else Version(built.major, 0)
 
 
-def _cuda_mismatch(built: Version, piece: Piece, host: Host) -> Iterator[Mismatch]:
+def cuda_mismatch(built: Version, piece: Piece, host: Host) -> Iterator[Mismatch]:
+    """Yields a mismatch unless `host` runs `piece` as CUDA `built` compiled it."""
     minimum, driver = minimum_cuda(built, piece), host.versions.get("cuda")
     if driver and driver < minimum:
         needed, found = describe_driver(minimum), describe_driver(driver)
@@ -79,7 +87,7 @@ def _host_mismatches(manifest: Manifest, piece: Piece, host: Host) -> Iterator[M
     for name, needed in sorted(manifest.needs.items()):
         found = host.versions.get(name)
         if name == "cuda":
-            yield from _cuda_mismatch(needed, piece, host)
+            yield from cuda_mismatch(needed, piece, host)
         elif name == "rocm":  # each major has a runtime library of its own name
             if found and (found.major != needed.major or found < needed):
                 reason = f"it needs ROCm {needed} or a later minor and this host has {found}"

@@ -55,6 +55,15 @@ class Piece:
     keyed_libraries: tuple[str, ...] = ()
     links_runtime: bool = False  # it uses CUDA's or HIP's runtime, even with no GPU code
     seconds: tuple[float, ...] = ()  # a guess at each of its long compiles
+    # Another form of it, with the same label, that serves too. It is compiled only if this one
+    # cannot be, or is not needed.
+    fallback: Piece | None = field(default=None, compare=False)
+    # The labels of the pieces that must come as their fallbacks for this one's to work.
+    fallback_needs: frozenset[str] = field(default=frozenset(), compare=False)
+
+    @property
+    def forms(self) -> tuple[Piece, ...]:
+        return (self, self.fallback) if self.fallback else (self,)
 
     @property
     def name(self) -> str:

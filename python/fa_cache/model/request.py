@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -35,39 +35,47 @@ class Project:
     toolkit: Mapping[str, Version] = field(default_factory=dict)
 
 
+class Offer(NamedTuple):
+    """What an importer can say without downloading its binaries."""
+
+    pieces: Sequence[Piece] = ()  # those that it may have
+    is_certain: bool = False  # it has them all, so that they count as hits before any download
+    why_no_more: str = ""
+    # Pieces that the engine must get first, compiling them if need be, to check an import against.
+    needs_first: Sequence[Piece] = ()
+
+
 class Imported(NamedTuple):
     """A piece that an importer has unpacked."""
 
-    piece: Piece
+    piece: Piece  # with the features that it really has
     folder: Path
     toolkit: Mapping[str, Version]  # what it was compiled with, by vendor
+    facts: Facts  # where it came from, as its manifest will say
+    is_publishable: bool = False  # it is as good as a piece that was compiled here
 
 
 class Importer(Protocol):
     """A place that has binaries which someone else built, in a format that is not ours.
 
     It only brings the files, and must be sure that they are of the request's source. The engine
-    then inspects, packs and matches them like any piece.
+    then inspects, packs and matches them like any piece. No error of either method stops a build.
     """
-
-    @property
-    def kind(self) -> str:
-        """What manifests record as the origin of its pieces. It must never change."""
 
     @property
     def name(self) -> str:
         """How messages name it, with no secret."""
 
-    def can_serve(self, request: Request) -> bool:
-        """Whether it is worth asking. This uses no network."""
+    def offer(self, pieces: Sequence[Piece], request: Request) -> Offer:
+        """Which of `pieces` it is worth asking for. This may fetch the source."""
 
     def unpack(
-        self, request: Request, pieces: Sequence[Piece], scratch: Path
+        self, pieces: Sequence[Piece], request: Request, scratch: Path, first: Mapping[Piece, Path]
     ) -> Iterator[Imported]:
         """Yields those of `pieces` that it has, each in a folder of its own in `scratch`.
 
-        Raises AbsentError to say what it looked for in vain, and any other FaCacheError for a
-        fault. Neither stops a build.
+        `first` gives the folder of each piece that its offer needed first. Raises AbsentError to
+        say what it looked for in vain, and any other FaCacheError for a fault.
         """
 
 
@@ -83,7 +91,7 @@ class Request(ABC):
     toolchain: Toolchain
     toolkits: Path | None = None  # where a compiler may be downloaded to
     kernels: str = ""  # the setting as typed, if this request has kernel sets
-    importers: Sequence[Importer] = ()  # asked in order, after the stores
+    importers: Iterable[Importer] = ()  # asked in order, after the stores
     share: Callable[[list[Piece]], list[Piece]] = list  # picks this machine's part of the pieces
 
     @abstractmethod
@@ -104,6 +112,10 @@ class Request(ABC):
     @abstractmethod
     def project(self, pieces: Sequence[Piece], scratch: Path) -> Project:
         """How to compile `pieces`. It may keep files in `scratch`, which outlives a kill."""
+
+    def can_build(self, piece: Piece) -> bool:
+        """False if the fallback of `piece` must be compiled instead. This may fetch the source."""
+        return True
 
     def pieces(self, facts: Facts) -> list[Piece]:
         """The pieces that this machine wants."""

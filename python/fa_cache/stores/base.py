@@ -18,6 +18,13 @@ class AbsentError(FaCacheError):
         # Buckets answer 403 for a missing object to anyone who may not list them.
         self.forbidden = forbidden
 
+    @classmethod
+    def because(cls, cause: str) -> AbsentError:
+        """The same, for something that was looked for by more than a name."""
+        error = cls(cause)
+        error.cause = cause
+        return error
+
 
 class StoreError(FaCacheError):
     """The store is out of order, even after retries. It is not asked again in this run."""

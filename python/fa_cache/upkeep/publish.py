@@ -150,7 +150,7 @@ def signing_key(session: Session) -> SecretKey | None:
 
 
 def own_pieces(session: Session, signer: SecretKey | None, package: str = "") -> list[Manifest]:
-    """What this machine built, and the revisions that it found other pieces to fit."""
+    """What this machine built or imported, and the revisions that it found other pieces to fit."""
     local = session.local
     manifests = list(local.catalog.scan(package).manifests.values())
     trusted = (*session.keys, *([signer.public] if signer else []))
@@ -165,7 +165,7 @@ def own_pieces(session: Session, signer: SecretKey | None, package: str = "") ->
     return [
         manifest
         for manifest in manifests
-        if (own := local.ownership(manifest)) == "built"
+        if (own := local.ownership(manifest)) in ("built", "imported")
         or (own == "derived" and may_send(manifest))
     ]
 

@@ -1,4 +1,4 @@
-"""The main job for a wheel: from cached pieces, or else upstream's own, or else by compiling."""
+"""The main job for a wheel: from cached pieces, or else upstream's own, or else from new pieces."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ def obtain_wheel(
             if ask and (theirs := upstream.try_wheel(request, interpreter, session, out)):
                 plan.notes["wheel"] = "upstream's wheel"
                 return theirs, plan
+            provide.import_missing(plan, session, tree)
             provide.announce(plan, session, "" if settings.upstream_wheels else _ADVICE)
             provide.compile_missing(plan, session, tree)
             provide.install(plan, session, tree)

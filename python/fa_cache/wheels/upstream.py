@@ -28,7 +28,8 @@ def _check(wheel: Path, request: PackageRequest, interpreter: Interpreter) -> No
             archive.extractall(unpacked)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise DamagedError(f"it is not a whole wheel ({error})") from None
-    held = {arch for archs in binary.inspect(unpacked).archs.values() for arch in archs}
+    found = binary.inspect(unpacked)
+    held = set(found.cubins.values()).union(*found.archs.values())
     if lacking := [str(arch) for arch in request.archs if str(arch) not in held]:
         raise DamagedError(f"it has no kernels for {', '.join(lacking)}")
     check_import(request.wheel, interpreter, unpacked)

@@ -1,6 +1,9 @@
 """Checks of an installed flash_attn, each run in a process of its own: `checks.py NAME`."""
 
+import hashlib
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -64,6 +67,76 @@ def compiled():
     outs = [each(*inputs) for each in (model, torch.compile(model, fullgraph=True))]
     grads = [torch.autograd.grad(out, inputs, torch.ones_like(out)) for out in outs]
     torch.testing.assert_close((outs[0], *grads[0]), (outs[1], *grads[1]))
+
+
+def dropout_masks():
+    """Prints a hash of what two calls drop, and of what two more in a graph do."""
+    q, k, v = tensors(keys=64)
+    identity = torch.eye(64).to(v)[None, :, None].expand(2, 64, 4, 64).contiguous()
+
+    def two_masks():
+        return [flash_attn_func(q * 0, k, identity, dropout_p=0.3) != 0 for _ in range(2)]
+
+    masks = two_masks()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        masks += two_masks()
+    graph.replay()
+    print(*(hashlib.sha256(mask.cpu().numpy().tobytes()).hexdigest() for mask in masks))
+
+
+def threads():
+    """Threads that all make their first call at once, two to each piece, on every GPU."""
+    devices, widths = torch.cuda.device_count(), (32, 64, 96, 128, 192, 256) * 2
+    together = threading.Barrier(len(widths) * devices)
+
+    def work(number):
+        torch.cuda.set_device(number % devices)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            q, k, v = tensors(width=widths[number // devices])
+            together.wait()
+            outs = [flash_attn_func(q, k, v, causal=bool(call % 2)) for call in range(200)]
+            assert_right(outs[-2], q, k, v)
+            assert_right(outs[-1], q, k, v, causal=True)
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        list(pool.map(work, range(together.parties)))
+
+
+def llama():
+    """A small random Llama trains and generates as it does with PyTorch's own attention."""
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    sizes = {"hidden_size": 512, "intermediate_size": 512, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    # Counting upwards, which it can learn. The second half of the rows is padded on the left.
+    tokens = (torch.arange(96) + torch.arange(8)[:, None] * 7).cuda() % 61 + 3
+    mask = torch.ones_like(tokens)
+    mask[4:, :9] = 0
+    labels = tokens.masked_fill(mask.roll(1, 1) * mask == 0, -100)
+
+    def train_and_generate(attention):
+        torch.manual_seed(0)
+        config = LlamaConfig(vocab_size=64, **sizes, **heads)
+        model = AutoModelForCausalLM.from_config(
+            config, attn_implementation=attention, dtype=torch.bfloat16
+        ).cuda()
+        assert model.config._attn_implementation == attention
+        optimiser, losses = torch.optim.AdamW(model.parameters(), 3e-4), []
+        for step in range(30):
+            rows = slice(8 if step % 2 else 4)  # with padding, and without
+            loss = model(tokens[rows], attention_mask=mask[rows], labels=labels[rows]).loss
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            losses.append(loss.item())
+        prompt = {"input_ids": tokens[:, :30], "attention_mask": mask[:, :30]}
+        made = model.eval().generate(**prompt, max_new_tokens=40, do_sample=False, pad_token_id=0)
+        return torch.tensor(losses), made
+
+    (ours, made), (theirs, expected) = map(train_and_generate, ("flash_attention_2", "sdpa"))
+    torch.testing.assert_close(ours, theirs, rtol=0.03, atol=0.01)
+    assert torch.equal(made, expected) and torch.equal(made, tokens[:, :70])
+    print(f"loss {ours[0]:.3f} to {ours[-1]:.3f}, at most {(ours - theirs).abs().max():.4f} off")
 
 
 def demo_forward():

@@ -42,6 +42,11 @@ _LOADER = (
     *_in("loader/common", "gradients.cpp library.cpp library.h workspace.h"),
 )
 _VENDORS_PART = "backward.cpp backward.h forward.cpp pieces.cpp pieces.h"
+_CUDA_LOADER = (
+    *_in("loader/cuda", f"{_VENDORS_PART} params.cpp params.h"),
+    *_LOADER,
+    *_PYTORCH_STAND_INS,
+)
 
 KERNELS = {
     "cuda": _files(
@@ -56,13 +61,7 @@ KERNELS = {
     ),
 }
 LOADER = {
-    "cuda": _files(
-        "loader/cuda",
-        "cuda loader",
-        *_in("loader/cuda", f"{_VENDORS_PART} params.cpp params.h"),
-        *_LOADER,
-        *_PYTORCH_STAND_INS,
-    ),
+    "cuda": _files("loader/cuda", "cuda loader", *_CUDA_LOADER),
     "rocm": _files(
         "loader/rocm",
         "rocm loader",
@@ -71,6 +70,14 @@ LOADER = {
         *_COMPOSABLE_KERNEL,
     ),
 }
+CUBINS = _files("cubins", "cuda kernels cubins", *_PYTORCH_STAND_INS)
+LAUNCHER = _files(
+    "launcher",
+    "cuda loader launcher",
+    *_in("launcher", "host_code.cmake list_kernels.cmake prelude.h empty_kernels.h runtime.cpp"),
+    *_in("launcher", "cubins.cpp cubins.h driver.cpp driver.h launch.cpp launch.h sum_heads.cpp"),
+    *_CUDA_LOADER,
+)
 BINDING = _files(
     "binding",
     "cuda binding",
@@ -81,7 +88,7 @@ BINDING = _files(
 PYTHON = RecipeFiles(  # only copied, so no compiler's environment matters
     "python", _modules("python"), (_TOP, "python/CMakeLists.txt")
 )
-ALL = (*KERNELS.values(), *LOADER.values(), BINDING, PYTHON)
+ALL = (*KERNELS.values(), *LOADER.values(), CUBINS, LAUNCHER, BINDING, PYTHON)
 
 
 def _copy(name: str, folder: Path) -> None:

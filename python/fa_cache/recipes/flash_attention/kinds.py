@@ -12,6 +12,8 @@ from fa_cache.recipes.flash_attention.variables.kernels import features_of
 
 FAMILIES = ("fwd", "split", "bwd")
 DTYPES = ("fp16", "bf16")
+CUBIN_FILES = ("plain.cubin", "causal.cubin", "features.txt")
+KERNEL_LIST = "share/fa_kernels/kernels.txt"  # the launcher's
 
 # Seconds for the plain and the causal file at head dim 64, on one ordinary server core.
 _SECONDS = {"fwd": (270, 200), "split": (520, 340), "bwd": (390, 260)}
@@ -58,10 +60,20 @@ class Kernel(Kind):
 
 
 @dataclass(frozen=True)
+class Cubins(Kernel):
+    """The same as machine code alone, for any platform. A plain `Kernel` is a library."""
+
+
+@dataclass(frozen=True)
 class Loader(Kind):
     """libfa_kernels: the C API, which finds the kernels for the current device."""
 
     name = "loader"
+
+
+@dataclass(frozen=True)
+class Launcher(Loader):
+    """The same with upstream's host code in it, so that it runs cubins as well as libraries."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fa_cache.model.manifest import Content
 from fa_cache.model.piece import Kind
@@ -14,6 +15,7 @@ from fa_cache.recipes.flash_attention.kinds import (
     FAMILIES,
     Binding,
     Kernel,
+    Launcher,
     Loader,
     PythonPackage,
 )
@@ -22,6 +24,9 @@ from fa_cache.recipes.flash_attention.variables.python import TEXTS, package_fil
 from fa_cache.source.content import Includes, content_digest, source_files
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
+
+if TYPE_CHECKING:
+    from fa_cache.recipes.flash_attention.host_code import HostCode
 
 API, SRC, CUTLASS = "csrc/flash_attn", "csrc/flash_attn/src", "csrc/cutlass/include"
 _CK = "csrc/composable_kernel"
@@ -93,6 +98,29 @@ class Layout:
         names = [name for name in source_files(self.root, [CUTLASS]) if not name.endswith(".inl")]
         return content_digest(self.root, names)
 
+    @cached_property
+    def _host_code(self) -> HostCode:
+        from fa_cache.recipes.flash_attention.host_code import HostCode
+
+        units = [name for family in FAMILIES for name in self._entries[family]]
+        return HostCode(self.root, SRC, units, self._includes)
+
+    @cached_property
+    def why_no_launcher(self) -> str:
+        """Why this source's kernels cannot run as cubins, or "" if they can."""
+        if self._reached(FAMILIES) is None:
+            return "a macro names one of this source's headers"
+        obstacle = self._host_code.obstacle()
+        return obstacle and f"this source needs nvcc for its host code: {obstacle}"
+
+    def _launcher_digest(self) -> str:
+        """The digest of every file but the kernels' bodies and what only the binding includes."""
+        of_binding = (self._reached([Binding().group]) or set()) - self._host_code.files
+        names = {name for name in self._files if not name.endswith((".py", ".md"))}
+        names = names - self._host_code.left_out - of_binding | {"LICENSE"}
+        of_cutlass = {name for name in self._reached(FAMILIES) or () if name.endswith(".inl")}
+        return files.digest([content_digest(self.root, names | of_cutlass), self._cutlass])
+
     def _reached(self, groups: Iterable[str]) -> set[str] | None:
         """The files that these groups of pieces may include; None if that cannot be told."""
         entries = [name for group in groups for name in self._entries[group]]
@@ -123,7 +151,9 @@ class Layout:
         if isinstance(kind, Kernel):
             shared, own = self._shared(kind), kernel_files(kind.family, kind.head_dim, kind.dtype)
             return Content(files.digest([shared, content_digest(self.root, own)]), shared)
-        if isinstance(kind, PythonPackage):
+        if isinstance(kind, Launcher):
+            digest = self._launcher_digest()
+        elif isinstance(kind, PythonPackage):
             digest = content_digest(self.root, package_files(self.root))
         else:
             licence = content_digest(self.root, ["LICENSE"]) if isinstance(kind, Loader) else None

@@ -11,11 +11,20 @@ from fa_cache.model.request import Project
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.recipes.digests import RecipeFiles
 from fa_cache.recipes.flash_attention import csrc
-from fa_cache.recipes.flash_attention.kinds import Binding, Kernel, Loader, PythonPackage
+from fa_cache.recipes.flash_attention.kinds import (
+    Binding,
+    Cubins,
+    Kernel,
+    Launcher,
+    Loader,
+    PythonPackage,
+)
 from fa_cache.recipes.flash_attention.variables import (
     binding,
+    cubins,
     cuda,
     kernels,
+    launcher,
     loader,
     project,
     python,
@@ -37,7 +46,13 @@ def _recipe(
     match piece.kind:
         case Kernel(family, head_dim, dtype, features):
             (arch,) = piece.archs
-            return csrc.KERNELS[vendor], kernels.variables(family, head_dim, dtype, features, arch)
+            variables = kernels.variables(family, head_dim, dtype, features, arch)
+            if isinstance(piece.kind, Cubins):
+                return csrc.CUBINS, variables | cubins.variables(features)
+            return csrc.KERNELS[vendor], variables
+        case Launcher():
+            variables = loader.variables(head_dims) | launcher.variables(request.source.tree)
+            return csrc.LAUNCHER, variables
         case Loader():
             return csrc.LOADER[vendor], loader.variables(head_dims)
         case Binding() if request.interpreter:
@@ -56,7 +71,8 @@ def write_project(
     for piece in pieces:
         recipe, variables = _recipe(request, piece, head_dims)
         subfolder = csrc.copy_into(folder, recipe)
-        binary_dir = files.digest([piece.label, sorted(piece.features)], 8)  # short, for Windows
+        # Short, for Windows.
+        binary_dir = files.digest([piece.label, recipe.name, sorted(piece.features)], 8)
         lines += [cmake_set(*each) for each in variables.items()]
         lines.append(f"fa_add_piece({piece.label} {subfolder} {binary_dir})\n")
     files.write_if_changed(pieces_file, "".join(lines))
@@ -67,7 +83,10 @@ def write_project(
     vendor = request.archs[0].vendor
     archs = sorted({arch for piece in pieces for arch in piece.archs})
     chosen = toolchain.compiler(vendor)
-    toolkit = require_toolkit(vendor, archs, request.host, chosen, request.toolkits)
+    headers_only = not any(piece.archs or piece.links_runtime for piece in pieces)
+    toolkit = require_toolkit(
+        vendor, archs, request.host, chosen, request.toolkits, headers_only=headers_only
+    )
     if toolkit.version < (oldest := _OLDEST_TOOLKITS[vendor]):
         raise FaCacheError(
             f"{toolkit} is too old for flash-attention", f"it needs {oldest} or newer"

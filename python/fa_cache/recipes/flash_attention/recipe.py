@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fa_cache.config.settings import Settings
 from fa_cache.engine.call import Call
 from fa_cache.model.manifest import Manifest
+from fa_cache.model.request import Importer
 from fa_cache.recipes.base import PackageRecipe
 from fa_cache.recipes.flash_attention import csrc, kernel_sets
 from fa_cache.recipes.flash_attention.archs import kernel_archs
@@ -25,6 +27,18 @@ from fa_cache.util.errors import UsageError
 def _toolchain(call: Call | None) -> Toolchain:
     """The caller's compilers. The flags are upstream's, whatever CXXFLAGS and its like say."""
     return (call.toolchain() if call else Toolchain()).without_cmake_flags()
+
+
+@dataclass(frozen=True)
+class _Importers:
+    """Those that the `prebuilt` setting names. A hit never asks, so it never loads their code."""
+
+    session: Session
+
+    def __iter__(self) -> Iterator[Importer]:
+        from fa_cache.recipes.flash_attention.prebuilt import importer_for
+
+        return (importer_for(place, self.session) for place in self.session.settings.prebuilt)
 
 
 class FlashAttention(PackageRecipe):
@@ -57,6 +71,7 @@ class FlashAttention(PackageRecipe):
             toolchain=toolchain,
             toolkits=session.toolkits,
             kernels=settings.kernels,
+            importers=_Importers(session) if vendor == "cuda" else (),
             filters=kernel_sets.for_vendor(filters, vendor),
             wheel=WHEEL,
             interpreter=interpreter,

@@ -11,9 +11,9 @@ from fa_cache.source import checkout, git, sdist
 from fa_cache.source.base import Source
 from fa_cache.util.errors import UsageError
 
-_PROJECT = "flash-attn"
+PROJECT = "flash-attn"
 # Any other release works too: the index is asked for its hash, and it is keyed by that.
-RELEASES = pins.releases(_PROJECT)
+RELEASES = pins.releases(PROJECT)
 
 
 def _commit_of(sha256: str) -> str | None:
@@ -25,7 +25,7 @@ def open_source(text: str, sources: Path, vendor: str = "cuda") -> Source:
     if match := RELEASE.fullmatch(text):
         known = RELEASES.get(match[1])
         sha256, commit = (known.sha256, known.commit) if known else (None, None)
-        return sdist.release_source(_PROJECT, match[1], sha256, commit, sources)
+        return sdist.release_source(PROJECT, match[1], sha256, commit, sources)
     if text.startswith("git+"):
         return git.git_source(*git.split_url(text), sources)
     path = Path(text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,13 +12,25 @@ from fa_cache.model.manifest import Content, piece_label
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Facts, Project
 from fa_cache.recipes.base import PackageRequest
-from fa_cache.recipes.digests import RecipeFiles
+from fa_cache.recipes.digests import AS_GOOD_AS_LIBRARIES, RecipeFiles
 from fa_cache.recipes.flash_attention import csrc, kernel_sets
 from fa_cache.recipes.flash_attention.archs import archs_served
-from fa_cache.recipes.flash_attention.kinds import Binding, Kernel, Loader, PythonPackage
+from fa_cache.recipes.flash_attention.kinds import (
+    CUBIN_FILES,
+    KERNEL_LIST,
+    Binding,
+    Cubins,
+    Kernel,
+    Launcher,
+    Loader,
+    PythonPackage,
+)
 from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.target.archs import Arch
+from fa_cache.target.environment import NVCC_FLAGS
+
+_LAUNCHER_SECONDS = (25, 25)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,21 +53,57 @@ class FlashRequest(PackageRequest):
         key = {**keys.platform_key(self.host), keys.GPU: self.vendor, keys.RECIPE: recipe.key}
         return key | self.toolchain.key()
 
+    @cached_property
+    def why_no_launcher(self) -> str:
+        """Why the kernels must be libraries whatever the source, or "" if they can be cubins."""
+        if self.vendor != "cuda":
+            return "only NVIDIA's kernels run as machine code alone"
+        if flags := sorted(self.toolchain.key().keys() & NVCC_FLAGS):
+            return f"{flags[0]} would change the code"
+        compiler = Path(self.toolchain.variables.get("CMAKE_CXX_COMPILER", "")).stem
+        if self.host.os == "windows" and not compiler.endswith(("g++", "c++")):
+            return "on Windows, the launcher needs MinGW"
+        return ""
+
     def _kernel_piece(self, kernel: Kernel, arch: Arch) -> Piece:
-        label = piece_label(kernel.name, (str(arch),))
-        return Piece(
+        path = f"lib/fa_kernels/{piece_label(kernel.name, (str(arch),))}"
+        library = Piece(
             kernel,
             self._key(csrc.KERNELS[self.vendor]),
             frozenset([arch]),
             kernel.features,
-            files=(f"lib/fa_kernels/{label}{'.dll' if self.host.os == 'windows' else '.so'}",),
+            files=(f"{path}{'.dll' if self.host.os == 'windows' else '.so'}",),
             seconds=kernel.seconds(self.vendor),
         )
+        if self.why_no_launcher:
+            return library
+        return replace(
+            library,
+            kind=Cubins(*astuple(kernel)),
+            key={keys.GPU: self.vendor, keys.RECIPE: csrc.CUBINS.key},
+            files=tuple(f"{path}/{name}" for name in CUBIN_FILES),
+            links_runtime=True,
+            fallback=library,
+        )
 
-    def _loader_piece(self) -> Piece:
+    def _kernel_pieces(self, facts: Facts) -> list[Piece]:
+        selected = kernel_sets.select(self.filters, kernel_sets.head_dims_of(self.vendor, facts))
+        return [self._kernel_piece(kernel, arch) for kernel in selected for arch in self.archs]
+
+    def loader_piece(self, facts: Facts) -> Piece:
         name = "fa_kernels.dll" if self.host.os == "windows" else "libfa_kernels.so"
         key = self._key(csrc.LOADER[self.vendor])
-        return Piece(Loader(), key, files=(f"lib/{name}",), links_runtime=True)
+        plain = Piece(Loader(), key, files=(f"lib/{name}",), links_runtime=True)
+        if self.why_no_launcher:
+            return plain
+        return Piece(
+            Launcher(),
+            self._key(csrc.LAUNCHER),
+            files=(*plain.files, KERNEL_LIST),
+            seconds=_LAUNCHER_SECONDS,
+            fallback=plain,
+            fallback_needs=frozenset(piece.label for piece in self._kernel_pieces(facts)),
+        )
 
     def _wheel_pieces(self, interpreter: Interpreter) -> list[Piece]:
         binding = Piece(
@@ -69,17 +117,24 @@ class FlashRequest(PackageRequest):
         return [binding, Piece(PythonPackage(), {keys.RECIPE: csrc.PYTHON.key}, files=package)]
 
     def all_pieces(self, facts: Facts) -> list[Piece]:
-        if not (head_dims := kernel_sets.head_dims_of(self.vendor, facts)):
+        if not kernel_sets.head_dims_of(self.vendor, facts):
             return []
-        selected = kernel_sets.select(self.filters, head_dims)
-        pieces = [self._kernel_piece(kernel, arch) for kernel in selected for arch in self.archs]
+        pieces = self._kernel_pieces(facts)
         pieces += self._wheel_pieces(self.interpreter) if self.interpreter else []
-        return sorted([*pieces, self._loader_piece()], key=lambda piece: -sum(piece.seconds))
+        return sorted([*pieces, self.loader_piece(facts)], key=lambda piece: -sum(piece.seconds))
 
-    def content(self, piece: Piece) -> Content:
+    def content(self, piece: Piece) -> Content | None:
         if self.vendor == "rocm":
             return self.layout.rocm_content
+        if piece.fallback and self.layout.why_no_launcher:
+            return None  # so that no other source's cubins are taken for this one's
         return self.layout.content(piece.kind)
+
+    def can_build(self, piece: Piece) -> bool:
+        toolkit = self.host.toolkit
+        # Such cubins would claim to run on drivers that cannot load them as the launcher does.
+        is_too_old = isinstance(piece.kind, Cubins) and toolkit and toolkit.major < 12
+        return not is_too_old and not self.layout.why_no_launcher
 
     def project(self, pieces: Sequence[Piece], scratch: Path) -> Project:
         from fa_cache.recipes.flash_attention.project import write_project
@@ -93,10 +148,11 @@ class FlashRequest(PackageRequest):
     def wheel_identity(self) -> list[object]:
         filters = [[f.families, f.head_dims, f.dtypes, sorted(f.features)] for f in self.filters]
         recipes = csrc.KERNELS["cuda"], csrc.LOADER["cuda"], csrc.BINDING, csrc.PYTHON
+        newer = [r.key for r in (csrc.CUBINS, csrc.LAUNCHER) if r.key not in AS_GOOD_AS_LIBRARIES]
         return [
             str(self.source.revision or self.layout.content(PythonPackage()).digest),
             keys.platform_key(self.host),
             list(map(str, self.archs)),
             sorted(filters),
-            [recipe.key for recipe in recipes],
+            [recipe.key for recipe in recipes] + newer,
         ]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from itertools import product
+
 from fa_cache.recipes.base import WheelFormat
 from fa_cache.recipes.flash_attention.layout import package_version
 from fa_cache.recipes.interpreter import Interpreter
@@ -25,6 +28,20 @@ def _upstream_path(release: str, interpreter: Interpreter, machine: str) -> str:
     label += f"cxx11abi{str(interpreter.cxx11_abi).upper()}"
     tag = f"cp{interpreter.python}-{interpreter.abi}-linux_{machine}"
     return f"v{release}/flash_attn-{release}+{label}-{tag}.whl"
+
+
+def upstream_paths(release: str) -> list[str]:
+    """Where any wheel of a release may be, likeliest first. Upstream's releases cannot be listed.
+
+    Those for CUDA 12 come first, since their kernels run on older drivers too.
+    """
+    torches = (8, 7, 6, 5, 4, *range(9, 16))
+    pythons = dict.fromkeys(["cp312", f"cp3{sys.version_info.minor}"])
+    return [
+        f"v{release}/flash_attn-{release}+cu{cuda}torch2.{torch}cxx11abi{abi}"
+        f"-{python}-{python}-linux_x86_64.whl"
+        for cuda, abi, python, torch in product((12, 13), ("TRUE", "FALSE"), pythons, torches)
+    ]
 
 
 WHEEL = WheelFormat(

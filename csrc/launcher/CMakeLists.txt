@@ -1,0 +1,54 @@
+# libfa_kernels with a launcher in it, so that it runs cubins as well as library pieces. The launcher
+# is the host code of upstream's files FA_FILES, and needs no more of CUDA than its headers.
+cmake_minimum_required(VERSION 3.25)
+include(../loader/common/loader.cmake)
+include(host_code.cmake)
+find_package(CUDAToolkit REQUIRED)
+
+set(upstream "${CMAKE_CURRENT_BINARY_DIR}/upstream")
+fa_write_host_code(units "${FA_FILES}" "${upstream}")
+add_library(launches OBJECT ${units})
+fa_standalone_library(launches)
+target_include_directories(launches PRIVATE . "${FA_SOURCE_DIR}/csrc/cutlass/include")
+# CUDA 13 keeps libcu++, which CUTLASS includes, in a folder of its own.
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+target_include_directories(launches SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${cccl})
+# It only chooses a kernel, so optimising it would cost seconds to save nanoseconds.
+target_compile_options(launches PRIVATE -O0 -w)
+set_target_properties(
+  launches
+  PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON
+)
+
+add_custom_command(
+  OUTPUT kernel_names.cpp kernels.txt
+  COMMAND
+    "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}" "-DOBJECTS=$<TARGET_OBJECTS:launches>" -P
+    "${CMAKE_CURRENT_SOURCE_DIR}/list_kernels.cmake"
+  DEPENDS $<TARGET_OBJECTS:launches>
+  VERBATIM
+)
+
+set(loader backward.cpp forward.cpp params.cpp pieces.cpp)
+list(TRANSFORM loader PREPEND ../loader/cuda/)
+fa_loader(
+  ${loader}
+  cubins.cpp
+  driver.cpp
+  launch.cpp
+  runtime.cpp
+  sum_heads.cpp
+  kernel_names.cpp
+)
+if(WIN32)
+  set_target_properties(
+    ${FA_PIECE}
+    PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib
+  )
+endif()
+target_compile_definitions(${FA_PIECE} PRIVATE FA_HAS_LAUNCHER)
+target_include_directories(${FA_PIECE} PRIVATE ../loader/cuda)
+target_include_directories(${FA_PIECE} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(${FA_PIECE} PRIVATE launches)
+
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/kernels.txt" DESTINATION share/fa_kernels)

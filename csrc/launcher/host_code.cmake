@@ -1,0 +1,56 @@
+# Turns a copy of upstream's kernel folder into host code. recipes/flash_attention/host_code.py
+# says which sources that is right for.
+
+function(_fa_write_if_changed path text)
+  file(WRITE "${path}.new" "${text}")
+  file(COPY_FILE "${path}.new" "${path}" ONLY_IF_DIFFERENT)
+endfunction()
+
+# Writes the launch templates and their switches into <to>, with plain blocks where the switches
+# took lambdas. That halves the compile. If a lambda or a `return` would remain, they stay lambdas.
+function(_fa_write_launch_templates from to)
+  set(names static_switch.h flash_fwd_launch_template.h flash_bwd_launch_template.h)
+  set(form blocks)
+  foreach(name IN LISTS names)
+    file(READ "${from}/${name}" text)
+    string(REGEX REPLACE "<<<([^;]*)>>>" " | ::fa::Launch(\\1)" text "${text}")
+    set(lambdas_${name} "${text}")
+    if(name STREQUAL "static_switch.h")
+      string(REPLACE "[&] {" "{" text "${text}")
+      string(REPLACE "return __VA_ARGS__();" "__VA_ARGS__" text "${text}")
+      string(REPLACE "}()" "}" text "${text}")
+    else()
+      string(REGEX REPLACE "(_SWITCH\\([^\n]*, )\\[&\\] {" "\\1{" text "${text}")
+    endif()
+    set(blocks_${name} "${text}")
+    string(REGEX REPLACE "//[^\n]*" "" code "${text}")
+    if(code MATCHES "\\[[&=]|[^A-Za-z0-9_]return[^A-Za-z0-9_]")
+      set(form lambdas)
+    endif()
+  endforeach()
+  foreach(name IN LISTS names)
+    _fa_write_if_changed("${to}/${name}" "${${form}_${name}}")
+  endforeach()
+endfunction()
+
+# Writes the host code of upstream's <files> into the folder <to>, and lists the units to compile:
+# one for each dtype, so that two cores share the work and parse CUTLASS only twice.
+function(fa_write_host_code result files to)
+  set(from "${FA_SOURCE_DIR}/csrc/flash_attn/src")
+  _fa_write_launch_templates("${from}" "${to}")
+  foreach(name IN ITEMS flash_fwd_kernel.h flash_bwd_kernel.h flash_bwd_preprocess_kernel.h)
+    _fa_write_if_changed("${to}/${name}" "#include \"empty_kernels.h\"\n")
+  endforeach()
+
+  set(fp16 "#include \"prelude.h\"\n")
+  set(bf16 "${fp16}")
+  foreach(file IN LISTS files)
+    cmake_path(GET file FILENAME name)
+    file(COPY_FILE "${from}/${name}" "${to}/${name}" ONLY_IF_DIFFERENT)
+    string(REGEX MATCH "fp16|bf16" dtype "${name}")
+    string(APPEND ${dtype} "#include \"${name}\"\n")
+  endforeach()
+  _fa_write_if_changed("${to}/launches_fp16.cpp" "${fp16}")
+  _fa_write_if_changed("${to}/launches_bf16.cpp" "${bf16}")
+  set(${result} "${to}/launches_fp16.cpp" "${to}/launches_bf16.cpp" PARENT_SCOPE)
+endfunction()

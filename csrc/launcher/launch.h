@@ -1,0 +1,43 @@
+// Launches the machine code of one of upstream's kernels, given its empty host function.
+//
+// All of these act on the current device, may be called from any thread, and throw a Failure.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <string>
+
+namespace fa {
+
+struct Shape {
+    dim3 grid, block;
+    size_t shared_bytes;
+    cudaStream_t stream;
+};
+
+struct Cubin {
+    std::string path;
+    size_t params_size;     // of upstream's struct, as the launcher has it
+    bool has_short_philox;  // its kernels take that struct with PyTorch's old dropout state
+};
+
+// Makes a file's kernels available. It stays loaded.
+void load_cubin(const Cubin& cubin);
+
+cudaError_t set_attribute(const void* function, cudaFuncAttribute attribute, int value);
+
+// The first of `arguments` points at upstream's struct, which this may change.
+void launch_kernel(const void* function, const Shape& shape, void** arguments);
+
+// The same for a kernel that the driver has a handle to.
+void launch_handle(void* handle, const Shape& shape, void** arguments);
+
+// A host function, and the name of its machine code. list_kernels.cmake writes the table.
+struct KernelName {
+    void (*function)();
+    const char* name;
+};
+extern const KernelName kKernelNames[];
+extern const size_t kKernelCount;
+
+}  // namespace fa

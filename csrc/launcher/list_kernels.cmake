@@ -1,0 +1,28 @@
+# Lists the kernels that the host code in OBJECTS can launch, using the program NM. It writes
+# kernel_names.cpp, the launcher's table, and kernels.txt, which an import is checked against.
+cmake_minimum_required(VERSION 3.25)
+execute_process(COMMAND "${NM}" ${OBJECTS} OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+
+set(tag B9fa_kernel) # see prelude.h
+string(REGEX MATCHALL " [TW] _Z[N0-9][A-Za-z0-9_]*${tag}[A-Za-z0-9_]*" symbols "${listing}")
+list(TRANSFORM symbols REPLACE "^ . " "")
+list(REMOVE_DUPLICATES symbols)
+list(SORT symbols)
+list(LENGTH symbols count)
+
+list(TRANSFORM symbols REPLACE ".+" "extern \"C\" void \\0()" OUTPUT_VARIABLE declarations)
+list(TRANSFORM symbols REPLACE "(.+)${tag}(.*)" "{\\0, \"\\1\\2\"}" OUTPUT_VARIABLE entries)
+list(JOIN declarations ";\n" declarations)
+list(JOIN entries ",\n" entries)
+file(
+  WRITE kernel_names.cpp
+  "#include \"launch.h\"\n${declarations};\n"
+  "const fa::KernelName fa::kKernelNames[] = {\n${entries}};\n"
+  "const size_t fa::kKernelCount = ${count};\n"
+)
+
+string(REGEX MATCH "params_sizesIL.([0-9]+)EL.([0-9]+)E" found "${listing}")
+set(sizes "${CMAKE_MATCH_1} ${CMAKE_MATCH_2}")
+list(JOIN symbols "\n" names)
+string(REPLACE ${tag} "" names "${names}")
+file(WRITE kernels.txt "${sizes}\n${names}\n")

@@ -1,0 +1,82 @@
+"""Where a conda channel is for this user, who may have a mirror of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from fa_cache.util.errors import DamagedError
+
+_NAMES = (".condarc", "condarc", ".mambarc")
+
+
+def _settings_files() -> Iterator[Path]:
+    """The files that conda and mamba read, with the one that wins first."""
+    get, home = os.environ.get, Path(os.path.expanduser("~"))  # noqa: PTH111  (it never raises)
+    yield from map(Path, filter(None, map(get, ("MAMBARC", "CONDARC"))))
+    config = Path(get("XDG_CONFIG_HOME") or home / ".config")
+    installation = get("CONDA_EXE") and Path(os.environ["CONDA_EXE"]).parent.parent
+    folders = [get("CONDA_PREFIX"), home, home / ".conda", config / "conda", config / "mamba"]
+    folders += [get("MAMBA_ROOT_PREFIX"), get("CONDA_ROOT"), installation, "/etc/conda"]
+    for folder in map(Path, filter(None, folders)):
+        yield from (folder / name for name in _NAMES)
+        yield from sorted(folder.glob("condarc.d/*.y*ml"), reverse=True)
+
+
+def _read(path: Path) -> Mapping[str, Any]:
+    import yaml
+
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError:  # whose text would quote a line, which may hold a password
+        raise DamagedError(f"{path} is not valid YAML", "correct it") from None
+    return settings if isinstance(settings, dict) else {}
+
+
+def _values(settings: list[Mapping[str, Any]], name: str, channel: str = "") -> list[str]:
+    """The texts that the setting `name` has, or has for `channel`, with the one that wins first."""
+    found = [each.get(name) for each in settings]
+    if channel:
+        found = [each.get(channel) for each in found if isinstance(each, dict)]
+    items = [item for each in found for item in (each if isinstance(each, list) else [each])]
+    return [
+        os.path.expandvars(item).rstrip("/") for item in items if isinstance(item, str) and item
+    ]
+
+
+def _configured(channel: str) -> list[str]:
+    """The URLs that conda's and mamba's settings give `channel`, with the most specific first."""
+    variables = {
+        "channel_alias": os.environ.get("CONDA_CHANNEL_ALIAS")
+        or os.environ.get("MAMBA_CHANNEL_ALIAS"),
+        "channels": os.environ.get("CONDA_CHANNELS", "").split(","),
+    }
+    settings = [variables, *(_read(path) for path in _settings_files() if os.path.isfile(path))]  # noqa: PTH113
+    listed = [*_values(settings, "channels"), *_values(settings, "default_channels")]
+    parents = [*_values(settings, "custom_channels", channel), *_values(settings, "channel_alias")]
+    return [
+        *_values(settings, "mirrored_channels", channel),
+        *_values(settings, "custom_multichannels", channel),
+        *(url for url in listed if "://" in url and url.endswith(f"/{channel}")),
+        *(f"{parent.removesuffix(f'/{channel}')}/{channel}" for parent in parents),
+    ]
+
+
+def channel_url(channel: str) -> str:
+    """The URL of a channel such as `conda-forge`, or of the user's mirror of it."""
+    if mirrors := _configured(channel):
+        return mirrors[0]
+    from rattler import Channel, Config
+    from rattler.exceptions import ConfigError
+
+    url = Channel(channel).base_url.rstrip("/")
+    try:
+        of_pixi = Config.load_from_default_locations("pixi").mirrors
+    except ConfigError:
+        raise DamagedError("pixi's config.toml cannot be read", "correct it") from None
+    for original, copies in of_pixi.items():
+        if f"{url}/".startswith(original.rstrip("/") + "/") and copies:
+            return copies[0].rstrip("/") + url.removeprefix(original.rstrip("/"))
+    return url

@@ -1,0 +1,54 @@
+"""Asks a request's importers what they have, which downloads none of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fa_cache.lookup.plan import Plan
+from fa_cache.model.request import Importer, Offer
+from fa_cache.session import Session
+from fa_cache.stores.base import AbsentError, StoreError
+from fa_cache.util import log
+from fa_cache.util.errors import FaCacheError, describe_error, with_fix
+
+
+@contextmanager
+def surviving_faults(importer: Importer, plan: Plan) -> Iterator[None]:
+    """Turns an importer's error into a note on the plan, and a fault into a warning too."""
+    name, request = importer.name, plan.request
+    try:
+        yield
+    except AbsentError as error:
+        plan.notes[name] = f"{name}: {error.cause}"
+    except StoreError as error:
+        plan.notes[name] = f"outage of {error.cause}"
+        log.warn(with_fix(plan.notes[name], error))
+    except (FaCacheError, OSError) as error:
+        what = f"{request.package} {request.source.label}"
+        plan.notes[name] = f"rejected {what} from {name}: {describe_error(error)}"
+        log.warn(with_fix(plan.notes[name], error))
+
+
+def ask(importer: Importer, plan: Plan, session: Session) -> Offer:
+    """What `importer` offers of the missing pieces. The plan notes why it offers no more."""
+    name, offer = importer.name, Offer()
+    if plan.missing and "source" not in plan.notes:
+        with surviving_faults(importer, plan):
+            offer = importer.offer(plan.missing, plan.request)
+    if offer.pieces and session.keys:
+        plan.notes[name] = f"{name} was not asked: it has no signatures, and trusted-keys is set"
+        return Offer()
+    if offer.why_no_more:
+        plan.notes[name] = f"{name}: {offer.why_no_more}"
+    return offer
+
+
+def record(offer: Offer, importer: Importer, plan: Plan) -> None:
+    """Has the plan count an offer that is certain, and mention one that is not."""
+    if offer.is_certain:
+        plan.offered |= dict.fromkeys(offer.pieces, importer.name)
+    elif offer.pieces:
+        plan.notes[f"{importer.name} may serve"] = (
+            f"a build would try {importer.name} before compiling"
+        )

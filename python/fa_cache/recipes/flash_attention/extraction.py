@@ -1,0 +1,95 @@
+"""Sorts the cubins of someone else's library into pieces, and checks them against the launcher."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fa_cache.artifact import binary, cubin
+from fa_cache.model.piece import Piece
+from fa_cache.recipes.flash_attention.kernel_names import Place, Switches, place_of
+from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST, Kernel
+from fa_cache.recipes.flash_attention.variables.kernels import FEATURES
+from fa_cache.target.version import Version
+from fa_cache.util.errors import DamagedError
+
+# By how much PyTorch's dropout state, and so upstream's struct, was shorter before about 2.10.
+_SHORT_PHILOX = 8
+
+
+class Expected:
+    """The kernels that a launcher may ask for, and the size of the struct that it gives each."""
+
+    def __init__(self, launcher: Path) -> None:
+        forward, backward, *names = (launcher / KERNEL_LIST).read_text().split()
+        self.sizes = {"fwd": int(forward), "split": int(forward), "bwd": int(backward)}
+        self.names: dict[Place | None, set[str]] = {}
+        for name in names:
+            self.names.setdefault(place_of(name), set()).add(name)
+
+
+@dataclass
+class Found:
+    """What a library has of one piece, as written into `folder`."""
+
+    piece: Piece
+    folder: Path
+    kernels: dict[str, cubin.KernelInfo] = field(default_factory=dict)
+
+    @property
+    def place(self) -> Place:
+        kind = self.piece.kind
+        assert isinstance(kind, Kernel)
+        return Place(kind.family, kind.head_dim, kind.dtype)
+
+    def path(self, name: str) -> Path:
+        """Where the piece's file of that name goes."""
+        return next(self.folder / each for each in self.piece.files if each.endswith(f"/{name}"))
+
+    def complete(self, expected: Expected, switches: Switches) -> tuple[Piece, Version]:
+        """Writes its list of features. Returns the piece with those, and the CUDA that built it.
+
+        Raises DamagedError, which finishes "not imported, because", unless it serves the piece.
+        """
+        if not self.kernels:
+            raise DamagedError("it has no such kernels")
+        wanted = expected.names.get(self.place, set())
+        if self.kernels.keys() - wanted:
+            raise DamagedError("it has kernels that this source does not")
+        features = FEATURES & frozenset().union(*map(switches.of, self.kernels))
+        if any(switches.of(name) & FEATURES <= features for name in wanted - self.kernels.keys()):
+            raise DamagedError("it lacks kernels that the launcher would ask for")
+        if lacking := sorted(self.piece.features - features):
+            raise DamagedError(f"it was built without {', '.join(lacking)}")
+        size, sizes = (
+            expected.sizes[self.place.family],
+            {k.first_parameter for k in self.kernels.values()},
+        )
+        if sizes not in ({size}, {size - _SHORT_PHILOX}):
+            raise DamagedError(f"its parameters are not the {size} bytes that this source's are")
+        versions = [each.cuda for each in self.kernels.values() if each.cuda]
+        if not versions:
+            raise DamagedError("it does not say which CUDA compiled it")
+        words = sorted(features) + ([] if sizes == {size} else ["short-philox"])
+        self.path("features.txt").write_text(" ".join(words) + "\n")
+        return replace(self.piece, features=features), max(versions)
+
+
+def sort_cubins(
+    library: Path, pieces: Sequence[Piece], switches: Switches, scratch: Path
+) -> list[Found]:
+    """Writes each of `pieces` into a folder of its own in `scratch`, as far as `library` has it."""
+    every = [Found(piece, scratch / piece.label) for piece in pieces]
+    by_place = {(each.piece.arch_names[0], each.place): each for each in every}
+    for arch, code in binary.cubins_in(library, {arch for arch, _ in by_place}):
+        kernels = cubin.kernels_in(code)
+        place = next(map(place_of, kernels), None)
+        if place and (found := by_place.get((arch, place))):
+            is_causal = any("causal" in switches.of(name) for name in kernels)
+            path = found.path("causal.cubin" if is_causal else "plain.cubin")
+            if not path.exists():  # upstream has two files for a piece, so a third adds nothing
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(code)
+                found.kernels |= kernels
+    return every

@@ -1,0 +1,243 @@
+"""The `prebuilt` setting: importers that take the kernels out of someone else's package.
+
+Equal names and sizes do not prove equal source. So a package stands for one source, and serves
+another only with the pieces whose content is the same.
+"""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fa_cache.config import pins
+from fa_cache.model import keys, match
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Imported, Importer, Offer, Request
+from fa_cache.recipes.flash_attention.kinds import Kernel
+from fa_cache.recipes.flash_attention.layout import Layout
+from fa_cache.recipes.flash_attention.releases import PROJECT, open_source
+from fa_cache.recipes.flash_attention.request import FlashRequest
+from fa_cache.recipes.flash_attention.wheel import upstream_paths
+from fa_cache.session import Session
+from fa_cache.stores import open_store
+from fa_cache.stores.base import AbsentError
+from fa_cache.target.version import Version
+from fa_cache.util import files, log, wording
+from fa_cache.util.errors import DamagedError
+from fa_cache.util.parallel import THREADS, in_parallel
+from fa_cache.util.redaction import redact
+
+if TYPE_CHECKING:
+    from fa_cache.imports.package_file import PackageFile
+
+_OLD_DRIVER = "prebuilt=upstream takes the kernels from upstream's wheel, which is for CUDA 12"
+
+
+def _summary(refused: Mapping[Piece, str]) -> str:
+    """Why pieces are not imported. Those that have the same reason are named together."""
+    groups: dict[str, list[Piece]] = {}
+    for piece, why in refused.items():
+        groups.setdefault(why, []).append(piece)
+    return "; ".join(
+        f"no import of {', '.join(dict.fromkeys(each.kind.group for each in pieces))} "
+        f"({wording.plural(len(pieces), 'piece')}), because {why}"
+        for why, pieces in groups.items()
+    )
+
+
+def _why_driver_fails(cuda: Version, piece: Piece, request: Request) -> str:
+    return next((each.reason for each in match.cuda_mismatch(cuda, piece, request.host)), "")
+
+
+@dataclass(frozen=True)
+class _Prebuilt(ABC):
+    """An `Importer` of one wheel or conda package."""
+
+    session: Session
+    is_certain = False
+
+    @abstractmethod
+    def _release(self, request: FlashRequest) -> str:
+        """The version that the package has, or "" if that does not matter."""
+
+    @abstractmethod
+    def _locate(self, request: FlashRequest) -> PackageFile:
+        """Where the package is."""
+
+    def _refusals(self, pieces: Sequence[Piece], request: FlashRequest) -> dict[Piece, str]:
+        """Those of `pieces` that are known not to be in the package, each with the reason."""
+        release = self._release(request)
+        theirs = open_source(release, self.session.local.sources)
+        if theirs.revision == request.source.revision:
+            return {}
+        layout = Layout(theirs.tree)
+        return {
+            piece: f"this source's files differ from {release}'s"
+            for piece in pieces
+            if not isinstance(piece.kind, Kernel)
+            or piece.kind.head_dim not in layout.head_dims
+            or layout.content(piece.kind) != request.content(piece)
+        }
+
+    def offer(self, pieces: Sequence[Piece], request: Request) -> Offer:
+        assert isinstance(request, FlashRequest)
+        kernels = [piece for piece in pieces if isinstance(piece.kind, Kernel)]
+        if kernels and (why := request.why_no_launcher or request.layout.why_no_launcher):
+            return Offer(why_no_more=_summary(dict.fromkeys(kernels, why)))
+        refused = self._refusals(kernels, request) if kernels else {}
+        # The binding is not needed, but it has a core to itself while the launcher compiles.
+        others = [piece for piece in pieces if not isinstance(piece.kind, Kernel)]
+        first = list(dict.fromkeys([request.loader_piece(request.facts()), *others]))
+        offered = [piece for piece in kernels if piece not in refused]
+        return Offer(offered, self.is_certain, _summary(refused), first)
+
+    def _library(self, request: FlashRequest, scratch: Path) -> tuple[Path, str]:
+        """The package's extension module, and how manifests name the package."""
+        from fa_cache.imports.package_reader import extract_extension
+
+        package, library = self._locate(request), scratch / "library"
+        path = package.get(self.session.local, scratch)
+        log.say(f"taking the kernels out of {path.name}")
+        version = extract_extension(path, request.wheel.name, request.wheel.extension, library)
+        if self._release(request) not in ("", version.partition("+")[0]):
+            raise DamagedError(f"it is named for {self._release(request)}, but holds {version}")
+        return library, f"{path.name} sha256:{package.sha256 or files.checksum(path)}"
+
+    def unpack(
+        self, pieces: Sequence[Piece], request: Request, scratch: Path, first: Mapping[Piece, Path]
+    ) -> Iterator[Imported]:
+        from fa_cache.recipes.flash_attention.extraction import Expected, sort_cubins
+        from fa_cache.recipes.flash_attention.kernel_names import Switches
+
+        assert isinstance(request, FlashRequest)
+        expected = Expected(first[request.loader_piece(request.facts())])
+        library, origin = self._library(request, scratch)
+        switches, refused = Switches(request.source.tree), {}
+        every = sort_cubins(library, pieces, switches, scratch)
+        library.unlink()
+        for found in every:
+            try:
+                piece, cuda = found.complete(expected, switches)
+                if why := _why_driver_fails(cuda, piece, request):
+                    raise DamagedError(why)
+            except DamagedError as error:
+                refused[found.piece] = error.cause
+                continue
+            facts = {keys.PREBUILT: origin}
+            yield Imported(piece, found.folder, {"cuda": cuda}, facts, is_publishable=True)
+        if refused:
+            raise AbsentError.because(_summary(refused))
+
+
+class _Pinned(_Prebuilt):
+    """The public build in pins.json, of which all that matters is known without downloading it."""
+
+    is_certain = True
+
+    @cached_property
+    def _pin(self) -> pins.PinnedPackage:
+        return pins.prebuilt(PROJECT)
+
+    @property
+    def name(self) -> str:
+        return f"{self._pin.channel}'s {PROJECT} {self._pin.release}"
+
+    def _release(self, request: FlashRequest) -> str:
+        return self._pin.release
+
+    def _refusals(self, pieces: Sequence[Piece], request: FlashRequest) -> dict[Piece, str]:
+        pin, refused = self._pin, {}
+        for piece in pieces:
+            if piece.arch_names[0] not in pin.archs:
+                refused[piece] = f"it holds {', '.join(pin.archs)} and not {piece.arch_names[0]}"
+            elif request.layout.content(piece.kind).digest not in pin.contents:
+                refused[piece] = f"this source's files differ from {pin.release}'s"
+            elif why := _why_driver_fails(Version.parse(pin.cuda), piece, request):
+                has_tried = "upstream" in self.session.settings.prebuilt
+                refused[piece] = why if has_tried else f"{why}\n    {_OLD_DRIVER}"
+        return refused
+
+    def _locate(self, request: FlashRequest) -> PackageFile:
+        from fa_cache.imports.conda_channel import channel_url
+        from fa_cache.imports.package_file import PackageFile
+
+        pin = self._pin
+        store = open_store(channel_url(pin.channel), self.session.settings.timeout)
+        return PackageFile(store, pin.path, pin.sha256, pin.size)
+
+
+class _Upstream(_Prebuilt):
+    """Any of upstream's own wheels of the release. They all have the same kernels."""
+
+    name = "upstream's wheel"
+
+    def _release(self, request: FlashRequest) -> str:
+        return request.layout.version.partition("+")[0]
+
+    def _locate(self, request: FlashRequest) -> PackageFile:
+        from fa_cache.imports.package_file import PackageFile
+
+        settings, release = self.session.settings, self._release(request)
+        store = open_store(settings.upstream_url, settings.timeout)
+        guesses = [PackageFile(store, path) for path in upstream_paths(release)]
+        # The first is asked for alone, so that an outage is waited for once.
+        batches = [guesses[at : at + THREADS] for at in range(1, len(guesses), THREADS)]
+        for batch in (guesses[:1], *batches):
+            for guess, exists in zip(batch, in_parallel(PackageFile.exists, batch), strict=True):
+                if exists:
+                    return guess
+        raise AbsentError.because(f"{store.url} has no wheel of {release} under a known name")
+
+
+@dataclass(frozen=True)
+class _Named(_Prebuilt):
+    """A package that the user says is a build of the release in its name, or of a commit."""
+
+    location: str
+
+    @property
+    def name(self) -> str:
+        return redact(self._parts[0])
+
+    @cached_property
+    def _parts(self) -> tuple[str, dict[str, str]]:
+        from fa_cache.imports.package_file import split_fragment
+
+        return split_fragment(self.location)
+
+    def _release(self, request: FlashRequest) -> str:
+        from fa_cache.imports.package_file import file_name_of
+
+        location, stated = self._parts
+        named = re.match(r"flash[-_]attn-(\d[\w.]*)[+-]", file_name_of(location))
+        if not named and "commit" not in stated:
+            fix = "give the file its own name back, such as flash_attn-2.8.3-….whl"
+            raise DamagedError("its name does not say which release it is", fix)
+        return named[1] if named and "commit" not in stated else ""
+
+    def _refusals(self, pieces: Sequence[Piece], request: FlashRequest) -> dict[Piece, str]:
+        commit, revision = self._parts[1].get("commit"), request.source.revision
+        if not commit:
+            return super()._refusals(pieces, request)
+        is_ours = revision and revision.commit == commit
+        return dict.fromkeys(
+            [] if is_ours else pieces, f"the source is not the commit {commit[:12]}"
+        )
+
+    def _locate(self, request: FlashRequest) -> PackageFile:
+        from fa_cache.imports.package_file import PackageFile
+
+        location, stated = self._parts
+        return PackageFile.at(location, self.session.settings.timeout, stated.get("sha256", ""))
+
+
+def importer_for(place: str, session: Session) -> Importer:
+    """The importer for one item of the `prebuilt` setting."""
+    if place == "pinned":
+        return _Pinned(session)
+    return _Upstream(session) if place == "upstream" else _Named(session, place)

@@ -1,0 +1,110 @@
+"""Kernels come as cubins or as libraries, and the loader must be one that runs them."""
+
+import pytest
+
+from fa_cache.lookup.search import find
+from fa_cache.recipes import package_recipe
+from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST
+from fa_cache.recipes.flash_attention.layout import SRC, Layout
+from fa_cache.util import files
+from support.pieces import session_in, without_loader
+from support.projects import append, write
+
+FORWARD, KERNELS = "flash_fwd_launch_template.h", "flash_fwd_kernel.h"
+
+
+def installed(user, archs, *stores, expect=0):
+    flags = ["--kernels", "demo", "--prebuilt", "none", "--out", "out"]
+    named = ",".join(map(str, stores))
+    ran = user.cli("fetch", *flags, "--archs", archs, "--stores", named, expect=expect)
+    names = files.walk(user.root / "out")
+    return ran.text if expect else [n.rpartition("-")[2] for n in names if "fa_kernels/" in n]
+
+
+def test_libraries_and_cubins_serve_together_behind_a_launcher(user, library_store, imported):
+    assert installed(user, "80", library_store, imported.store) == ["sm80.so"]
+    said = installed(user, "80;90", library_store, expect=3)
+    assert "1 of 3 pieces" in said and "of an earlier kind, which cannot run the rest" in said
+    cubins = ["sm90/causal.cubin", "sm90/features.txt", "sm90/plain.cubin"]
+    assert installed(user, "80;90", library_store, imported.store) == [
+        "sm80.so",
+        *cubins,
+        KERNEL_LIST,
+    ]
+
+
+def test_cubins_with_no_launcher_for_this_platform_do_not_spoil_a_hit(user, demo, library_store):
+    assert installed(user, "80", demo.without_loader(user.root / "arm"), library_store) == [
+        "sm80.so"
+    ]
+
+
+def test_a_damaged_library_gives_way_to_cubins_and_a_launcher(user, demo, library_store):
+    user.cli("copy", library_store, "old")
+    (listed,) = user.cli("list", "old", "--json").json["stores"]
+    (kernel,) = (each for each in listed["pieces"] if each["name"].startswith("fwd"))
+    write(user.root, {f"old/v1/blobs/{kernel['blob']['sha256']}.tar.zst": "rot"})
+    assert installed(user, "80", "old", demo.store)[-2:] == ["sm80/plain.cubin", KERNEL_LIST]
+
+
+def forms(cache, **settings):
+    """The kinds of piece that a build would use, and whether each is a hit."""
+    session = session_in(cache, archs=80, kernels="demo", **settings)
+    plan = find(package_recipe().request(session), session)
+    return {type(plan.form(piece).kind).__name__: piece in plan.hits for piece in plan.pieces}
+
+
+def test_a_miss_compiles_a_launcher_only_for_cubins(user, demo, library_store, monkeypatch):
+    assert forms(user.cache) == {"Cubins": False, "Launcher": False}
+    libraries = without_loader(library_store, user.root / "libraries")
+    assert forms(user.cache, stores=libraries) == {"Kernel": True, "Loader": False}
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-DTHAT_HOST_CODE_MAY_READ")
+    assert forms(user.cache) == {"Kernel": False, "Loader": False}
+
+
+def test_a_fork_that_needs_nvcc_for_its_host_code_gets_libraries(user, demo, tree):
+    """Even of the family that it has not changed, though a store has those cubins."""
+    assert forms(user.cache, source=tree, stores=demo.store) == {"Cubins": True, "Launcher": True}
+    append(tree / SRC / "flash_bwd_launch_template.h", "inline void f() { cudaFree(0); }")
+    assert forms(user.cache, source=tree, stores=demo.store) == {"Kernel": False, "Loader": False}
+
+
+@pytest.mark.parametrize(
+    ("edits", "obstacle"),
+    [
+        ({KERNELS: "\n#define X 1\n__device__ int grid() { int kernel = 1; }"}, "`grid`"),
+        ({KERNELS: "\n#define X 1\n__device__ int f() {\n    int kernel = 1;\n}"}, ""),
+        ({FORWARD: '\n// cudaMalloc(0)\nconstexpr auto kText = "threadIdx";'}, ""),
+        ({"softmax.h": "\n#define WIDE", FORWARD: "\n#ifdef WIDE\n#endif"}, "`WIDE`"),
+        ({"mask.h": "\nconstexpr int kSinks = 4;", FORWARD: "\nint n = kSinks;"}, "`kSinks`"),
+        ({"mask.h": "\nstruct Sinks {};", FORWARD: "\nint n = sizeof(Sinks);"}, "`Sinks`"),
+        ({FORWARD: "\nvoid f() { cudaLaunchKernelEx(0); }"}, "`cudaLaunchKernelEx`"),
+        ({FORWARD: '\n#include "utils.h"'}, "`__device__`"),
+        ({"hardware_info.h": "\nvoid f() { k<<<1, 1>>>(); }"}, "`<<<`"),
+        ({"flash_bwd_hdim32_fp16_sm80.cu": "\nstatic int n;"}, "`static`"),
+    ],
+)
+def test_what_keeps_a_source_from_the_launcher(tree, edits, obstacle):
+    for name, text in edits.items():
+        append(tree / SRC / name, text)
+    found = Layout(tree).why_no_launcher
+    assert found.endswith(obstacle) and bool(found) == bool(obstacle)
+
+
+@pytest.mark.slow
+def test_a_launch_template_with_a_return_gives_the_same_kernels(machine, imported, tree):
+    """Its switches then stay lambdas, which a `return` leaves and a block would not."""
+    append(tree / SRC / FORWARD, "\ninline int answer() { return 42; }\n")
+    machine.cli("build", "--archs", "90", "--source", tree, "--piece", "loader", "--out", "out")
+    ours, plain = (each / KERNEL_LIST for each in (machine.root / "out", imported.prefix))
+    assert ours.read_text() == plain.read_text()
+
+
+@pytest.mark.slow
+def test_library_pieces_still_compile(machine, tree):
+    append(tree / SRC / FORWARD, "\ninline void release(void* p) { cudaFree(p); }\n")
+    machine.cli("build", "--archs", "80", "--kernels", "demo", "--source", tree, "--out", "out")
+    exported = machine.run(
+        "nm", "-D", "--defined-only", "out/lib/fa_kernels/fwd-hdim64-fp16-sm80.so"
+    )
+    assert exported.out.split()[2:] == ["fa_piece"]
