@@ -50,6 +50,15 @@ function(fa_cache_install name)
     )
   endforeach()
 
+  if(name STREQUAL "flash_attention")
+    # Cubins that an earlier install left would be run in place of a library of the same name.
+    install(
+      CODE "set(from [==[${install_dir}/lib]==])\nset(to [==[${destination}]==])"
+      ${component}
+    )
+    install(SCRIPT "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/detail/remove_old_cubins.cmake" ${component})
+  endif()
+
   foreach(target IN LISTS arg_TARGETS)
     get_target_property(type ${target} TYPE)
     if(DEFINED arg_TARGETS_DESTINATION)

@@ -95,7 +95,7 @@ def _engine_requirements(settings: Settings) -> list[str]:
     """The dependencies that this build can come to use. Installing all would slow down a hit."""
     unused = {"cmake", "ninja", "installer", "packaging"}  # scikit-build-core covers these
     unused |= {"conda-package-streaming", "lz4", "py-rattler", "pyyaml"}  # got when first needed
-    named = {scheme_of(split_format(store)[1]) for store in settings.stores}
+    named = {scheme_of(split_format(store)[1]) for store in (*settings.stores, *settings.prebuilt)}
     unused |= {each.requirement for each in SCHEMES.values()}
     unused -= {each.requirement for name, each in SCHEMES.items() if name in named}
     if not settings.trusted_keys:

@@ -26,7 +26,7 @@ from_conda_forge() {  # from_conda_forge PACKAGE... FOLDER
 }
 
 missing=()
-for program in git g++ make openssl; do
+for program in git g++ make openssl unzip; do
   command -v $program >/dev/null || missing+=("$program")
 done
 command -v hipcc >/dev/null || missing+=(hipcc libamdhip64-dev rocm-device-libs)

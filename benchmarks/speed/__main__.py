@@ -9,8 +9,8 @@ from . import cold, hits, lookups
 from .scenes import Scenes
 
 PARTS = {
+    "kernels": hits.kernels,
     "demo": hits.demo,
-    "libraries": hits.libraries,
     "large": hits.large,
     "lookups": lookups.measure,
     "pip": hits.pip,
@@ -21,6 +21,7 @@ if unknown := set(sys.argv[1:]) - PARTS.keys():
     sys.exit(f"there is no part {min(unknown)}: use {', '.join(PARTS)}")
 for name in [name for name in os.environ if name.startswith("FA_CACHE_")]:
     del os.environ[name]
+os.environ["FA_CACHE_PREBUILT"] = "none"  # or a miss would not be one
 with tempfile.TemporaryDirectory() as folder:
     # While tuning, FA_BENCH_KEEP names a folder that keeps what was built between runs.
     scenes = Scenes(Path(os.environ.get("FA_BENCH_KEEP", folder)))

@@ -12,5 +12,5 @@ def measure(scenes):
         "ours": f"{FA_CACHE} build {DEMO} --dir builder --out user",
         "the bare compile": build,
     }
-    results = race(scripts, scene.folder, f"rm -rf out user builder/v1; {configure}", rounds=3)
+    results = race(scripts, scene.folder, f"rm -rf out user builder/v1; {configure}", rounds=1)
     report("cold build of `demo`, with the source at hand", results)

@@ -19,10 +19,12 @@ def _remote(scene, link, others, rounds):
     report(f"remote hit, {link}: {scene}", results, f"{results['ours'].megabytes:.0f} MB")
 
 
-def _beside_the_downloaders(scene, slow_rounds):
+def _beside_the_downloaders(scene, slow_rounds, with_conda_package=False):
     with peers.conan(scene) as conan:
         for link, rounds in ((LOOPBACK, 7), (SLOW, slow_rounds)):
             others = {"Paddle's method": peers.paddle(scene, link), "Conan 2": conan[link]}
+            if with_conda_package:
+                others = {"the conda package": peers.conda_package(scene, link), **others}
             _remote(scene, link, others, rounds)
 
 
@@ -55,15 +57,15 @@ def demo(scenes):
     _configure_again(scenes.demo)
 
 
-def libraries(scenes):
-    scene = scenes.libraries()
-    _beside_the_downloaders(scene, slow_rounds=1)
+def kernels(scenes):
+    scene = scenes.kernels
+    _beside_the_downloaders(scene, slow_rounds=3, with_conda_package=True)
     _local(scene, {})
     _local_beside_another_folder(scene)
 
 
 def large(scenes):
-    scene = scenes.libraries(large=True)
+    scene = scenes.large
     _remote(scene, LOOPBACK, {}, rounds=3)
     _remote(scene, SLOW, {}, rounds=1)
     _local(scene, {})

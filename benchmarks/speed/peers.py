@@ -66,6 +66,15 @@ def floor(scene, link):
     return f"mkdir out; {started} for job in ${{jobs[@]}}; do wait $job; done"
 
 
+def conda_package(scene, link):
+    """Downloads and unpacks the package that the kernels came from, with no solver or check."""
+    (package,) = scene.folder.glob("builder/sources/prebuilt-*/*.conda")
+    if not (served := scene.folder / "www" / package.name).exists():
+        shutil.copy(package, served)
+    download = f"curl -sf {scene.server.urls[link]}/{package.name} -o out/package"
+    return f"mkdir out; {download}; unzip -p out/package 'pkg-*' | zstd -d | tar x -C out"
+
+
 def paddle(scene, link):
     if not (scene.folder / "www/paddle.tar").exists():
         write(scene.folder / "paddle.cmake", _PADDLE)
@@ -108,10 +117,14 @@ def plain_build(scene, launcher=""):
     """The scripts that configure and build the `demo` recipe with no fa-cache around it."""
     given = {"archs": "80", "kernels": "demo", "dir": str(scene.folder / "builder")}
     request = package_recipe().request(open_session(load_settings(given)))
-    project = request.project(request.pieces(request.facts()), scene.folder / "recipe")
+    pieces = request.pieces(request.facts())
+    if launcher:  # which caches an object file, and not a cubin
+        pieces = [piece.fallback for piece in pieces]
+    project = request.project(pieces, scene.folder / "recipe")
     launchers = [f"-DCMAKE_{language}_COMPILER_LAUNCHER={launcher}" for language in ("CXX", "CUDA")]
     configure = ["cmake", "-S", str(project.source_dir), "-B", "out", "-G", "Ninja"]
     configure += [*project.arguments, *launchers]
+    configure += ["-DCMAKE_JOB_POOLS=all=64", "-DCMAKE_JOB_POOL_COMPILE=all"]
     return shlex.join(configure), f"ninja -C out -j{job_budget().jobs}"
 
 

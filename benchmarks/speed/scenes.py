@@ -35,8 +35,7 @@ cmake_minimum_required(VERSION 3.25)
 project(installer LANGUAGES NONE)
 install(DIRECTORY $ENV{LIBRARIES}/ DESTINATION lib)
 """
-_200_MB = "cusolver cublas"
-_2_GB = f"{_200_MB} cublasLt cusolverMg cusparse cusparseLt curand nccl"
+_2_GB = "cusolver cublas cublasLt cusolverMg cusparse cusparseLt curand nccl"
 _2_GB += " cudnn_engines_precompiled cudnn_adv"
 
 
@@ -88,16 +87,23 @@ class Scenes:
         call = "fa_cache_flash_attention(ARCHS 80 KERNELS demo)"
         return self._scene("`demo`", "demo", call, build)
 
-    def libraries(self, *, large=False):
+    @cached_property
+    def kernels(self):
+        def build(folder):
+            sh(f"{FA_CACHE} build --archs 90 --prebuilt pinned --dir builder --out fa_libs", folder)
+
+        return self._scene("all of sm_90", "kernels", "fa_cache_flash_attention(ARCHS 90)", build)
+
+    @cached_property
+    def large(self):
         def build(folder):
             write(folder / "installer/CMakeLists.txt", _INSTALLER)
             write(folder / "fa_libs/marker.so", "")  # NVIDIA's are not all for one arch list
-            for name in (_2_GB if large else _200_MB).split():
+            for name in _2_GB.split():
                 found = Path(os.environ["FA_BENCH_LIBRARIES"]).rglob(f"lib{name}.so.*")
                 shutil.copy(next(found), folder / "fa_libs")
             sh(f"{CONFIGURE} {WITH_CACHE} -DFA_CACHE_DIR=$PWD/builder", folder)
             sh("LIBRARIES=$PWD/fa_libs cmake --build out", folder)
 
         call = "fa_cache_external_project(big SOURCE_DIR ../installer ARCHS 80 LIBRARIES "
-        folder = "large" if large else "libraries"
-        return self._scene("NVIDIA's libraries", folder, f"{call}lib/marker.so)", build)
+        return self._scene("NVIDIA's libraries", "large", f"{call}lib/marker.so)", build)

@@ -36,7 +36,8 @@ size_t index_of(const void* function) {
         for (size_t index = 0; index < kKernelCount; ++index) {
             all->emplace(reinterpret_cast<const void*>(kKernelNames[index].function), index);
         }
-        return all;
+        if (all->size() == kKernelCount) return all;
+        throw Failure{FA_INTERNAL_ERROR, "the linker has merged kernels: link with no --icf=all"};
     }();
     return indexes->at(function);
 }

@@ -62,9 +62,7 @@ def test_publish_has_a_dry_run_can_be_repeated_and_sends_only_own_builds(machine
 
 def test_list_reads_a_web_server_with_no_listing(machine, demo, serve):
     listed = machine.cli("list", serve(demo.store).url).out
-    assert (
-        "2 pieces" in listed and "fwd-hdim64-fp16  sm_80  any" in listed and "060c918" in listed
-    )
+    assert "2 pieces" in listed and "fwd-hdim64-fp16  sm_80  any" in listed and "060c918" in listed
 
 
 def test_a_fetch_removes_its_old_files_and_none_of_the_users(machine, demo):

@@ -157,10 +157,18 @@ def test_text_stays_text_and_secret_arguments_stay_out_of_manifests(machine, tin
     assert "hunter2" not in machine.cli("list", "--json").out
 
 
-@pytest.mark.parametrize("password", ["hunter2", "hunter2/x"])
-def test_a_password_given_with_d_is_refused_and_not_saved(machine, tiny, password):
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "STORES=http://me:hunter2@127.0.0.1:1/fa",
+        "STORES=http://me:hunter2/x@127.0.0.1:1/fa",
+        "PREBUILT=http://me:hunter2@127.0.0.1:1/a.whl",
+        "PREBUILT=http://127.0.0.1:1/t/hunter2/a.conda",
+    ],
+)
+def test_a_password_given_with_d_is_refused_and_not_saved(machine, tiny, setting):
     parent = Parent(machine, tiny_call(tiny))
-    ran = parent.configure(f"-DFA_CACHE_STORES=http://me:{password}@127.0.0.1:1/fa", expect=False)
+    ran = parent.configure(f"-DFA_CACHE_{setting}", expect=False)
     assert "holds a secret" in ran.text
     assert "hunter2" not in ran.text + (parent.folder / "CMakeCache.txt").read_text()
 

@@ -2,11 +2,13 @@
 
 import pytest
 
+from fa_cache.engine.call import Call
 from fa_cache.lookup.search import find
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST
 from fa_cache.recipes.flash_attention.layout import SRC, Layout
 from fa_cache.util import files
+from support.machine import REPOSITORY
 from support.pieces import session_in, without_loader
 from support.projects import append, write
 
@@ -24,7 +26,7 @@ def installed(user, archs, *stores, expect=0):
 def test_libraries_and_cubins_serve_together_behind_a_launcher(user, library_store, imported):
     assert installed(user, "80", library_store, imported.store) == ["sm80.so"]
     said = installed(user, "80;90", library_store, expect=3)
-    assert "1 of 3 pieces" in said and "of an earlier kind, which cannot run the rest" in said
+    assert "1 of 3 pieces" in said and "it has no launcher, which kernels" in said
     cubins = ["sm90/causal.cubin", "sm90/features.txt", "sm90/plain.cubin"]
     assert installed(user, "80;90", library_store, imported.store) == [
         "sm80.so",
@@ -45,6 +47,55 @@ def test_a_damaged_library_gives_way_to_cubins_and_a_launcher(user, demo, librar
     (kernel,) = (each for each in listed["pieces"] if each["name"].startswith("fwd"))
     write(user.root, {f"old/v1/blobs/{kernel['blob']['sha256']}.tar.zst": "rot"})
     assert installed(user, "80", "old", demo.store)[-2:] == ["sm80/plain.cubin", KERNEL_LIST]
+
+
+def test_each_shard_hits_on_a_store_of_libraries(user, library_store):
+    flags = ["--kernels", "demo", "--stores", library_store, "--mode", "require"]
+    for shard in ("1/2", "2/2"):
+        assert user.cli("build", *flags, "--archs", "80", "--shard", shard, "--json").json["hit"]
+    said = user.cli("build", *flags, "--archs", "80;90", "--piece", "loader", expect=3).text
+    assert "it has no launcher" in said
+
+
+def test_installing_a_library_removes_older_cubins_of_its_name(user, demo, library_store):
+    lists = "cmake_minimum_required(VERSION 3.25)\nproject(p NONE)\nfind_package(FaCache)\n"
+    lists += "fa_cache_flash_attention(ARCHS 80 KERNELS demo)\nfa_cache_install(flash_attention)"
+    write(user.root, {"p/CMakeLists.txt": lists})
+    for name, store in (("cubins", demo.store), ("libraries", library_store)):
+        options = [f"-DFaCache_DIR={REPOSITORY}/cmake", f"-DFA_CACHE_STORES={store}"]
+        user.run("cmake", "-S", "p", "-B", name, *options, f"-DFA_CACHE_DIR={name}-cache")
+        user.run("cmake", "--install", name, "--prefix", "prefix")
+    assert files.walk(user.root / "prefix/lib/fa_kernels") == ["fwd-hdim64-fp16-sm80.so"]
+
+
+def test_if_the_launcher_does_not_compile_nothing_is_imported_for_it(machine, tree):
+    """With a change to `bwd` that only the compiler notices, so that `fwd` could be imported."""
+    append(tree / SRC / "flash_bwd_launch_template.h", '\n#include "only_nvcc_finds_this.h"\n')
+    flags = ["--archs", "80", "--kernels", "demo", "--source", tree, "--prebuilt", "pinned"]
+    with machine.start("build", *flags) as build:
+        said = ""
+        while "compiling 2 files" not in said.partition("is compiled another way")[2]:
+            said += (line := build.stdout.readline())
+            assert line, said
+        build.terminate()
+    assert "only_nvcc_finds_this.h" in said and "downloading" not in said
+
+
+@pytest.mark.parametrize(
+    ("variables", "target", "has_launcher"),
+    [
+        ({"CMAKE_TOOLCHAIN_FILE": "set(CMAKE_CXX_FLAGS_INIT -g)"}, "", True),
+        ({"CMAKE_TOOLCHAIN_FILE": "set(CMAKE_CUDA_FLAGS_INIT -DUNFUSE_FMA)"}, "", False),
+        ({"CMAKE_TOOLCHAIN_FILE": "add_compile_definitions(UNFUSE_FMA)"}, "", False),
+        ({"CMAKE_CXX_COMPILER": "x86_64-w64-mingw32-g++.exe"}, "os=windows", True),
+        ({"CMAKE_CXX_COMPILER": "clang++.exe"}, "os=windows", False),
+    ],
+)
+def test_what_the_parent_project_decides(tmp_path, variables, target, has_launcher):
+    if text := variables.get("CMAKE_TOOLCHAIN_FILE"):
+        variables = {"CMAKE_TOOLCHAIN_FILE": str(write(tmp_path, {"t": text}) / "t")}
+    session = session_in(tmp_path / "cache", archs=80, target=target)
+    assert bool(package_recipe().request(session, Call(variables)).why_no_launcher) != has_launcher
 
 
 def forms(cache, **settings):
@@ -79,6 +130,8 @@ def test_a_fork_that_needs_nvcc_for_its_host_code_gets_libraries(user, demo, tre
         ({"mask.h": "\nconstexpr int kSinks = 4;", FORWARD: "\nint n = kSinks;"}, "`kSinks`"),
         ({"mask.h": "\nstruct Sinks {};", FORWARD: "\nint n = sizeof(Sinks);"}, "`Sinks`"),
         ({FORWARD: "\nvoid f() { cudaLaunchKernelEx(0); }"}, "`cudaLaunchKernelEx`"),
+        ({FORWARD: "\n#if __CUDACC_VER_MAJOR__ > 12\n#endif"}, "`__CUDACC_VER_MAJOR__`"),
+        ({FORWARD: "\n#if CUDART_VERSION > 12000\n#endif"}, "`CUDART_VERSION`"),
         ({FORWARD: '\n#include "utils.h"'}, "`__device__`"),
         ({"hardware_info.h": "\nvoid f() { k<<<1, 1>>>(); }"}, "`<<<`"),
         ({"flash_bwd_hdim32_fp16_sm80.cu": "\nstatic int n;"}, "`static`"),
@@ -101,9 +154,11 @@ def test_a_launch_template_with_a_return_gives_the_same_kernels(machine, importe
 
 
 @pytest.mark.slow
-def test_library_pieces_still_compile(machine, tree):
-    append(tree / SRC / FORWARD, "\ninline void release(void* p) { cudaFree(p); }\n")
-    machine.cli("build", "--archs", "80", "--kernels", "demo", "--source", tree, "--out", "out")
+def test_if_the_launcher_does_not_compile_library_pieces_do(machine, tree):
+    append(tree / SRC / "flash_bwd_launch_template.h", '\n#include "only_nvcc_finds_this.h"\n')
+    flags = ["--archs", "80", "--kernels", "demo", "--source", tree, "--out", "out"]
+    assert "is compiled another way" in machine.cli("build", *flags).text
+    assert "hit for" in machine.cli("fetch", *flags).text
     exported = machine.run(
         "nm", "-D", "--defined-only", "out/lib/fa_kernels/fwd-hdim64-fp16-sm80.so"
     )

@@ -29,7 +29,9 @@ def mirror(user, imported, demo, serve, tmp_path):
 
 def test_pip_installs_every_kernel_that_the_launcher_can_ask_for(imported):
     assert f"taking 36 pieces from {PINNED}" in imported.log and "197 MB" in imported.log
-    assert ".cu" not in imported.log.partition("first loader")[2].partition("is ready")[0]
+    assert (
+        ".cu" not in imported.log.partition("before that, for loader")[2].partition("is ready")[0]
+    )
     cubins = list(imported.prefix.glob("lib/fa_kernels/*-sm90/*.cubin"))
     held = {name for path in cubins for name in cubin.kernels_in(path.read_bytes())}
     assert (len(cubins), len(held)) == (72, 2540)
@@ -71,6 +73,7 @@ def test_it_serves_other_releases_by_content_and_status_downloads_nothing(
     server = serve(user.root)
     found, notes = origins(user.set(CONDA_CHANNEL_ALIAS=server.url), "--source", version)
     assert found == {("fwd", PINNED), ("split", PINNED), ("bwd", bwd)} and not server.log
+    assert ("prebuilt=upstream" in notes) == (not bwd)
     assert ("no import of bwd (12 pieces), because this source's files differ" in notes) == (
         not bwd
     )
@@ -118,7 +121,7 @@ def test_these_settings_never_import(user, mirror, setting):
         (lambda h, data: h.reply(503), "outage of", 3),
         (lambda h, data: h.server.closing.wait(), "no answer in time", 3),
         (lambda h, data: h.reply(404), ".conda is missing", 1),
-        (lambda h, data: h.serve(b"another file"), f"and should be {PIN.sha256}", 1),
+        (lambda h, data: h.serve(b"another file"), f"and should have {PIN.sha256}", 1),
     ],
 )
 def test_a_fault_ends_in_one_warning_and_the_compile(user, mirror, behave, warning, requests):

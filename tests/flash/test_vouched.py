@@ -8,7 +8,8 @@ import pytest
 
 from fa_cache.recipes.flash_attention.layout import SRC
 from support.cubins import wheel_of
-from support.projects import append, commit
+from support.machine import REPOSITORY
+from support.projects import append, commit, write
 from support.upstream_wheel import OLD_KERNELS, upstream_wheel
 
 NAME = "flash_attn-2.8.3+cu12torch2.6cxx11abiFALSE-cp312-cp312-linux_x86_64.whl"
@@ -70,7 +71,7 @@ def test_a_url_keeps_its_secrets_and_may_state_its_hash(user, fetch, cubins, ser
     server, right = serve(wheel.parent), hashlib.sha256(wheel.read_bytes()).hexdigest()
     url = server.url.replace("//", "//me:hunter2@") + f"/{NAME.replace('+', '%2B')}?sig=hunter2"
     said = fetch(f"{url}#sha256={'0' * 64}", expect=3) + fetch(f"{url}#sha256={right}")
-    assert f"its SHA-256 is {right}, and should be 000" in said and "hit for" in said
+    assert f"the SHA-256 {right}, and should have 000" in said and "hit for" in said
     assert all(path.endswith("?sig=hunter2") for _, _, path in server.log)
     assert "hunter2" not in said + user.cli("list", "--json").text
 
@@ -81,6 +82,32 @@ def test_upstreams_wheel_is_found_whichever_pytorch_it_is_for(user, fetch, cubin
     assert "has no wheel of 2.8.3" in said and "warning" not in said
     wheel_of(cubins, user.root / "www/v2.8.3" / NAME)
     assert "1 piece from upstream's wheel" in fetch("upstream", "--upstream-url", url)
+
+
+def test_a_build_with_no_features_serves_only_a_set_with_none(user, fetch, demo, imported):
+    """It also lacks the tile shapes that only dropout uses."""
+    compiled = demo.builder.root.glob("venv/lib/*/*/fa_cache/lib/fa_kernels/*/*.cubin")
+    wheel_of(compiled, user.root / NAME, arch=80)
+    flags = ["--archs", "80", "--stores", imported.store]
+    said = fetch(NAME, *flags, "--kernels", "inference:fwd:64:fp16", expect=3)
+    assert "it was built without alibi, local, softcap" in said
+    assert "hit for" in fetch(NAME, *flags) and features(user, "fwd-hdim64-fp16-sm80") == []
+
+
+def test_a_saved_request_keeps_what_was_stated_and_no_secret(user, serve):
+    lists = "cmake_minimum_required(VERSION 3.25)\nproject(p NONE)\nfind_package(FaCache)\n"
+    write(user.root, {"p/CMakeLists.txt": lists + "fa_cache_flash_attention(ARCHS 90)"})
+    url = f"{serve(user.root).url}/t/hunter2-hunter2/{NAME}?sig=hunter2#commit={'1' * 40}"
+    user.set(FA_CACHE_PREBUILT=url)
+    said = user.run("cmake", "-S", "p", "-B", "b", f"-DFaCache_DIR={REPOSITORY}/cmake").text
+    saved = user.root / "b/fa-cache/flash_attention"
+    again = user.set(FA_CACHE_PREBUILT="").cli("explain", "--request", saved).text
+    assert "is not the commit 1111" in said and "is not the commit 1111" in again
+    assert "hunter2" not in said + (saved / "request.json").read_text()
+
+
+def test_a_url_that_cannot_be_parsed_is_a_warning(fetch):
+    assert "warning: rejected" in fetch(f"https://[::1/{NAME}", expect=3)
 
 
 def test_the_old_dropout_state_is_noted_for_the_launcher(user, fetch, cubins):
@@ -122,10 +149,10 @@ def test_it_stands_for_its_release_unless_a_commit_is_stated(user, fetch, cubins
 @pytest.mark.parametrize(
     ("name", "make", "message"),
     [
-        (NAME, lambda path: None, ".whl is missing"),
+        (NAME, lambda path: None, ".whl does not exist"),
         (NAME, lambda path: path.write_text("<html>"), "not a whole zip file"),
         (NAME, lambda path: wheel_of([], path, "2.8.2"), "named for 2.8.3, but holds 2.8.2"),
-        ("other.whl", lambda path: None, "does not say which release"),
+        ("other.whl", lambda path: path.touch(), "does not say which release"),
         ("flash-attn-2.8.3-0.conda", lambda path: wheel_of([], path), "cannot be unpacked"),
         ("flash-attn-2.8.3-0.tar.bz2", lambda path: path.write_text("x"), "Invalid data stream"),
     ],

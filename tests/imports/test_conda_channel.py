@@ -38,7 +38,16 @@ def test_a_mirror_is_used(home, name, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "[]", "channels: [conda-forge]", "channels:\ncustom_channels: 3", "channel_alias:"]
+    "text",
+    [
+        "",
+        "[]",
+        "channels: [conda-forge]",
+        "channels:\ncustom_channels: 3",
+        "channel_alias:",
+        "x: 2024-13-45",
+        "mirrored_channels: {conda-forge: [conda-forge]}",
+    ],
 )
 def test_other_settings_change_nothing(home, text):
     write(home, {".condarc": text})

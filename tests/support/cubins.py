@@ -21,13 +21,13 @@ def machine_code(path):
     return found
 
 
-def wheel_of(cubins, path, version="2.8.3"):
-    """Writes a wheel whose extension holds real cubins for sm_90, in compressed fatbins."""
+def wheel_of(cubins, path, version="2.8.3", arch=90):
+    """Writes a wheel whose extension holds real cubins, in compressed fatbins."""
     work = path.parent / f"{path.name}.parts"
     work.mkdir(parents=True)
     fatbinary, fatbins = choose_toolkit("cuda", ()).root / "bin/fatbinary", b""
     for cubin in cubins:
-        image = f"--image3=kind=elf,sm=90,file={cubin}"
+        image = f"--image3=kind=elf,sm={arch},file={cubin}"
         run(fatbinary, f"--create={work}/one", "-64", "--compress-all", image)
         fatbins += (work / "one").read_bytes()
     (work / "all").write_bytes(fatbins)

@@ -48,7 +48,7 @@ def configure(folder: Path) -> None:
         for path in (*request.watched(), *settings.files)
         if path not in folder.parents and not set("[];") & set(str(path))
     ]
-    result = cmake_set("hit", "TRUE" if len(plan.hits) == len(plan.pieces) else "FALSE")
+    result = cmake_set("hit", "TRUE" if len(plan.manifests) == len(plan.pieces) else "FALSE")
     result += cmake_set("compile", "TRUE" if plan.missing else "FALSE")
     files.write_if_changed(folder / "result.cmake", result + cmake_set("watched", watched))
 

@@ -59,7 +59,7 @@ def tally(url: str, outcomes: Sequence[publishing.Outcome], *, dry_run: bool = F
     """One line that counts what was sent to `url`."""
     if not outcomes:
         return (
-            f"{url}: nothing to send. `publish` sends what this machine built, and "
+            f"{url}: nothing to send. `publish` sends what this machine built or imported, and "
             "`copy local STORE` what it downloaded too"
         )
     counts = Counter(_action(each, dry_run=dry_run) for each in outcomes)
@@ -106,7 +106,7 @@ def publish_package(
 
 
 def publish(arguments: Arguments) -> int:
-    """Send what this machine built and a store lacks. It is safe to repeat, and repairs damage."""
+    """Send what was built or imported here. It is safe to repeat, and repairs damage."""
     session = open_session(settings_of(arguments))
     url, outcomes = publish_package(
         session, arguments.to, arguments.package, dry_run=arguments.dry_run, force=arguments.force

@@ -13,11 +13,12 @@ from fa_cache.target.budget import MEMORY_PER_COMPILE, Budget
 from fa_cache.target.environment import compile_environment
 from fa_cache.target.version import Version
 from fa_cache.util import files, log, wording
-from fa_cache.util.errors import FaCacheError
+from fa_cache.util.errors import CompileError, FaCacheError
 from fa_cache.util.programs import build_tool
 from fa_cache.util.redaction import redact
 
 _STEP = re.compile(r"\[(\d+)/(\d+)\] (?:Building \w+ object (?:.*/)?(.+)\.o(?:bj)?$)?")
+_FAILED_STEP = re.compile(r"FAILED: (?:\[code=\d+\] )?(\w+)/")
 _STAGED = re.compile(r"staged piece (\S+)")
 _OUT_OF_MEMORY = re.compile(
     r"^Killed|\bKilled\b.*(program|signal)|: Killed|signal 9|code=137\b|(?i:out of memory)"
@@ -89,7 +90,12 @@ class Build:
         errors = [i for i, line in enumerate(rest) if re.search(r"(?i)\b(error|fatal)\b", line)]
         excerpt = rest[max(0, errors[0] - 2) if errors else 0 :][:30]
         quoted = "".join(f"\n    {line[:300]}" for line in excerpt)
-        return FaCacheError(f"{doing} failed:{quoted}", f"the whole output is in {self.log_file}")
+        step = _FAILED_STEP.match(rest[0]) if rest else None
+        return CompileError(
+            f"{doing} failed:{quoted}",
+            f"the whole output is in {self.log_file}",
+            self.project.labels.get(step[1], "") if step else "",
+        )
 
     def _configure(self, output: TextIO, prefix: Path) -> None:
         marker = self.folder / _CONFIGURED

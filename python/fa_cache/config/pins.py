@@ -31,7 +31,7 @@ class PinnedPackage(NamedTuple):
     sha256: str
     release: str
     cuda: str
-    archs: list[str]
+    archs: list[str]  # those that it holds and that a piece can be for
     contents: list[str]  # the content digests of that release's kernel pieces
 
 

@@ -67,10 +67,13 @@ def _prebuilt(typed: Typed, base: Path) -> tuple[str, ...]:
     def one(item: str) -> str:
         if item.lower() in PREBUILT_WORDS:
             return item.lower()
+        if item.lower() in ("off", "false"):
+            return "none"
         if not (match := _PACKAGE.fullmatch(item)):
             raise ValueError(
                 f"use {', '.join(PREBUILT_WORDS)}, or the path or URL of a .whl, .conda or "
-                ".tar.bz2 file, which may end in #sha256=HASH or #commit=HASH"
+                ".tar.bz2 file, which may end in #sha256= with all 64 digits, or #commit= with all "
+                "40; percent-encode any , or ; in a URL"
             )
         return item if "://" in item else str(_path(match[1], base)) + (match[2] or "")
 

@@ -16,7 +16,7 @@ from fa_cache.target.archs import find_archs
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
-from fa_cache.util.redaction import redact
+from fa_cache.util.redaction import printable, redact
 
 _SAVED = "request.json"
 # What a call keeps among its variables that is not CMake's.
@@ -34,6 +34,12 @@ def split_arguments(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]
         else:
             others.append(joined)
     return definitions, others
+
+
+def _without_secrets(package: str) -> str:
+    """A package's URL with no secret, but still with what is stated after `#`."""
+    address, mark, stated = package.partition("#")
+    return printable(address) + mark + stated
 
 
 def _is_true(text: str) -> bool:
@@ -120,7 +126,8 @@ class Call:
             "source": pinned_to(request.source_text, request.source.revision),
             "kernels": settings.kernels,
             "stores": [redact(store) for store in settings.stores],
-            "prebuilt": [redact(each) for each in settings.prebuilt] or "none",
+            "prebuilt": [_without_secrets(each) for each in settings.prebuilt] or "none",
+            "upstream-url": redact(settings.upstream_url),
             "mode": settings.mode,
             "dir": str(settings.dir),
             "target": settings.target,

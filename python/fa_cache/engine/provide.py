@@ -6,7 +6,8 @@ compiler. It is staged, and the folder changes only when all are ready.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from fa_cache.model.piece import Piece
 from fa_cache.model.request import Importer, Request
 from fa_cache.session import Session
 from fa_cache.util import files, log
-from fa_cache.util.errors import MissError
+from fa_cache.util.errors import CompileError, MissError
 
 OnPacked = Callable[[Manifest], None] | None
 
@@ -74,17 +75,20 @@ def import_missing(plan: Plan, session: Session, tree: Tree, part: str = "") -> 
         offer = offers.ask(importer, plan, session)
         if not offer.pieces:
             continue
-        plan.offered |= dict.fromkeys(offer.pieces, importer.name)
-        is_ready = _get_first(offer.needs_first, plan, session, tree, part)
-        plan.offered.clear()
+        is_ready = False
+        with _falling_back(plan, session, tree):
+            plan.offered |= dict.fromkeys(offer.pieces, importer.name)
+            is_ready = _stage_prerequisites(offer.needs_first, plan, session, tree, part)
+            plan.offered.clear()
         if not is_ready:
-            offers.record(offer, importer, plan)
+            if not plan.fallen_back:
+                offers.record(offer, importer, plan)
             return
         first = {piece: tree.folder_of(piece) for piece in offer.needs_first}
         _import(importer, offer.pieces, first, plan, session, tree)
 
 
-def _get_first(
+def _stage_prerequisites(
     pieces: Sequence[Piece], plan: Plan, session: Session, tree: Tree, part: str
 ) -> bool:
     """Stages `pieces`, which need not be the plan's, and says whether the mode allowed that."""
@@ -95,7 +99,7 @@ def _get_first(
     _find_and_fetch(Search(first, session), session, tree)
     if first.missing and session.settings.mode == "auto":
         log.say(explain.describe_compile_for_import(first))
-        compile_missing(first, session, tree, part)
+        _compile(first, session, tree, part)
     is_ready = not first.missing
     for piece in set(pieces) - set(plan.pieces):
         plan.hits.pop(piece, None)
@@ -143,6 +147,30 @@ def compile_missing(
     plan: Plan, session: Session, tree: Tree, part: str = "", on_packed: OnPacked = None
 ) -> None:
     """Compiles, caches and stages what `plan` still lacks."""
+    with _falling_back(plan, session, tree):
+        _compile(plan, session, tree, part, on_packed)
+    if plan.missing:
+        log.say(explain.workload(plan))
+        _compile(plan, session, tree, part, on_packed)
+
+
+@contextmanager
+def _falling_back(plan: Plan, session: Session, tree: Tree) -> Iterator[None]:
+    """If a piece that the others depend on fails to compile, has them all be their fallbacks."""
+    try:
+        yield
+    except CompileError as error:
+        failed = [piece for piece in plan.missing if piece.label == error.label]
+        if not any(piece.fallback_needs and plan.form(piece) is piece for piece in failed):
+            raise
+        log.warn(f"{error.label} is compiled another way, as are the pieces that it runs: {error}")
+        plan.fall_back()
+        _find_and_fetch(Search(plan, session), session, tree)
+
+
+def _compile(
+    plan: Plan, session: Session, tree: Tree, part: str, on_packed: OnPacked = None
+) -> None:
     if not plan.missing:
         return
     from fa_cache.engine import building

@@ -35,6 +35,8 @@ _PATIENCE = 1800  # for a first worker: they may be in a batch queue
 def _worker_settings(request: PackageRequest, settings: Settings, store: str) -> dict[str, str]:
     """The request as variables, with nothing left to decide. Workers have their own cache."""
     limits = [f"{name}={v}" for name, v in request.host.versions.items() if name != "cxxabi"]
+    if request.host.toolkit and "cuda" not in request.host.versions:
+        limits.append(f"cuda={request.host.toolkit}")  # as for any host with no driver
     values = {
         "archs": ";".join(map(str, request.archs)),
         "source": pinned_to(request.source_text, request.source.revision),

@@ -29,7 +29,7 @@ def _read(path: Path) -> Mapping[str, Any]:
     import yaml
 
     try:
-        settings = yaml.safe_load(path.read_bytes())
+        settings = yaml.load(path.read_bytes(), yaml.BaseLoader)  # every value is text
     except yaml.YAMLError:  # whose text would quote a line, which may hold a password
         raise DamagedError(f"{path} is not valid YAML", "correct it") from None
     return settings if isinstance(settings, dict) else {}
@@ -56,12 +56,13 @@ def _configured(channel: str) -> list[str]:
     settings = [variables, *(_read(path) for path in _settings_files() if os.path.isfile(path))]  # noqa: PTH113
     listed = [*_values(settings, "channels"), *_values(settings, "default_channels")]
     parents = [*_values(settings, "custom_channels", channel), *_values(settings, "channel_alias")]
-    return [
+    found = [
         *_values(settings, "mirrored_channels", channel),
         *_values(settings, "custom_multichannels", channel),
-        *(url for url in listed if "://" in url and url.endswith(f"/{channel}")),
+        *(url for url in listed if url.endswith(f"/{channel}")),
         *(f"{parent.removesuffix(f'/{channel}')}/{channel}" for parent in parents),
     ]
+    return [each for each in found if "://" in each or Path(each).is_absolute()]  # and not a name
 
 
 def channel_url(channel: str) -> str:

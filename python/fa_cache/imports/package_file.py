@@ -59,7 +59,8 @@ class PackageFile:
 
     def _check(self, path: Path) -> None:
         if self.sha256 and (found := files.checksum(path)) != self.sha256:
-            raise DamagedError(f"its SHA-256 is {found}, and should be {self.sha256}")
+            what = f"the file from {self.store.url}"
+            raise DamagedError(f"{what} has the SHA-256 {found}, and should have {self.sha256}")
         if not self.sha256 and not self.name.endswith(".tar.bz2"):
             with suppress(*UNREADABLE), zipfile.ZipFile(path) as archive:
                 if archive.testzip() is None:
@@ -97,9 +98,7 @@ class PackageFile:
 
         try:
             if self.store.folder:
-                if not (path := self.store.folder / self.name).is_file():
-                    raise AbsentError(self.name)
-                self._check(path)
+                self._check(path := self.store.folder / self.name)
                 return path
             if not self.sha256:
                 fetch(folder := scratch / "download")

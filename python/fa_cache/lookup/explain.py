@@ -83,7 +83,8 @@ def describe_hit(plan: Plan) -> str:
         return f"{title(plan.request)} is ready: {', '.join([*parts, compiled])}"
     if plan.built:
         return f"{title(plan.request)} is already built"
-    return f"hit for {title(plan.request)}: {', '.join(parts) or 'no piece is wanted'}"
+    later = " (a build downloads and imports those)" if plan.offered else ""
+    return f"hit for {title(plan.request)}: {', '.join(parts) or 'no piece is wanted'}{later}"
 
 
 def describe_miss(plan: Plan, session: Session) -> str:
@@ -91,12 +92,13 @@ def describe_miss(plan: Plan, session: Session) -> str:
     groups: dict[str, list[Piece]] = {}
     for piece, candidate in nearest(plan, session).items():
         groups.setdefault(reason(candidate, session), []).append(piece)
-    ready = len(plan.pieces) - len(plan.missing)
-    cached = f"{ready} of {wording.plural(len(plan.pieces), 'piece')} cached"
-    lines = [f"miss for {title(plan.request)}: {cached}"]
-    lines += [
-        f"that counts {part}, which a build imports" for part in _origins(plan.offered.values())
+    cached = (
+        f"{len(plan.pieces) - len(plan.missing)} of {wording.plural(len(plan.pieces), 'piece')}"
+    )
+    lines = [
+        f"miss for {title(plan.request)}: {cached} cached{' or prebuilt' if plan.offered else ''}"
     ]
+    lines += [f"a build imports {part}" for part in _origins(plan.offered.values())]
     for why, pieces in groups.items():
         kinds = ", ".join(dict.fromkeys(piece.kind.group for piece in pieces))
         lines.append(f"{kinds} ({wording.plural(len(pieces), 'piece')}): {why}")
@@ -106,7 +108,9 @@ def describe_miss(plan: Plan, session: Session) -> str:
 def describe_compile_for_import(plan: Plan) -> str:
     """Why there is about to be a compile, though an importer has offered the slow pieces."""
     origins, names = _origins(plan.offered.values()), ", ".join(p.label for p in plan.missing)
-    return f"{title(plan.request)}: taking {origins[0]}\n  first {names}: {workload(plan)}"
+    return (
+        f"{title(plan.request)}: taking {origins[0]}\n  before that, for {names}: {workload(plan)}"
+    )
 
 
 def describe_compile(plan: Plan, session: Session, advice: str = "") -> str:

@@ -24,10 +24,11 @@ def surviving_faults(importer: Importer, plan: Plan) -> Iterator[None]:
     except StoreError as error:
         plan.notes[name] = f"outage of {error.cause}"
         log.warn(with_fix(plan.notes[name], error))
-    except (FaCacheError, OSError) as error:
+    except Exception as error:  # other people's formats and libraries can raise anything
+        fault = error if isinstance(error, FaCacheError | OSError) else FaCacheError(repr(error))
         what = f"{request.package} {request.source.label}"
-        plan.notes[name] = f"rejected {what} from {name}: {describe_error(error)}"
-        log.warn(with_fix(plan.notes[name], error))
+        plan.notes[name] = f"rejected {what} from {name}: {describe_error(fault)}"
+        log.warn(with_fix(plan.notes[name], fault))
 
 
 def ask(importer: Importer, plan: Plan, session: Session) -> Offer:
@@ -39,8 +40,8 @@ def ask(importer: Importer, plan: Plan, session: Session) -> Offer:
     if offer.pieces and session.keys:
         plan.notes[name] = f"{name} was not asked: it has no signatures, and trusted-keys is set"
         return Offer()
-    if offer.why_no_more:
-        plan.notes[name] = f"{name}: {offer.why_no_more}"
+    if offer.why_not_the_rest:
+        plan.notes[name] = f"{name}: {offer.why_not_the_rest}"
     return offer
 
 

@@ -44,6 +44,8 @@ class Plan:
     hits: dict[Piece, Candidate] = field(default_factory=dict)
     built: dict[Piece, Manifest | None] = field(default_factory=dict)  # None: it is not cached
     offered: dict[Piece, str] = field(default_factory=dict)  # by the named importer, not yet taken
+    # Pieces that will do only as their fallbacks, because a compile has failed.
+    fallen_back: set[Piece] = field(default_factory=set)
     rejected: dict[Piece, list[Candidate]] = field(default_factory=dict)
     contents: dict[Piece, Content | None] = field(default_factory=dict)  # of each form
     notes: dict[str, str] = field(default_factory=dict)  # why a store, or the source, was no help
@@ -75,16 +77,30 @@ class Plan:
             return self.hits[piece].form
         if not piece.fallback or piece in self.offered:
             return piece
+        if piece in self.fallen_back:
+            return piece.fallback
         is_needless = piece.fallback_needs and self.fallback_works(piece)
         return piece.fallback if is_needless or not self.request.can_build(piece) else piece
 
-    def fallback_works(self, piece: Piece) -> bool:
-        """Whether the fallback of `piece` can serve beside the other pieces, as they stand."""
+    def fallback_works(self, piece: Piece, *, are_the_rest_fallbacks: bool = False) -> bool:
+        """Whether the fallback of `piece` can serve beside the other pieces, as they stand.
+
+        In a shard, the rest of those pieces are another machine's.
+        """
         others = [each for each in self.pieces if each.label in piece.fallback_needs]
         if any(self.form(each) is each for each in others):
             return False
-        # Another machine has the rest, in forms that only the source can tell.
-        return len(others) == len(piece.fallback_needs) or not self.request.can_build(piece)
+        is_whole = len(others) == len(piece.fallback_needs)
+        return is_whole or are_the_rest_fallbacks or not self.request.can_build(piece)
+
+    def fall_back(self) -> None:
+        """Gives up every piece that has a fallback for that fallback, which is then missing."""
+        self.offered.clear()
+        for piece in self.pieces:
+            if piece.fallback and self.form(piece) is piece:
+                self.hits.pop(piece, None)
+                self.built.pop(piece, None)
+        self.fallen_back |= {piece for piece in self.pieces if piece.fallback}
 
     def budget(self) -> Budget:
         """How many of the missing pieces' files this machine can compile at once."""

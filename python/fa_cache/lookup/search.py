@@ -46,7 +46,8 @@ class Search:
         # What stores listed before the pieces were known.
         self._listed_too_early: list[tuple[Catalog, list[Manifest]]] = []
         self._source_failed = False
-        self._only: dict[Piece, Piece] = {}  # the one form in which some pieces will do
+        # The one form in which some pieces will do.
+        self._required_forms = {piece: plan.form(piece) for piece in plan.fallen_back}
 
     def run(self) -> dict[Piece, Candidate]:
         """Looks for every piece that has no hit yet, and returns the new hits."""
@@ -76,9 +77,11 @@ class Search:
         It is replaced by `piece` itself, or else joined by those others, or else taken back.
         """
         plan = self.plan
-        if (self._source_failed and plan.missing) or plan.fallback_works(piece):
+        if self._source_failed and plan.missing:
             return
-        self._only[piece] = piece
+        if plan.fallback_works(piece, are_the_rest_fallbacks=self._are_others_cached(piece, hit)):
+            return
+        self._required_forms[piece] = piece
         del plan.hits[piece]
         self._look()
         if piece in plan.hits:
@@ -86,26 +89,35 @@ class Search:
         needed = {
             p: p.fallback for p in plan.pieces if p.fallback and p.label in piece.fallback_needs
         }
-        as_it_was, only = dict(plan.hits), self._only
-        self._only = only | needed
+        as_it_was, required = dict(plan.hits), self._required_forms
+        self._required_forms = required | needed
         self._set_hits(
             {p: found for p, found in as_it_was.items() if p not in needed} | {piece: hit}
         )
         self._look()
         if not needed.keys() <= plan.hits.keys() or not plan.fallback_works(piece):
-            self._only = only
+            self._required_forms = required
             self._set_hits(as_it_was)
-            alone = match.Mismatch(
-                match.FORM, "it is of an earlier kind, which cannot run the rest"
-            )
+            alone = match.Mismatch(match.FORM, piece.fallback_flaw)
             plan.rejected.setdefault(piece, []).append(replace(hit, mismatches=(alone,)))
+
+    def _are_others_cached(self, piece: Piece, hit: Candidate) -> bool:
+        """Whether the fallbacks that `hit` needs, of pieces that are not this shard's, exist."""
+        if not (labels := piece.fallback_needs - {each.label for each in self.plan.pieces}):
+            return True
+        every = self._request.all_pieces(hit.manifest.source.facts)
+        others = Plan(
+            self._request, [p.fallback for p in every if p.fallback and p.label in labels]
+        )
+        Search(others, self._session).run()
+        return not others.missing
 
     def _set_hits(self, hits: dict[Piece, Candidate]) -> None:
         self.plan.hits.clear()
         self.plan.hits.update(hits)
 
     def _judge(self, piece: Piece, manifest: Manifest, store: str) -> Candidate:
-        forms = [self._only[piece]] if piece in self._only else piece.forms
+        forms = [self._required_forms[piece]] if piece in self._required_forms else piece.forms
         return self.plan.judge(forms, manifest, store, self._session)
 
     def _look_everywhere(self) -> None:
@@ -222,7 +234,9 @@ class Search:
             for manifest in (each for each in ranked if each.name == piece.name):
                 candidate = replace(self._judge(piece, manifest, store), catalog=catalog)
                 if candidate.mismatches:
-                    if piece not in self._only:  # or else its form may be all that is wrong
+                    if (
+                        piece not in self._required_forms
+                    ):  # or else its form may be all that is wrong
                         self.plan.rejected.setdefault(piece, []).append(candidate)
                 elif (store, manifest.blob) not in self._damaged:
                     self.plan.hits[piece] = candidate

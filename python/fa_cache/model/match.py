@@ -39,8 +39,9 @@ def _key_mismatches(manifest: Manifest, piece: Piece) -> Iterator[Mismatch]:
     names = {*manifest.key, *piece.key}
     if (keys.OS in manifest.key) != (keys.OS in piece.key):
         names -= {keys.OS, keys.MACHINE, keys.RECIPE}  # which would only say the same three times
-        held = "a library" if keys.OS in manifest.key else "machine code alone"
-        yield Mismatch(FORM, f"it is {held}, which will not do here")
+        held, needed = "a library", "machine code alone"
+        held, needed = (held, needed) if keys.OS in manifest.key else (needed, held)
+        yield Mismatch(FORM, f"it is {held} and this build needs {needed}")
     for name in sorted(names):
         built, wanted = manifest.key.get(name), piece.key.get(name)
         if built == wanted:
@@ -51,7 +52,7 @@ def _key_mismatches(manifest: Manifest, piece: Piece) -> Iterator[Mismatch]:
                 f"its {field.words} is {built or 'unset'} and this one's is {wanted or 'unset'}"
             )
         elif name == keys.RECIPE:
-            reason = "its recipe is another fa-cache release's"
+            reason = "its recipe differs, as after an upgrade of fa-cache or with other flags"
         elif built is None or wanted is None:
             reason = f"it was built {'without' if built is None else 'with'} {field.words}"
         else:

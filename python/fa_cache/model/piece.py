@@ -60,6 +60,9 @@ class Piece:
     fallback: Piece | None = field(default=None, compare=False)
     # The labels of the pieces that must come as their fallbacks for this one's to work.
     fallback_needs: frozenset[str] = field(default=frozenset(), compare=False)
+    fallback_flaw: str = field(
+        default="", compare=False
+    )  # why not otherwise, as a mismatch says it
 
     @property
     def forms(self) -> tuple[Piece, ...]:

@@ -33,6 +33,8 @@ class Project:
     toolchain: Toolchain
     # The version of the toolkit that it is expected to compile with, by vendor.
     toolkit: Mapping[str, Version] = field(default_factory=dict)
+    # The label of the piece that is compiled in each subfolder of the build folder.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 class Offer(NamedTuple):
@@ -40,7 +42,7 @@ class Offer(NamedTuple):
 
     pieces: Sequence[Piece] = ()  # those that it may have
     is_certain: bool = False  # it has them all, so that they count as hits before any download
-    why_no_more: str = ""
+    why_not_the_rest: str = ""
     # Pieces that the engine must get first, compiling them if need be, to check an import against.
     needs_first: Sequence[Piece] = ()
 

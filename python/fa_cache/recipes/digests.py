@@ -21,13 +21,13 @@ SAME_BINARIES: dict[str, tuple[str, ...]] = {
     "kernels/rocm": ("7ceb0ea01bf0a1a8", "40d56fa371987cd2"),
     "loader/rocm": ("c59808606418dce6", "80ab07daec4dacbd", "41877c7ff462170f"),
     "cubins": ("b830a32c0186c939",),
-    "launcher": ("dcff3ff4dc85f77d",),
+    "launcher": ("4e83df47365d801c",),
     "binding": ("6060f376a0655916", "94a2a7e3ac5237d0"),
     "python": ("2bfb0ba1377cca46", "f208f92492485f1a"),
 }
 # A wheel from these recipes does what one from the library pieces does, so a store need not have
 # both. Leave this alone when one of them changes, and its wheels will be made again.
-AS_GOOD_AS_LIBRARIES = ("b830a32c0186c939", "dcff3ff4dc85f77d")
+FIRST_CUBIN_RECIPES = ("b830a32c0186c939", "4e83df47365d801c")
 # The module that decides the environment of every compile.
 ENVIRONMENT = "target/environment.py"
 

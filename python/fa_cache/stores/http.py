@@ -45,7 +45,8 @@ class HttpStore:
     can = Can.READ
     folder = None
 
-    def __init__(self, url: str, timeout: float, token: str = "") -> None:
+    def __init__(self, url: str, timeout: float, token: str | None = None) -> None:
+        """`token` is "" if the user has set none for it, and None if it is never sent one."""
         parts = urlsplit(url)
         if not parts.hostname or parts.port == 0:
             raise ValueError(url)
@@ -61,7 +62,7 @@ class HttpStore:
     @classmethod
     def among(cls, url: str, timeout: float, stores: Sequence[str]) -> HttpStore:
         """The store at `url`, with the token that is meant for it when `stores` are in use."""
-        return cls(url, timeout, _token_for(url, stores) if stores else "")
+        return cls(url, timeout, _token_for(url, stores) if stores else None)
 
     def _bearer(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
@@ -97,7 +98,8 @@ class HttpStore:
         ):
             return int(sent[1])
         if status != 200:
-            fix = f"set {TOKEN}, or add the host to ~/.netrc" if status == 401 else ""
+            how = "check the login in its URL" if self._token is None else f"set {TOKEN}"
+            fix = f"{how}, or add the host to ~/.netrc" if status == 401 else ""
             raise StoreError(f"{self.url}: HTTP {status}", fix)
         return 0
 

@@ -26,6 +26,14 @@ class MissError(FaCacheError):
     exit_status = 3
 
 
+class CompileError(FaCacheError):
+    """The compiler or the linker refused the code."""
+
+    def __init__(self, cause: str, fix: str, label: str) -> None:
+        super().__init__(cause, fix)
+        self.label = label  # of the piece that it was working on, or "" if that is not known
+
+
 class DamagedError(FaCacheError):
     """A manifest, an archive or a binary is not what it claims to be."""
 

@@ -9,6 +9,7 @@ _USER_INFO = re.compile(
     r"(?<=://)[^/\s:@]*:(?!\d+/)\S*?@(?![^/\s]*@)|(?<=http://)[^/\s]*@|(?<=https://)[^/\s]*@"
 )
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+_CONDA_TOKEN = re.compile(r"(https?://[^\s?]*?/t/)[\w.-]{8,}(?=/)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -19,4 +20,4 @@ def redact(text: str) -> str:
 
 def printable(text: str) -> str:
     """`text`, which may come from a store, with no secret and no terminal control code."""
-    return _CONTROL.sub("?", redact(text))
+    return _CONTROL.sub("?", _CONDA_TOKEN.sub(r"\1TOKEN", redact(text)))

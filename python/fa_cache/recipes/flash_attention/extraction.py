@@ -47,7 +47,7 @@ class Found:
         """Where the piece's file of that name goes."""
         return next(self.folder / each for each in self.piece.files if each.endswith(f"/{name}"))
 
-    def complete(self, expected: Expected, switches: Switches) -> tuple[Piece, Version]:
+    def check_and_finish(self, expected: Expected, switches: Switches) -> tuple[Piece, Version]:
         """Writes its list of features. Returns the piece with those, and the CUDA that built it.
 
         Raises DamagedError, which finishes "not imported, because", unless it serves the piece.
@@ -58,7 +58,8 @@ class Found:
         if self.kernels.keys() - wanted:
             raise DamagedError("it has kernels that this source does not")
         features = FEATURES & frozenset().union(*map(switches.of, self.kernels))
-        if any(switches.of(name) & FEATURES <= features for name in wanted - self.kernels.keys()):
+        needed = switches.features_needed(wanted)
+        if any(needed[name] <= features for name in wanted - self.kernels.keys()):
             raise DamagedError("it lacks kernels that the launcher would ask for")
         if lacking := sorted(self.piece.features - features):
             raise DamagedError(f"it was built without {', '.join(lacking)}")

@@ -29,7 +29,10 @@ _RUNTIME = {
 _COMMENT_OR_TEXT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")  # not a member's, nor the suffix of a number
 _CUDA_CALL = re.compile(r"\b(cu(?:da)?[A-Z]\w*)\s*\(")
-_NEEDS_NVCC = re.compile(r"\b(?:__(?:device|shared|constant|CUDACC|NVCC)__|threadIdx|blockIdx)\b")
+_NEEDS_NVCC = re.compile(
+    r"\b(?:__(?:device|shared|constant|NVCC|CUDA_ARCH_LIST)__|__CUDACC_(?!RTC_)\w+|__sync\w+"
+    r"|threadIdx|blockIdx|CUDA(?:RT)?_VERSION)\b"
+)
 _KERNEL = re.compile(r"<<<|\b__global__\b")
 _PRIVATE_TO_A_FILE = re.compile(r"#\s*define|\bstatic\b|\bnamespace\s*\{")
 # A macro, or what an unindented line declares.

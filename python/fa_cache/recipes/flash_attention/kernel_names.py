@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,11 @@ def place_of(name: str) -> Place | None:
     return Place(family, int(traits[2]), "bf16" if "bfloat16_t" in name else "fp16")
 
 
+def _shape(name: str) -> str:
+    """The template arguments that give a kernel its tiles."""
+    return "".join(re.findall(r"_kernel_traitsI((?:L[ib]\d+E)+)", name))
+
+
 class Switches:
     """Reads a kernel's template arguments, by the parameters that a source gives it."""
 
@@ -46,9 +52,33 @@ class Switches:
             for kernel, parameters in _DEFINITION.findall(text)
         }
 
+    def _parameters_of(self, name: str) -> list[str]:
+        """Empty for a helper kernel, which has no switches."""
+        return next((found for kernel, found in self._parameters.items() if kernel in name), [])
+
     def of(self, name: str) -> frozenset[str]:
         """The features that the kernel `name` is for, and `causal` if it is."""
-        parameters = next((found for k, found in self._parameters.items() if k in name), [])
+        parameters = self._parameters_of(name)
         values = re.findall(r"Lb([01])E", name)
         pairs = zip(reversed(parameters), reversed(values), strict=False)
         return frozenset(_SWITCHES[p] for p, value in pairs if value == "1" and p in _SWITCHES)
+
+    def features_needed(self, names: Collection[str]) -> dict[str, frozenset[str]]:
+        """For each of a piece's kernels, the features without which a build leaves it out.
+
+        Some tile shapes are only for dropout. Their other kernels do not say so in their names.
+        """
+        plain = [
+            name for name in names if self._parameters_of(name) and self.of(name) <= {"causal"}
+        ]
+        used = {(_shape(name), self.of(name)) for name in plain}
+
+        def is_only_for_dropout(name: str) -> bool:
+            if self._parameters_of(name):
+                return (_shape(name), self.of(name) & {"causal"}) not in used
+            return all(shape != _shape(name) for shape, _ in used)
+
+        return {
+            name: self.of(name) - {"causal"} | ({"dropout"} if is_only_for_dropout(name) else set())
+            for name in names
+        }

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fa_cache.config import pins
+from fa_cache.config.settings import RELEASE
 from fa_cache.model import keys, match
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Imported, Importer, Offer, Request
@@ -25,17 +26,22 @@ from fa_cache.recipes.flash_attention.request import FlashRequest
 from fa_cache.recipes.flash_attention.wheel import upstream_paths
 from fa_cache.session import Session
 from fa_cache.stores import open_store
-from fa_cache.stores.base import AbsentError
+from fa_cache.stores.base import AbsentError, StoreError
 from fa_cache.target.version import Version
 from fa_cache.util import files, log, wording
 from fa_cache.util.errors import DamagedError
 from fa_cache.util.parallel import THREADS, in_parallel
-from fa_cache.util.redaction import redact
+from fa_cache.util.redaction import printable
 
 if TYPE_CHECKING:
     from fa_cache.imports.package_file import PackageFile
 
-_OLD_DRIVER = "prebuilt=upstream takes the kernels from upstream's wheel, which is for CUDA 12"
+_TRY_UPSTREAM = (
+    "prebuilt=upstream would try upstream's wheel of this release, which needs driver 525"
+)
+_OTHER_MIRROR = (
+    "if that is a mirror, it is set in ~/.condarc or a CONDA_ variable: see docs/prebuilt.md"
+)
 
 
 def _summary(refused: Mapping[Piece, str]) -> str:
@@ -88,7 +94,7 @@ class _Prebuilt(ABC):
         assert isinstance(request, FlashRequest)
         kernels = [piece for piece in pieces if isinstance(piece.kind, Kernel)]
         if kernels and (why := request.why_no_launcher or request.layout.why_no_launcher):
-            return Offer(why_no_more=_summary(dict.fromkeys(kernels, why)))
+            return Offer(why_not_the_rest=_summary(dict.fromkeys(kernels, why)))
         refused = self._refusals(kernels, request) if kernels else {}
         # The binding is not needed, but it has a core to itself while the launcher compiles.
         others = [piece for piece in pieces if not isinstance(piece.kind, Kernel)]
@@ -122,7 +128,7 @@ class _Prebuilt(ABC):
         library.unlink()
         for found in every:
             try:
-                piece, cuda = found.complete(expected, switches)
+                piece, cuda = found.check_and_finish(expected, switches)
                 if why := _why_driver_fails(cuda, piece, request):
                     raise DamagedError(why)
             except DamagedError as error:
@@ -158,9 +164,32 @@ class _Pinned(_Prebuilt):
             elif request.layout.content(piece.kind).digest not in pin.contents:
                 refused[piece] = f"this source's files differ from {pin.release}'s"
             elif why := _why_driver_fails(Version.parse(pin.cuda), piece, request):
-                has_tried = "upstream" in self.session.settings.prebuilt
-                refused[piece] = why if has_tried else f"{why}\n    {_OLD_DRIVER}"
+                refused[piece] = why
         return refused
+
+    def _may_upstream_serve(self, request: FlashRequest) -> bool:
+        """Whether upstream's wheel could have what this lacks, for a release or an older driver."""
+        driver, pinned = (
+            request.host.versions.get("cuda") or request.host.toolkit,
+            self._pin.release,
+        )
+        if "upstream" in self.session.settings.prebuilt or (driver and driver.major < 12):
+            return False
+        release = RELEASE.fullmatch(request.source_text)
+        return bool((release and release[1] != pinned) or (driver and driver.major == 12))
+
+    def offer(self, pieces: Sequence[Piece], request: Request) -> Offer:
+        assert isinstance(request, FlashRequest)
+        offer = super().offer(pieces, request)
+        if offer.why_not_the_rest and offer.needs_first and self._may_upstream_serve(request):
+            return offer._replace(why_not_the_rest=f"{offer.why_not_the_rest}\n  {_TRY_UPSTREAM}")
+        return offer
+
+    def _library(self, request: FlashRequest, scratch: Path) -> tuple[Path, str]:
+        try:
+            return super()._library(request, scratch)
+        except (StoreError, DamagedError) as error:
+            raise type(error)(error.cause, error.fix or _OTHER_MIRROR) from None
 
     def _locate(self, request: FlashRequest) -> PackageFile:
         from fa_cache.imports.conda_channel import channel_url
@@ -202,7 +231,7 @@ class _Named(_Prebuilt):
 
     @property
     def name(self) -> str:
-        return redact(self._parts[0])
+        return printable(self._parts[0])
 
     @cached_property
     def _parts(self) -> tuple[str, dict[str, str]]:
@@ -221,7 +250,10 @@ class _Named(_Prebuilt):
         return named[1] if named and "commit" not in stated else ""
 
     def _refusals(self, pieces: Sequence[Piece], request: FlashRequest) -> dict[Piece, str]:
-        commit, revision = self._parts[1].get("commit"), request.source.revision
+        (location, stated), revision = self._parts, request.source.revision
+        commit = stated.get("commit")
+        if "://" not in location and not Path(location).is_file():
+            raise DamagedError(f"{location} does not exist", "correct the setting prebuilt")
         if not commit:
             return super()._refusals(pieces, request)
         is_ours = revision and revision.commit == commit

@@ -68,11 +68,14 @@ def write_project(
     """Writes into `scratch`. `head_dims` are all that the source has, built here or not."""
     folder, pieces_file = scratch / "csrc", scratch / "pieces.cmake"
     lines = [cmake_set(*each) for each in project.variables(request.source.tree).items()]
-    for piece in pieces:
+    labels = {}
+    # The launcher goes first: if it cannot be compiled, cubins are of no use.
+    for piece in sorted(pieces, key=lambda piece: not isinstance(piece.kind, Launcher)):
         recipe, variables = _recipe(request, piece, head_dims)
         subfolder = csrc.copy_into(folder, recipe)
         # Short, for Windows.
         binary_dir = files.digest([piece.label, recipe.name, sorted(piece.features)], 8)
+        labels[binary_dir] = piece.label
         lines += [cmake_set(*each) for each in variables.items()]
         lines.append(f"fa_add_piece({piece.label} {subfolder} {binary_dir})\n")
     files.write_if_changed(pieces_file, "".join(lines))
@@ -92,4 +95,4 @@ def write_project(
             f"{toolkit} is too old for flash-attention", f"it needs {oldest} or newer"
         )
     arguments += cuda.arguments(toolkit, archs) if vendor == "cuda" else rocm.arguments(toolkit)
-    return Project(folder, arguments, toolchain, toolkit.needs)
+    return Project(folder, arguments, toolchain, toolkit.needs, labels)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from fa_cache.model.manifest import Content, piece_label
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Facts, Project
 from fa_cache.recipes.base import PackageRequest
-from fa_cache.recipes.digests import AS_GOOD_AS_LIBRARIES, RecipeFiles
+from fa_cache.recipes.digests import FIRST_CUBIN_RECIPES, RecipeFiles
 from fa_cache.recipes.flash_attention import csrc, kernel_sets
 from fa_cache.recipes.flash_attention.archs import archs_served
 from fa_cache.recipes.flash_attention.kinds import (
@@ -31,6 +32,8 @@ from fa_cache.target.archs import Arch
 from fa_cache.target.environment import NVCC_FLAGS
 
 _LAUNCHER_SECONDS = (25, 25)
+# The ways in which a toolchain file gives nvcc a flag.
+_SETS_FLAGS = re.compile(rb"(?i)CUDA_?FLAGS|\badd_(compile_options|(compile_)?definitions)\s*\(")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +63,14 @@ class FlashRequest(PackageRequest):
             return "only NVIDIA's kernels run as machine code alone"
         if flags := sorted(self.toolchain.key().keys() & NVCC_FLAGS):
             return f"{flags[0]} would change the code"
+        if (
+            (file := self.toolchain.file)
+            and file.is_file()
+            and _SETS_FLAGS.search(file.read_bytes())
+        ):
+            return "the toolchain file sets flags that would change the code"
         compiler = Path(self.toolchain.variables.get("CMAKE_CXX_COMPILER", "")).stem
-        if self.host.os == "windows" and not compiler.endswith(("g++", "c++")):
+        if self.host.os == "windows" and not re.search(r"\b[gc]\+\+", compiler):
             return "on Windows, the launcher needs MinGW"
         return ""
 
@@ -102,6 +111,7 @@ class FlashRequest(PackageRequest):
             files=(*plain.files, KERNEL_LIST),
             seconds=_LAUNCHER_SECONDS,
             fallback=plain,
+            fallback_flaw="it has no launcher, which kernels that come as cubins need",
             fallback_needs=frozenset(piece.label for piece in self._kernel_pieces(facts)),
         )
 
@@ -148,7 +158,7 @@ class FlashRequest(PackageRequest):
     def wheel_identity(self) -> list[object]:
         filters = [[f.families, f.head_dims, f.dtypes, sorted(f.features)] for f in self.filters]
         recipes = csrc.KERNELS["cuda"], csrc.LOADER["cuda"], csrc.BINDING, csrc.PYTHON
-        newer = [r.key for r in (csrc.CUBINS, csrc.LAUNCHER) if r.key not in AS_GOOD_AS_LIBRARIES]
+        newer = [r.key for r in (csrc.CUBINS, csrc.LAUNCHER) if r.key not in FIRST_CUBIN_RECIPES]
         return [
             str(self.source.revision or self.layout.content(PythonPackage()).digest),
             keys.platform_key(self.host),
