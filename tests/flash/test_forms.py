@@ -74,7 +74,7 @@ def test_if_the_launcher_does_not_compile_nothing_is_imported_for_it(machine, tr
     flags = ["--archs", "80", "--kernels", "demo", "--source", tree, "--prebuilt", "pinned"]
     with machine.start("build", *flags) as build:
         said = ""
-        while "compiling 2 files" not in said.partition("is compiled another way")[2]:
+        while "mode=require would stop" not in said.partition("is compiled another way")[2]:
             said += (line := build.stdout.readline())
             assert line, said
         build.terminate()

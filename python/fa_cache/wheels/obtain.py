@@ -30,10 +30,7 @@ def obtain_wheel(
                 plan.notes["wheel"] = "upstream's wheel"
                 return theirs, plan
             provide.import_missing(plan, session, tree)
-            is_slow = any(piece.archs for piece in plan.missing)
-            provide.announce(
-                plan, session, _ADVICE if is_slow and not settings.upstream_wheels else ""
-            )
+            provide.announce(plan, session, "" if settings.upstream_wheels else _ADVICE)
             provide.compile_missing(plan, session, tree)
             provide.install(plan, session, tree)
         path = assemble(root, request.wheel, interpreter, request.host, out, compress=compress)
