@@ -59,7 +59,7 @@ def demo(scenes):
 
 def kernels(scenes):
     scene = scenes.kernels
-    _beside_the_downloaders(scene, slow_rounds=3, with_conda_package=True)
+    _beside_the_downloaders(scene, slow_rounds=1, with_conda_package=True)
     _local(scene, {})
     _local_beside_another_folder(scene)
 

@@ -8,6 +8,7 @@ import pytest
 
 from fa_cache.source.package_index import pip_setting
 from support.machine import REPOSITORY, part, run
+from support.pieces import without_loader
 from support.projects import write
 
 MATRIX = """
@@ -76,9 +77,9 @@ def test_github_gets_the_shards_that_the_store_lacks(machine, matrix, demo):
 
 
 def test_a_failed_cell_stops_no_other_and_shows_in_the_summary_and_the_status(
-    machine, matrix, demo
+    machine, matrix, demo, library_store
 ):
-    demo.without_loader(machine.root / "store")
+    without_loader(library_store, machine.root / "store")
     (machine.cache / "tmp" / "someone-elses").mkdir(parents=True)
     text = 'python = [3.13]\ntorch = [2.9, "nightly"]\ncuda = [13.0]\n'
     text += 'rocm = [99.0]\narchs = "80 gfx942"\nkernels = "demo"'
