@@ -8,6 +8,11 @@ fa_cache_external_project(<name>
   LIBRARIES <path>...                  # in its install tree, such as lib/libfoo.so
   [SOURCE_SUBDIR <dir>] [ARCHS <arch>...] [CMAKE_ARGS <argument>...]
   [KEY <text>...]                      # whatever else the result depends on
+  [UNKEYED_ARGS <argument>...]         # passed on like CMAKE_ARGS, but in no key
+  [PYTHON <interpreter>]               # passed on; its ABI and its PyTorch are keyed, not its path
+  [PATCHES <file>...]                  # applied to the build's own copy of the source
+  [COMPONENTS <component>...]          # build and install only these
+  [DEPENDS <target>...]                # a miss waits for these
   [INPUTS <path>...]                   # lets another commit hit if these are the same in it
   [ARCHS_VARIABLE <name> [ARCHS_SEPARATOR <text>]]  # the project's own way to take the archs
   [HEADERS_ARGS <argument>...]         # make it install headers only, for a paddle+ store
@@ -32,6 +37,7 @@ function(fa_cache_external_project name)
     ARCHS_VARIABLE
     ARCHS_SEPARATOR
     LOCK_FILE
+    PYTHON
   )
   set(
     lists
@@ -41,12 +47,16 @@ function(fa_cache_external_project name)
     INPUTS
     HEADERS_ARGS
     LIBRARIES
+    UNKEYED_ARGS
+    PATCHES
+    COMPONENTS
+    DEPENDS
   )
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "${values}" "${lists}")
   _fa_cache_reject_unknown_arguments(
     fa_cache_external_project
     "${arg_UNPARSED_ARGUMENTS}"
-    "${arg_LIBRARIES};${arg_CMAKE_ARGS}"
+    "${arg_LIBRARIES};${arg_CMAKE_ARGS};${arg_UNKEYED_ARGS};${arg_PATCHES}"
   )
 
   if(NOT name MATCHES "^[A-Za-z0-9_][A-Za-z0-9_.+-]*$" OR name MATCHES "^flash[-_]attention$")
@@ -61,12 +71,14 @@ function(fa_cache_external_project name)
     message(FATAL_ERROR "${name}: give SOURCE_DIR, or GIT_REPOSITORY with GIT_TAG.")
   elseif(NOT DEFINED arg_LIBRARIES)
     message(FATAL_ERROR "${name}: list what it installs in LIBRARIES, such as lib/libfoo.so.")
-  elseif(arg_CMAKE_ARGS MATCHES "\\$<")
+  elseif("${arg_CMAKE_ARGS};${arg_UNKEYED_ARGS};${arg_PYTHON}" MATCHES "\\$<")
     message(
       FATAL_ERROR
-      "${name}: CMAKE_ARGS has a generator expression, but the key is needed "
+      "${name}: an argument has a generator expression, but the lookup comes "
       "before those are evaluated. Pass its value instead."
     )
+  elseif(PYTHON IN_LIST ARGN AND "${arg_PYTHON}" STREQUAL "")
+    message(FATAL_ERROR "${name}: PYTHON names no interpreter. Call find_package(Python) first.")
   endif()
   if(DEFINED arg_SOURCE_DIR)
     cmake_path(ABSOLUTE_PATH arg_SOURCE_DIR NORMALIZE)

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.target.archs import VARIABLES
-from fa_cache.target.environment import CMAKE_FLAGS, NVCC_FLAGS
+from fa_cache.target.environment import FLAGS, OPTIONS
 from fa_cache.util import terminal
 from support.machine import REPOSITORY, Machine
 from support.pieces import without_loader
@@ -28,7 +28,7 @@ terminal.show_log()
 def isolated(tmp_path_factory):
     """Nothing of the developer's own is read or written, and no cloud is contacted."""
     home = tmp_path_factory.mktemp("home")
-    theirs = (*VARIABLES, *CMAKE_FLAGS, *NVCC_FLAGS, "MAX_JOBS", "NVCC_THREADS")
+    theirs = (*VARIABLES, *FLAGS, *OPTIONS, "MAX_JOBS", "NVCC_THREADS")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("FA_CACHE_", "AWS_")) or name in theirs:

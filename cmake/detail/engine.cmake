@@ -73,7 +73,7 @@ function(
   get_cmake_property(names VARIABLES)
   list(REMOVE_DUPLICATES names)
   set(passed "^(FA_CACHE_[A-Z_]+|FA_BUILD_WITH_CACHE|CUDAToolkit_ROOT")
-  string(APPEND passed "|CMAKE_(C|CXX|CUDA|HIP|CUDA_HOST)_COMPILER(_LAUNCHER|_ROCM_ROOT)?")
+  string(APPEND passed "|CMAKE_(C|CXX|CUDA|HIP|CUDA_HOST)_COMPILER(_LAUNCHER|_ROCM_ROOT|_ARG1)?")
   string(APPEND passed "|CMAKE_(CXX|CUDA)_COMPILER_ID|CMAKE_CUDA_COMPILER_VERSION")
   string(APPEND passed "|CMAKE_(COMMAND|BUILD_TYPE|CROSSCOMPILING|SYSTEM_NAME|SYSTEM_PROCESSOR)")
   string(APPEND passed "|CMAKE_(CUDA|HIP)_ARCHITECTURES|CMAKE_(CURRENT_)?(SOURCE|BINARY)_DIR)$")
@@ -83,27 +83,23 @@ function(
   file(WRITE "${folder}/call.json" "[${call}, ${variables}, \"${digest}\"]")
 endfunction()
 
-# Has the engine look up the call that was written to <folder>. The results say whether it is a hit,
-# whether there is something to compile, and which files would change that.
-function(
-  _fa_cache_run_engine
-  hit_result
-  compile_result
-  watched_result
-  engine
-  folder
-)
+# Has the engine look up the call that was written to <folder>. Sets, each after <prefix>_:
+#   hit      whether nothing is left to compile
+#   step     whether the build must run the engine: "once", "always" or ""
+#   watched  the files that would change that
+#   outputs  the files that are installed now, which that step may replace
+function(_fa_cache_run_engine prefix engine folder)
   file(REMOVE "${folder}/result.cmake")
   execute_process(COMMAND ${engine} configure "${folder}" RESULT_VARIABLE status)
   file(REMOVE "${folder}/call.json") # a store's URL in it may hold a secret
   set(error "fa-cache's engine stopped (${status}). Its message is above.")
-  include("${folder}/result.cmake" OPTIONAL) # sets error, or else hit, compile and watched
+  include("${folder}/result.cmake" OPTIONAL) # sets error, or else those four
   if(NOT status EQUAL 0)
     message(FATAL_ERROR "${error}")
   endif()
-  set(${hit_result} ${hit} PARENT_SCOPE)
-  set(${compile_result} ${compile} PARENT_SCOPE)
-  set(${watched_result} "${watched}" PARENT_SCOPE)
+  foreach(name hit step watched outputs)
+    set(${prefix}_${name} "${${name}}" PARENT_SCOPE)
+  endforeach()
 endfunction()
 
 # Has fa_cache_publish, if it exists yet, cover every call so far.

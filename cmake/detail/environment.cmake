@@ -16,22 +16,59 @@ function(_fa_cache_arch_variables result)
   )
 endfunction()
 
+# The parent's CMAKE_CUDA_ARCHITECTURES, or "" if that is nobody's choice: the compiler's default,
+# which project() fills in, or the OFF of a framework that writes its own flags.
+function(_fa_cache_chosen_cuda_archs result)
+  set(archs "${CMAKE_CUDA_ARCHITECTURES}")
+  get_property(help CACHE CMAKE_CUDA_ARCHITECTURES PROPERTY HELPSTRING)
+  set(defaults "^(20|30|35|52)$")
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    set(defaults "^(52|75)$")
+  endif()
+  if(help STREQUAL "CUDA architectures" AND archs STREQUAL "$CACHE{CMAKE_CUDA_ARCHITECTURES}")
+    string(REGEX REPLACE "${defaults}" "" archs "${archs}")
+  elseif(DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT archs)
+    set(archs "${TORCH_CUDA_ARCH_LIST}") # which PyTorch then goes by, if it is a variable
+  endif()
+  set(${result} "${archs}" PARENT_SCOPE)
+endfunction()
+
+# The lists of folders that a build searches. target/environment.py has the same.
+function(_fa_cache_search_path_variables result)
+  set(names "CPATH;C_INCLUDE_PATH;CPLUS_INCLUDE_PATH;OBJC_INCLUDE_PATH;LIBRARY_PATH")
+  string(APPEND names ";CMAKE_PREFIX_PATH;CMAKE_INCLUDE_PATH;CMAKE_LIBRARY_PATH")
+  string(
+    APPEND names
+    ";CMAKE_FRAMEWORK_PATH;CMAKE_APPBUNDLE_PATH;PKG_CONFIG_PATH;PKG_CONFIG_LIBDIR"
+  )
+  set(${result} "${names}" PARENT_SCOPE)
+endfunction()
+
+# All the variables that a build has as they were when it was configured: its PINNED.
+function(_fa_cache_pinned_variables result)
+  _fa_cache_search_path_variables(names)
+  string(APPEND names ";CFLAGS;CXXFLAGS;CUDAFLAGS;HIPFLAGS;LDFLAGS;NVCC_PREPEND_FLAGS")
+  string(APPEND names ";NVCC_APPEND_FLAGS;HIPCC_COMPILE_FLAGS_APPEND;HIPCC_LINK_FLAGS_APPEND")
+  string(APPEND names ";CC;CXX;CUDACXX;CUDAHOSTCXX;NVCC_CCBIN;HIPCXX;CMAKE_POLICY_VERSION_MINIMUM")
+  string(APPEND names ";CMAKE_DISABLE_PRECOMPILE_HEADERS;CMAKE_CROSSCOMPILING_EMULATOR")
+  string(APPEND names ";CMAKE_OSX_ARCHITECTURES;MACOSX_DEPLOYMENT_TARGET;GCC_EXEC_PREFIX")
+  string(APPEND names ";COMPILER_PATH;CCC_OVERRIDE_OPTIONS;PKG_CONFIG_SYSROOT_DIR;INCLUDES")
+  string(APPEND names ";SYSTEM_INCLUDES;LIBRARIES;CUDAFE_FLAGS;PTXAS_FLAGS;HIP_COMPILE_CXX_AS_HIP")
+  string(APPEND names ";HIP_CLANG_HCC_COMPAT_MODE;HCC_AMDGPU_TARGET;CL;_CL_;LINK;_LINK_")
+  set(${result} "${names}" PARENT_SCOPE)
+endfunction()
+
 # Saves the variables that decide the result, so that they outlast this shell, as CXXFLAGS does.
 function(_fa_cache_remember_environment)
   _fa_cache_arch_variables(names)
+  _fa_cache_pinned_variables(pinned)
   list(
     APPEND names
+    ${pinned}
     FA_CACHE_ARCHS
     FA_CACHE_SOURCE
     FA_CACHE_KERNELS
     FA_CACHE_TARGET
-    CFLAGS
-    CXXFLAGS
-    CUDAFLAGS
-    HIPFLAGS
-    LDFLAGS
-    NVCC_PREPEND_FLAGS
-    NVCC_APPEND_FLAGS
   )
   foreach(name IN LISTS names)
     if(DEFINED ENV{${name}})

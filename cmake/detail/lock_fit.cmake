@@ -8,30 +8,46 @@ cmake_policy(VERSION 3.25...4.2)
 include("${CMAKE_CURRENT_LIST_DIR}/arguments.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock_host.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/lock_observed.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock_source.cmake")
 
 # A digest of what the engine keys besides the source and the archs; "" if there is nothing. Lock
-# files hold it, so it must never change. <files_result> gets the files whose text is in it.
-function(_fa_cache_call_digest result files_result call toolchain_file)
+# files hold it, so for the same call it must never change. <arguments> stand for its CMAKE_ARGS.
+# <files_result> gets the files whose text is in it.
+function(
+  _fa_cache_call_digest
+  result
+  files_result
+  call
+  arguments
+  toolchain_file
+)
   set(text "")
-  set(flags NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS)
+  set(flags NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS HIPCC_COMPILE_FLAGS_APPEND HIPCC_LINK_FLAGS_APPEND)
   set(named_files ${toolchain_file})
   _fa_cache_project_source(project "${call}")
   if(NOT project STREQUAL "")
     string(TOLOWER "${CMAKE_BUILD_TYPE}" type)
     string(REGEX REPLACE "^release$" "" type "${type}")
     string(REGEX MATCH "^[0-9]+" cuda "${CMAKE_CUDA_COMPILER_VERSION}")
-    string(APPEND text "|${type}|${CMAKE_CXX_COMPILER_ID}|${cuda}")
-    foreach(
-      keyword
-      CMAKE_ARGS
-      KEY
-      SOURCE_SUBDIR
-      ARCHS_VARIABLE
-      ARCHS_SEPARATOR
-    )
+    string(APPEND text "|${type}|${CMAKE_CXX_COMPILER_ID}|${cuda}|${arguments}")
+    foreach(keyword KEY SOURCE_SUBDIR ARCHS_VARIABLE ARCHS_SEPARATOR)
       _fa_cache_argument(value "${call}" ${keyword})
       string(APPEND text "|${value}")
+    endforeach()
+    foreach(keyword PYTHON COMPONENTS)
+      _fa_cache_argument(value "${call}" ${keyword})
+      if(NOT value STREQUAL "")
+        string(APPEND text "|${keyword}=${value}")
+      endif()
+    endforeach()
+    _fa_cache_argument(patches "${call}" PATCHES)
+    foreach(path IN LISTS patches)
+      cmake_path(ABSOLUTE_PATH path)
+      if(EXISTS "${path}" AND NOT IS_DIRECTORY "${path}")
+        list(APPEND named_files "${path}")
+      endif()
+      string(APPEND text "|PATCH")
     endforeach()
     list(
       APPEND flags
@@ -41,7 +57,6 @@ function(_fa_cache_call_digest result files_result call toolchain_file)
       HIPFLAGS
       LDFLAGS
     )
-    _fa_cache_argument(arguments "${call}" CMAKE_ARGS)
     foreach(argument IN LISTS arguments)
       string(REGEX REPLACE "^(-C|-D[^=]*=)(.*)" "\\2" path "${argument}")
       cmake_path(IS_PREFIX CMAKE_SOURCE_DIR "${path}" ours)
@@ -69,6 +84,25 @@ function(_fa_cache_call_digest result files_result call toolchain_file)
   set(${files_result} "${named_files}" PARENT_SCOPE)
 endfunction()
 
+# The digest of <call>, and if the first release's was another, that one after it.
+function(_fa_cache_call_digests result files_result call toolchain_file)
+  _fa_cache_argument(arguments "${call}" CMAKE_ARGS)
+  # These say how many steps run at once. recipes/cmake_project/arguments.py has the same pattern.
+  set(names "CMAKE_(JOB_POOL[A-Z_]+|BUILD_PARALLEL_LEVEL|VERBOSE_MAKEFILE|EXPORT_COMPILE_COMMANDS)")
+  set(counting "${arguments}")
+  if(arguments MATCHES "-D(${names}|MAX_JOBS|NVCC_THREADS)[:=]")
+    string(REPLACE "\\;" "," counting "${counting}")
+    list(FILTER counting EXCLUDE REGEX "^-D(${names}|MAX_JOBS|NVCC_THREADS)[:=]")
+  endif()
+  _fa_cache_call_digest(digests files "${call}" "${counting}" "${toolchain_file}")
+  if(NOT counting STREQUAL arguments)
+    _fa_cache_call_digest(former files "${call}" "${arguments}" "${toolchain_file}")
+    list(APPEND digests ${former})
+  endif()
+  set(${result} "${digests}" PARENT_SCOPE)
+  set(${files_result} "${files}" PARENT_SCOPE)
+endfunction()
+
 # The call's argument <name>, or else the setting of that name. "" means as the lock has it.
 function(_fa_cache_stated result call name)
   _fa_cache_argument(value "${call}" ${name})
@@ -82,16 +116,16 @@ function(_fa_cache_archs_misfit result lock call)
   _fa_cache_stated(archs "${call}" ARCHS)
   _fa_cache_arch_variables(variables)
   foreach(variable IN LISTS variables)
-    if(archs STREQUAL "" AND variable MATCHES "^CMAKE_")
+    if(NOT archs AND variable MATCHES "^CMAKE_")
       set(archs "${${variable}}")
     endif()
-    if(archs STREQUAL "")
+    if(NOT archs)
       _fa_cache_environment(archs ${variable})
     endif()
   endforeach()
   # Next the engine would ask the GPUs. CMake cannot, and the parent's own variables are a hint.
   foreach(variable IN LISTS variables)
-    if(archs STREQUAL "")
+    if(NOT archs)
       set(archs "${${variable}}")
     endif()
   endforeach()
@@ -102,7 +136,13 @@ function(_fa_cache_archs_misfit result lock call)
   string(REGEX REPLACE "([0-9af]+)\\+ptx" "\\1;\\1-virtual" words "${words}")
   _fa_cache_json_get(served "${lock}" request archs)
   list(JOIN served ", " served_text)
+  _fa_cache_json_get(is_exact "${lock}" observed "exact archs")
+  set(unasked "${served}")
+  list(REMOVE_ITEM unasked "" ${words})
   set(${result} "" PARENT_SCOPE)
+  if(is_exact AND words AND unasked)
+    set(${result} "it serves the archs ${served_text} only together" PARENT_SCOPE)
+  endif()
   foreach(word IN LISTS words)
     if(NOT word STREQUAL "" AND NOT word IN_LIST served)
       set(${result} "it serves the archs ${served_text}, and not ${word}" PARENT_SCOPE)
@@ -132,7 +172,7 @@ function(_fa_cache_keys_misfit result lock)
   endif()
 endfunction()
 
-# Why <lock> cannot serve <call>, or "". <watched_result> gets the source's files that were checked.
+# Why <lock> cannot serve <call>, or "". <watched_result> gets the files that were checked.
 function(
   _fa_cache_lock_misfit
   result
@@ -140,7 +180,7 @@ function(
   lock
   package
   call
-  digest
+  digests
 )
   set(misfit "")
   set(watched "")
@@ -155,7 +195,7 @@ function(
     set(misfit "it is not a lock file")
   elseif(NOT locked_package STREQUAL package)
     set(misfit "it is for ${locked_package}")
-  elseif(NOT locked_digest STREQUAL digest)
+  elseif(NOT locked_digest STREQUAL digests AND NOT locked_digest IN_LIST digests)
     set(misfit "it is for other arguments, flags, compilers or another build type")
   else()
     set(of_kernels "")
@@ -168,6 +208,8 @@ function(
     _fa_cache_archs_misfit(of_archs "${lock}" "${call}")
     _fa_cache_host_misfit(of_host "${lock}")
     _fa_cache_keys_misfit(of_keys "${lock}")
+    _fa_cache_observed_misfit(of_observed read "${lock}" "${call}")
+    list(APPEND watched ${read})
     foreach(
       check
       of_source
@@ -175,6 +217,7 @@ function(
       of_archs
       of_host
       of_keys
+      of_observed
     )
       if(misfit STREQUAL "")
         set(misfit "${${check}}")

@@ -4,8 +4,18 @@ include("${CMAKE_CURRENT_LIST_DIR}/arguments.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/engine.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock.cmake")
 
-# Adds <target>, which makes the files <libraries> by compiling the request saved in <folder>.
-function(_fa_cache_add_compile target engine folder libraries)
+# Adds <target>, which makes the files <outputs> by compiling the request saved in <folder>, after
+# the targets <depends>. <step> says whether it runs "once" or "always".
+function(
+  _fa_cache_add_compile
+  target
+  engine
+  folder
+  step
+  outputs
+  depends
+)
+  string(COMPARE EQUAL "${step}" always always)
   include(ExternalProject)
   # One step, because the engine must hold the cache's lock from configuring to packing.
   ExternalProject_Add(
@@ -16,10 +26,15 @@ function(_fa_cache_add_compile target engine folder libraries)
     CONFIGURE_COMMAND ""
     BUILD_COMMAND ${engine} build "${folder}"
     INSTALL_COMMAND ""
-    BUILD_BYPRODUCTS ${libraries}
+    BUILD_ALWAYS ${always}
+    # Headers too, or Ninja would not compile against a new one until the next build.
+    BUILD_BYPRODUCTS ${outputs}
     USES_TERMINAL_BUILD ON
   )
   ExternalProject_Add_StepDependencies(${target} build "${folder}/request.json")
+  if(NOT depends STREQUAL "")
+    add_dependencies(${target} ${depends}) # which, unlike DEPENDS, may name a later target
+  endif()
 endfunction()
 
 # The parent's toolchain file, or "". A relative path is looked for where CMake itself looks.
@@ -53,11 +68,12 @@ function(
   call
 )
   _fa_cache_toolchain_file(toolchain_file)
-  _fa_cache_call_digest(digest named_files "${call}" "${toolchain_file}")
-  _fa_cache_try_lock(hit lock_files ${package} "${folder}" "${call}" "${digest}")
-  set(compile FALSE)
-  set(engine_files "")
-  if(NOT hit)
+  _fa_cache_chosen_cuda_archs(CMAKE_CUDA_ARCHITECTURES)
+  _fa_cache_call_digests(digests named_files "${call}" "${toolchain_file}")
+  _fa_cache_try_lock(found_hit lock_files ${package} "${folder}" "${call}" "${digests}")
+  set(found_step "")
+  set(found_watched "")
+  if(NOT found_hit)
     _fa_cache_engine_command(engine)
     if(NOT engine)
       message(
@@ -66,23 +82,27 @@ function(
         "on PATH, or set FA_CACHE_PYTHON."
       )
     endif()
+    string(REGEX REPLACE ";.*" "" digest "${digests}")
     _fa_cache_write_call("${folder}" ${package} "${call}" "${digest}" "${toolchain_file}")
-    _fa_cache_run_engine(hit compile engine_files "${engine}" "${folder}")
+    _fa_cache_run_engine(found "${engine}" "${folder}")
     set_property(GLOBAL APPEND PROPERTY _fa_cache_request_folders "${folder}")
   endif()
 
-  set(watched ${named_files} ${lock_files} ${engine_files})
+  set(watched ${named_files} ${lock_files} ${found_watched})
   _fa_cache_argument(libraries "${call}" LIBRARIES)
   list(TRANSFORM libraries PREPEND "${folder}/install/")
-  if(compile)
-    _fa_cache_add_compile(${target} "${engine}" "${folder}" "${libraries}")
+  if(found_step)
+    set(outputs ${libraries} ${found_outputs})
+    list(REMOVE_DUPLICATES outputs)
+    _fa_cache_argument(depends "${call}" DEPENDS)
+    _fa_cache_add_compile(${target} "${engine}" "${folder}" ${found_step} "${outputs}" "${depends}")
   else()
     add_custom_target(${target})
     # No rule makes these, so if one is deleted, configuring again must bring it back.
     list(APPEND watched ${libraries})
   endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${watched})
-  set(${hit_result} ${hit} PARENT_SCOPE)
+  set(${hit_result} ${found_hit} PARENT_SCOPE)
 endfunction()
 
 # Provides <package> under <name>, once, however many folders of the project make the same <call>.
@@ -145,6 +165,10 @@ function(_fa_cache_import target provider install_dir)
   if(location MATCHES "\\.dll$" AND archives)
     list(GET archives 0 import_library)
     set_property(TARGET ${target} PROPERTY IMPORTED_IMPLIB "${install_dir}/${import_library}")
+  endif()
+  if(location MATCHES "(^|/)lib[^/]+\\.so$")
+    # It may have no SONAME. Linked by its path, a program would then look for it at that path alone.
+    set_property(TARGET ${target} PROPERTY IMPORTED_NO_SONAME TRUE)
   endif()
   file(MAKE_DIRECTORY "${install_dir}/include") # CMake wants it now, even if the build fills it
   set_target_properties(

@@ -8,10 +8,13 @@ mkdir -p "$1/framework"
 root=$(cd "$1" && pwd)
 git() { command git -c user.name=Example -c user.email=example@example.invalid -c protocol.file.allow=always "$@"; }
 
-cp -r "$here/fork" "$root/fork"
-git -C "$root/fork" init --quiet
-git -C "$root/fork" add --all
-git -C "$root/fork" commit --quiet --message "The fork"
+for name in tiles fork; do
+  cp -r "$here/$name" "$root/$name"
+  git -C "$root/$name" init --quiet
+  [ $name = tiles ] || git -C "$root/fork" submodule --quiet add "$root/tiles" csrc/tiles
+  git -C "$root/$name" add --all
+  git -C "$root/$name" commit --quiet --message "The $name"
+done
 
 cd "$root/framework"
 cp "$here/CMakeLists.txt" "$here/main.cpp" .

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from fa_cache.artifact import binary
-from fa_cache.compile.pack import pack_built
-from fa_cache.model.piece import InstallTree, Piece
+from fa_cache.compile.pack import know, pack_built
+from fa_cache.model.piece import Piece
+from fa_cache.recipes.flash_attention.kinds import Loader
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import this_host
 from fa_cache.target.version import Version
@@ -56,14 +57,17 @@ def test_archs_minimums_libraries_and_abi(built):
 
 
 def packed(folder, cache, archs="80", files=(), **key):
-    piece = Piece(InstallTree("k"), key, frozenset(parse_archs(archs)), files=files)
-    return pack_built(
-        DataRequest(host=this_host()),
-        piece,
-        folder,
-        {"cuda": Version(13, 0)},
-        session_in(cache).local,
-    )
+    piece = Piece(Loader(), key, frozenset(parse_archs(archs)), files=files)
+    request, cuda = DataRequest(host=this_host()), {"cuda": Version(13, 0)}
+    return pack_built(request, piece, folder, cuda, session_in(cache).local, know(request, piece))
+
+
+@pytest.mark.parametrize(("arch", "compression"), [("100", "none"), ("110", "size")])
+def test_cuda_13s_blackwell_code_is_not_taken_for_cuda_12s(tmp_path, arch, compression):
+    options = [f"-gencode=arch=compute_{arch},code=sm_{arch}", f"--compress-mode={compression}"]
+    options += ["-Xfatbin=-compress-all"] * (compression != "none")
+    run("nvcc", *options, "-c", write(tmp_path, {"k.cu": "__global__ void k() {}"}) / "k.cu", cwd=tmp_path)
+    assert binary.inspect(tmp_path).cuda_major == 13
 
 
 def test_a_manifest_says_all_that_the_binary_holds_and_needs(built, tmp_path):
@@ -100,8 +104,11 @@ def test_a_cut_off_binary_is_refused(built, tmp_path):
         binary.inspect(library.parent)
 
 
-def test_a_project_that_ignores_its_archs_is_built_but_not_cached(machine, tiny):
-    parent = Parent(machine, tiny_call(tiny, "CMAKE_ARGS -DNVCC_ARCH_BIN=90", "80"))
-    parent.configure()
-    assert "not cached: lib/libtiny.so should hold sm_80" in parent.build().text
-    assert (parent.make(), machine.builds) == (42, 1)
+def test_a_project_that_chooses_other_archs_serves_only_the_same_request(machine, tiny):
+    def parent(archs, name):
+        return Parent(machine, tiny_call(tiny, "CMAKE_ARGS -DNVCC_ARCH_BIN=90", archs), name=name)
+
+    assert parent("80", "first").make() == 42
+    (piece,) = machine.cli("list", "--json").json["stores"][0]["pieces"]
+    assert piece["archs"] == ["compute_90", "sm_90"] and parent("80", "same").hits()
+    assert "chose its own archs, for sm_80 and not for sm_90" in parent("90", "other").configure().text

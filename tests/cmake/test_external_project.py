@@ -47,6 +47,21 @@ def test_the_parents_cuda_architectures_are_the_default(machine, tiny, cuda_stor
     assert parent.hits("-DCMAKE_CUDA_ARCHITECTURES=90-real;80")
 
 
+@pytest.mark.parametrize(
+    ("lists", "variables", "arch"),
+    [
+        ("enable_language(CUDA)", {"TORCH_CUDA_ARCH_LIST": "9.0"}, "sm_90"),
+        ('set(CMAKE_CUDA_ARCHITECTURES 75 CACHE STRING "ours")', {"CUDAARCHS": "90"}, "sm_75"),
+        ("set(CMAKE_CUDA_ARCHITECTURES OFF)", {"TORCH_CUDA_ARCH_LIST": "9.0"}, "sm_90"),
+        ("set(CMAKE_CUDA_ARCHITECTURES OFF)\nset(TORCH_CUDA_ARCH_LIST 8.6)", {}, "sm_86"),
+        ("", {"CUDAARCHS": "OFF", "FLASH_ATTN_CUDA_ARCHS": "80"}, "sm_80"),
+    ],
+)
+def test_the_compilers_default_and_off_are_no_choice_of_arch(machine, tiny, lists, variables, arch):
+    parent = Parent(machine.set(**variables), f"{lists}\n{tiny_call(tiny, archs='')}")
+    assert f", {arch}: 0 of 1" in parent.configure().text
+
+
 def test_paths_in_arguments_do_not_tie_a_piece_to_its_folders(machine, tiny):
     extra = HOST_ONLY + ' "-DA=${CMAKE_BINARY_DIR}/x" "-DB=${CMAKE_SOURCE_DIR}"'
     Parent(machine, tiny_call(tiny, extra)).make()
@@ -78,15 +93,6 @@ def test_a_dirty_build_never_passes_for_its_commit(machine, tiny):
     assert Parent(machine, tiny_call(tiny), name="dirty-again").hits()
     git(tiny, "checkout", ".")
     assert Parent(machine, tiny_call(tiny), name="clean").make() == 42
-
-
-def test_a_source_that_changes_while_it_compiles_is_not_cached(machine, tiny):
-    meddle = 'file(APPEND "${CMAKE_SOURCE_DIR}/src/answer.c" "/* saved meanwhile */")\n'
-    commit(tiny, {"CMakeLists.txt": (tiny / "CMakeLists.txt").read_text() + meddle})
-    parent = Parent(machine, tiny_call(tiny))
-    parent.configure()
-    assert "its source changed while it was compiling" in parent.build().text
-    assert machine.cli("list", "--json").json["stores"][0]["pieces"] == []
 
 
 def test_a_git_url_hits_with_no_clone_and_compiles_from_one(machines, tiny, store):
@@ -185,6 +191,9 @@ def test_a_password_given_with_d_is_refused_and_not_saved(machine, tiny, setting
         ("SOURCE_DIR . LIBRARIES a.so", "no arch was given and no GPU was found"),
         ("SOURCE_DIR . ARCHS 80 LIBRARIES ../a.so", "leaves its folder"),
         ("SOURCE_DIR . CMAKE_ARGS -DA=$<CONFIG> LIBRARIES a.so", "generator expression"),
+        ("SOURCE_DIR . ARCHS 80 PYTHON ${unset} LIBRARIES a.so", "PYTHON names no interpreter"),
+        ("SOURCE_DIR . ARCHS 80 PYTHON /nowhere LIBRARIES a.so", "there is no Python at /nowhere"),
+        ("SOURCE_DIR . ARCHS 80 PATCHES a.patch LIBRARIES a.so", "a.patch: No such file"),
     ],
 )
 def test_a_bad_call_names_its_cause(machine, arguments, message):

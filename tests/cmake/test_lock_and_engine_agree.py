@@ -17,11 +17,12 @@ from fa_cache.stores.directory import DirectoryStore
 from fa_cache.target.archs import VARIABLES
 from fa_cache.target.version import Version
 from support.machine import Machine, run
-from support.projects import FIND, HOST_ONLY, commit, edit_answer, git, tiny_repository, write
+from support.projects import FIND, HOST_ONLY, append, commit, edit_answer, git, tiny_repository, write
 
 # Whether the lock file hits, and whether the engine does. A lock never hits alone.
 HIT, MISS, ENGINE_ONLY = (True, True), (False, False), (False, True)
 TINY = f"fa_cache_external_project(tiny SOURCE_DIR ../tiny LIBRARIES lib/libtiny.so {HOST_ONLY}"
+TINY += " -DCMAKE_C_FLAGS=-I${CMAKE_SOURCE_DIR}"
 FLASH = "fa_cache_flash_attention("
 IGNORED = "*.log\n*.o\n*.inc\n.idea\nout\n"
 
@@ -41,9 +42,18 @@ def files(*names):
     return lambda source: write(source, dict.fromkeys(names, ""))
 
 
+def beside(**texts):
+    return lambda source: write(source.parent, texts)
+
+
 def hide_an_edit(source):
     git(source, "update-index", "--assume-unchanged", "src/answer.c")
     edit_answer(source, 7)
+
+
+def deinitialise(source):
+    git(source, "submodule", "deinit", "--force", "inner")
+    return source
 
 
 def old_libstdcxx(source):
@@ -72,6 +82,7 @@ PROJECT_CASES = {
     "an argument before the setting": Case(HIT, env={"FA_CACHE_ARCHS": "90"}),
     "an empty argument": Case(MISS, 'ARCHS ""', {"FA_CACHE_ARCHS": "90"}),
     "CMake's variable": Case(MISS, "", {"CUDAARCHS": "80"}, ("-DCMAKE_CUDA_ARCHITECTURES=90",)),
+    "CMake's variable, OFF": Case(HIT, "", {"CUDAARCHS": "80"}, ("-DCMAKE_CUDA_ARCHITECTURES=OFF",)),
     "a parent's own variable": Case(MISS, "", {"GPU_ARCHS": "90"}, ("-DGPU_ARCHS=80",)),
     "one that is no arch list": Case(HIT, "", {"GPU_ARCHS": "80"}, ("-DGPU_ARCHS=ALL",)),
     **dict(arch_variable_cases()),
@@ -79,7 +90,28 @@ PROJECT_CASES = {
     "another argument": Case(MISS, "-DTINY_OFFSET=1 ARCHS 80"),
     "KEY": Case(MISS, "ARCHS 80 KEY 2"),
     "a debug build": Case(MISS, options=("-DCMAKE_BUILD_TYPE=Debug",)),
-    "the default build type, spelt out": Case(HIT, options=("-DCMAKE_BUILD_TYPE=RELEASE",)),
+    "the default build type, spelt out": Case(HIT, options=("-DCMAKE_BUILD_TYPE=Release",)),
+    "the same in capitals": Case(MISS, options=("-DCMAKE_BUILD_TYPE=RELEASE",)),
+    "job pools": Case(HIT, "-DCMAKE_JOB_POOLS=a=1 -DCMAKE_JOB_POOL_LINK=a ARCHS 80"),
+    "UNKEYED_ARGS": Case(HIT, "ARCHS 80 UNKEYED_ARGS -DA=1"),
+    "COMPONENTS": Case(MISS, "ARCHS 80 COMPONENTS Unspecified"),
+    "PATCHES": Case(MISS, "ARCHS 80 PATCHES ../tiny/.gitignore"),
+    "PYTHON": Case(MISS, "ARCHS 80 PYTHON python"),
+    # What its build observed
+    "a compiler with a flag": Case(MISS, env={"CC": "gcc -O1"}),
+    "the compiler by another name": Case(HIT, env={"CC": "gcc"}),
+    "no compiler": Case(HIT, env={"CC": "/nowhere/cc"}),
+    "a compiler of a language that it has not": Case(HIT, env={"CXX": "g++ -O1"}),
+    "one of nvcc's options": Case(MISS, env={"PTXAS_FLAGS": "-O1"}),
+    "a variable that the project reads": Case(MISS, env={"TINY_BUILDS": "relative"}),
+    "a header that it read": Case(MISS, change=beside(**{"parent/n.h": "int other;"})),
+    "a header that would be found first": Case(
+        MISS, options=("-Dcpath=first",), change=beside(**{"first/stdc-predef.h": ""})
+    ),
+    "a search path with nothing of interest": Case(
+        HIT, options=("-Dcpath=first",), change=beside(**{"first/zlib.h": ""})
+    ),
+    "an ignored file that it looks for": Case(MISS, change=files("extra.o")),
     "CFLAGS": Case(MISS, env={"CFLAGS": "-O1"}),
     "a harmless nvcc flag": Case(ENGINE_ONLY, env={"NVCC_APPEND_FLAGS": "--threads 4"}),
     # Modes and keys
@@ -113,6 +145,8 @@ PROJECT_CASES = {
     "an edit": Case(MISS, change=lambda source: edit_answer(source, 7)),
     "an edit that git is told to overlook": Case(MISS, change=hide_an_edit),
     "an edit in a submodule": Case(MISS, change=lambda source: edit_answer(source / "inner", 7)),
+    "a submodule that is not initialised": Case(HIT, change=deinitialise),
+    "a file in its place": Case(MISS, change=lambda s: write(deinitialise(s), {"inner/a.h": ""})),
     "an untracked file": Case(MISS, change=files("new/notes.txt")),
     "an ignored header": Case(MISS, change=files("src/local.inc")),
     "an ignored header with an odd name": Case(MISS, change=files("[a.inc", "b.log")),
@@ -144,6 +178,9 @@ def configure(machine, call, folder, *options):
         if(library_path)  # only now: CMake itself may need the real libstdc++
           set(ENV{{LD_LIBRARY_PATH}} "{machine.root}/${{library_path}}")
         endif()
+        if(cpath)
+          set(ENV{{CPATH}} "{machine.root}/${{cpath}}")
+        endif()
         {FIND}
         {call})
         message(STATUS "hit: ${{tiny_CACHE_HIT}}${{flash_attention_CACHE_HIT}}")"""
@@ -170,7 +207,10 @@ def published(shared):
         source, inner = tiny_repository(folder / "tiny"), tiny_repository(folder / "inner")
         commit(inner, {".gitignore": IGNORED})
         git(source, "submodule", "add", inner, "inner")
+        append(source / "CMakeLists.txt", "if(EXISTS ${PROJECT_SOURCE_DIR}/extra.o)\nendif()")
+        append(source / "src/answer.c", "#include <n.h>")
         commit(source, {".gitignore": IGNORED})
+        write(folder, {"parent/n.h": "int n;"})
         builder = Machine(folder, FA_CACHE_STORES=folder / "store")
         configure(builder, f"{TINY} ARCHS 80", "build")
         builder.cli("build", "--request", "build/fa-cache/tiny", "--publish")
@@ -205,7 +245,7 @@ def relabel(published, machine, case):
 @pytest.mark.parametrize("name", PROJECT_CASES)
 def test_an_external_project(machine, published, name):
     case = PROJECT_CASES[name]
-    for part in ("tiny", "store"):
+    for part in ("tiny", "store", "parent"):
         shutil.copytree(published / part, machine.root / part)
     shutil.copy(published / "fa-cache.lock", machine.root)
     if case.needs or case.libraries:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fa_cache.compile.pack import pack_built
+from fa_cache.compile.pack import know, pack_built
 from fa_cache.upkeep.prune import Policy, prune_store
 from fa_cache.upkeep.publish import Sender
 from fa_cache.upkeep.verify import verify_store
@@ -129,7 +129,8 @@ def test_a_full_disk_leaves_no_half_entry(tmp_path, doing, room):
 
     def work():
         if doing == "pack":
-            return pack_built(REQUEST, REQUEST.pieces()[0], tmp_path / "built", {}, session.local)
+            (piece, *_), root = REQUEST.pieces(), tmp_path / "built"
+            return pack_built(REQUEST, piece, root, {}, session.local, know(REQUEST, piece))
         if doing == "publish":
             return Sender(session.remotes[0], session.local.verified).send(manifests)
         return REQUEST.fetch(session, tmp_path / "out").hits

@@ -5,6 +5,7 @@ import time
 import psutil
 import pytest
 
+from fa_cache.compile import heartbeat
 from support.projects import HOST_ONLY, Parent, commit, tiny_call
 
 # A second file, whose real compiler is held up for as long as the file `hold` exists.
@@ -14,7 +15,7 @@ set_property(TARGET tiny PROPERTY C_COMPILER_LAUNCHER sh "${CMAKE_SOURCE_DIR}/la
 """
 LAUNCH = """
 hold=$TINY_BUILDS.hold
-case "$*" in *slow.c*) test -e "$hold" && exec cc -x c -c "$hold" -o /dev/null;; esac
+case "$*" in *slow.c*) test -e "$hold" && exec "$@" -include "$hold";; esac
 exec "$@"
 """
 
@@ -53,6 +54,18 @@ def test_a_killed_build_compiles_only_what_is_left_even_in_another_folder(
     said = parent.build().text
     assert "slow.c" in said and "answer.c" not in said
     assert parent.answer() == 42 and not list((machine.cache / "builds").iterdir())
+
+
+def test_a_long_file_shows_a_sign_of_life(held_build, monkeypatch, capsys):
+    monkeypatch.setattr(heartbeat, "SECONDS", 0.1)
+    _, process, compiler = held_build
+    said = ""
+    with heartbeat.heartbeat(process.pid, "compiling"):
+        while "\n" not in said:
+            time.sleep(0.05)
+            said += capsys.readouterr().err
+    compiler.kill()
+    assert said.startswith("fa-cache: still compiling slow.c, after")
 
 
 def test_a_terminated_build_takes_its_compilers_with_it(held_build):

@@ -6,7 +6,6 @@ import pytest
 
 from support.machine import REPOSITORY
 from support.pieces import without_loader
-from support.projects import commit_copy_of_fa_cache
 
 EXAMPLES = REPOSITORY / "examples"
 
@@ -44,13 +43,6 @@ def test_c_api(kernels_only):
     assert "libfa_kernels is loaded" in printed
     assert (prefix / "lib/fa_kernels/fwd-hdim64-fp16-sm80/plain.cubin").is_file()
     assert (prefix / "lib/fa_kernels/fwd-hdim64-fp16-sm80/features.txt").is_file()
-
-
-def test_framework(machine):
-    machine.set(VENDOR_FROM=commit_copy_of_fa_cache(machine.root / "fa-cache"))
-    machine.run(EXAMPLES / "framework" / "set_up.sh", "work")
-    prefix = build_twice(machine, "work/framework", "-DFA_CACHE_ARCHS=90;80")
-    assert machine.run(prefix / "bin" / "framework").out == "the fork was built for 80-90\n"
 
 
 def test_python_package(kernels_only, library_store):

@@ -7,8 +7,8 @@ from fa_cache.util import files
 from support.projects import commit, edit_answer, git, tiny_repository, write
 
 
-def revision(folder, **options):
-    return checkout_source(folder, **options).revision
+def revision(folder):
+    return checkout_source(folder).revision
 
 
 def test_a_clean_checkout_is_its_commit_and_is_not_written_to(tiny):
@@ -33,20 +33,23 @@ def link_outside(tiny):
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "cause"),
     [
-        lambda tiny: edit_answer(tiny, 7),
-        lambda tiny: (tiny / "src" / "answer.c").unlink(),
-        lambda tiny: write(tiny, {"notes.txt": ""}),
-        lambda tiny: write(tiny, {".git/info/exclude": "*.hxx", "src/local.hxx": ""}),
-        hide_edit,
-        link_outside,
+        (lambda tiny: edit_answer(tiny, 7), "src/answer.c has changed"),
+        (lambda tiny: (tiny / "src" / "answer.c").unlink(), "src/answer.c has changed"),
+        (lambda tiny: write(tiny, {"notes.txt": ""}), "notes.txt is untracked"),
+        (
+            lambda tiny: write(tiny, {".git/info/exclude": "*.hxx", "src/local.hxx": ""}),
+            "src/local.hxx is ignored by git",
+        ),
+        (hide_edit, "src/answer.c is marked assume-unchanged"),
+        (link_outside, "include/outside.h is a link that leads out"),
     ],
     ids=["edit", "deletion", "untracked", "ignored header", "assume-unchanged", "link"],
 )
-def test_anything_the_commit_does_not_say_hides_it(tiny, change):
+def test_anything_the_commit_does_not_say_hides_it_and_is_named(tiny, change, cause):
     change(tiny)
-    assert revision(tiny) is None
+    assert revision(tiny) is None and checkout_source(tiny).why_no_revision.startswith(cause)
 
 
 def test_build_folders_and_ignored_clutter_do_not(tiny):
@@ -63,13 +66,14 @@ def test_two_folders_of_one_commit_differ(tiny):
     assert len({revision(tiny), revision(tiny / "src"), revision(tiny / "include")} - {None}) == 3
 
 
-def test_a_submodule_must_be_present_clean_and_at_its_pin(tiny, tmp_path):
+def test_a_submodule_must_be_clean_and_at_its_pin_or_not_initialised(tiny, tmp_path):
     git(tiny, "submodule", "add", tiny_repository(tmp_path / "inner"), "inner")
     commit(tiny)
     assert revision(tiny) and revision(tiny / "inner")
     edit_answer(tiny / "inner", 7)
-    assert revision(tiny) is None
+    assert checkout_source(tiny).why_no_revision == "inner/src/answer.c has changed"
     commit(tiny / "inner")
     assert revision(tiny) is None
     git(tiny, "submodule", "deinit", "--force", "inner")
-    assert revision(tiny) is None and revision(tiny, absent_submodules_ok=True)
+    assert revision(tiny)
+    assert revision(write(tiny, {"inner/a.h": ""})) is None

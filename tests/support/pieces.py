@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fa_cache.compile.pack import pack_built
+from fa_cache.compile.pack import know, pack_built
 from fa_cache.config.settings import load_settings
 from fa_cache.engine.provide import gather, import_missing
 from fa_cache.engine.tree import open_tree
@@ -51,6 +51,12 @@ class DataRequest:
     def content(self, piece):
         return None
 
+    def observe(self, piece):
+        return {}
+
+    def objections(self, manifest):
+        return ()
+
     def data(self, name):
         return random.Random(f"{self.commit} {name}").randbytes(self.size)
 
@@ -61,7 +67,9 @@ class DataRequest:
             with files.temporary(session.local.scratch) as root:
                 root.mkdir()
                 (root / f"{piece.name}.bin").write_bytes(self.data(piece.name))
-                manifests.append(pack_built(self, piece, root, {}, session.local))
+                manifests.append(
+                    pack_built(self, piece, root, {}, session.local, know(self, piece))
+                )
         return manifests
 
     def fetch(self, session, out):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import mmap
+import os
 import re
 import struct
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from fa_cache.artifact import cubin, gpu_code, pe
 from fa_cache.target.version import Version
@@ -127,6 +129,58 @@ def cubins_in(library: Path, archs: Container[str]) -> Iterator[tuple[str, bytes
 def is_elf(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(len(_ELF)) == _ELF
+
+
+class RunPath(NamedTuple):
+    text: bytes
+    offset: int  # in the file
+    room: int  # the length of the longest text that fits there
+
+
+def _dynamic_strings(path: Path, *tags: str) -> Iterator[tuple[bytes, int, int]]:
+    """For each such tag of a library: its string table, that table's offset, and the string's."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as file, suppress(ELFError, ValueError, struct.error, OverflowError):
+        elf: Any = ELFFile(file)
+        for section in elf.iter_sections("SHT_DYNAMIC"):
+            table = elf.get_section(section["sh_link"])
+            for tag in section.iter_tags():
+                if tag["d_tag"] in tags:
+                    yield table.data(), table["sh_offset"], tag["d_val"]
+
+
+def soname(path: Path) -> str:
+    """The name that a program linked to this shared library will load it by, if it has one."""
+    names = [table[at : table.find(0, at)] for table, _, at in _dynamic_strings(path, "DT_SONAME")]
+    return os.fsdecode(names[0]) if names else ""
+
+
+def run_path(path: Path) -> RunPath | None:
+    """The RUNPATH or RPATH of a library or a program."""
+    for table, offset, at in list(_dynamic_strings(path, "DT_RUNPATH", "DT_RPATH")):
+        text = table[at : table.find(0, at)]
+        rest = table[at + len(text) :]
+        return RunPath(text, offset + at, len(text) + len(rest) - len(rest.lstrip(b"\0")) - 1)
+    return None
+
+
+def constants(path: Path) -> Iterator[bytes]:
+    """The parts of a binary file that hold its program's strings, and not debug information."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as file, suppress(ELFError, ValueError, struct.error, OverflowError):
+        magic = file.read(len(_ARCHIVE))
+        if magic != _ARCHIVE and not magic.startswith(_ELF):
+            yield from files.chunks(path)
+            return
+        for member in _archive_members(file) if magic == _ARCHIVE else [file]:
+            elf: Any = ELFFile(member)
+            for section in elf.iter_sections("SHT_PROGBITS"):
+                if section.name.startswith((".rodata", ".data")):
+                    yield section.data()
 
 
 def inspect(root: Path) -> Binaries:

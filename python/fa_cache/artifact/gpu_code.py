@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import re
 import struct
 import zlib
 from collections.abc import Container, Iterator
@@ -42,16 +43,6 @@ class _Entry(NamedTuple):
         suffix = "".join(letter for flag, letter in _SUFFIXES.items() if self.flags & flag)
         return f"{_PREFIXES[self.kind]}_{self.number}{suffix}"
 
-    @property
-    def cuda_major(self) -> int:
-        """The CUDA major that wrote it, guessed from the version of its format.
-
-        PTX 9 and ELF ABI 8 came with CUDA 13, though Blackwell had that ABI in 12.
-        """
-        if _PREFIXES[self.kind] == "compute":
-            return self.major + 4
-        return 13 if self.minor >= 8 and self.number < 100 else 12
-
 
 def _read(file: BinaryIO, offset: int, layout: struct.Struct) -> tuple[int, ...]:
     file.seek(offset)
@@ -77,28 +68,52 @@ def _entries(file: BinaryIO, start: int, size: int) -> Iterator[_Entry]:
             at += max(entry.header_size, _ENTRY.size) + entry.size
 
 
-def nvidia_code(file: BinaryIO, start: int, size: int) -> Iterator[tuple[str, int]]:
-    """Each arch in a section of fatbins, with its CUDA major."""
-    return ((entry.arch, entry.cuda_major) for entry in _entries(file, start, size))
+def _from_zstd(data: bytes, size: int) -> bytes:
+    import zstandard
+
+    try:
+        return zstandard.ZstdDecompressor().stream_reader(data).read(size)
+    except zstandard.ZstdError as error:
+        raise DamagedError(f"its GPU code cannot be decompressed: {error}") from None
+
+
+def _from_lz4(data: bytes, size: int) -> bytes:
+    import lz4.block
+
+    try:
+        return bytes(lz4.block.decompress(data, size))
+    except lz4.block.LZ4BlockError as error:
+        raise DamagedError(f"its GPU code cannot be decompressed: {error}") from None
 
 
 def _payload(file: BinaryIO, entry: _Entry) -> bytes:
-    import lz4.block
-    import zstandard
-
     if max(entry.size, entry.uncompressed_size) > _LARGEST_CUBIN:
         raise DamagedError("its GPU code claims an impossible size")
     file.seek(entry.offset + entry.header_size)
     data, size = file.read(entry.size), entry.uncompressed_size
-    try:
-        if entry.flags & _ZSTD:
-            reader = zstandard.ZstdDecompressor().stream_reader(data[: entry.compressed_size])
-            return reader.read(size)
-        if entry.flags & _LZ4:
-            return bytes(lz4.block.decompress(data[: entry.compressed_size], size))
-    except (zstandard.ZstdError, lz4.block.LZ4BlockError) as error:
-        raise DamagedError(f"its GPU code cannot be decompressed: {error}") from None
-    return data
+    if entry.flags & _ZSTD:
+        return _from_zstd(data[: entry.compressed_size], size)
+    return _from_lz4(data[: entry.compressed_size], size) if entry.flags & _LZ4 else data
+
+
+def _cuda_major(file: BinaryIO, entry: _Entry) -> int:
+    """The CUDA major that wrote an entry.
+
+    PTX 9 and ELF ABI 8 came with CUDA 13. Blackwell had that ABI in 12 already, but a cubin of it
+    names its compiler's release, and only 12 compresses with LZ4 by default.
+    """
+    if _PREFIXES[entry.kind] == "compute":
+        return entry.major + 4
+    if entry.minor < 8 or entry.number < 100:
+        return 13 if entry.minor >= 8 else 12
+    release = not entry.flags & _LZ4 and re.search(rb"release (\d+)\.", _payload(file, entry))
+    return int(release[1]) if release else 12
+
+
+def nvidia_code(file: BinaryIO, start: int, size: int) -> Iterator[tuple[str, int]]:
+    """Each arch in a section of fatbins, with its CUDA major."""
+    kinds = {(entry.arch, entry.major, entry.minor): entry for entry in _entries(file, start, size)}
+    return ((entry.arch, _cuda_major(file, entry)) for entry in kinds.values())
 
 
 def cubins(

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fa_cache.artifact import archive, binary
 from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest, Origin
+from fa_cache.model.manifest_reader import read_manifest
+from fa_cache.model.observations import ARCHS, Observed
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Imported, Request
 from fa_cache.target.archs import parse_archs
@@ -24,20 +27,38 @@ _ALWAYS_THERE = ("libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil."
 _FROM_THE_DRIVER = ("libcuda.", "libnvidia-", "libamdhip64.")
 
 
-def _held_archs(piece: Piece, found: binary.Binaries, root: Path) -> tuple[str, ...]:
-    """The archs that every declared library holds; the label, if nothing has GPU code."""
-    declared = {(root / name).resolve() for name in piece.files}
+class Known(NamedTuple):
+    """What a manifest says that its binaries do not."""
+
+    origin: Origin
+    observed: Observed
+
+
+def know(request: Request, piece: Piece) -> Known:
+    """What can be known of `piece` before it is built."""
+    origin = Origin(request.source.revision, request.content(piece), request.facts())
+    return Known(origin, request.observe(piece))
+
+
+def _held_archs(piece: Piece, found: binary.Binaries) -> tuple[tuple[str, ...], bool]:
+    """The archs that the binaries hold, and whether each holds just those that were asked for.
+
+    Where nothing has GPU code, they are taken to be those.
+    """
     with_code = {name: archs for name, archs in found.archs.items() if archs}
     with_code |= {name: {arch} for name, arch in found.cubins.items() if name in piece.files}
-    deciding = {n: a for n, a in with_code.items() if (root / n).resolve() in declared} or with_code
-    for name, archs in deciding.items():
+    if not with_code or not piece.archs:
+        return piece.arch_names, True
+    if piece.kind.may_choose_archs:
+        held = parse_archs(" ".join(set.union(*with_code.values())))
+        is_as_asked = all(archs == set(piece.arch_names) for archs in with_code.values())
+        return tuple(map(str, sorted(held))), is_as_asked
+    for name, archs in with_code.items():
         if lacking := [arch for arch in piece.arch_names if arch not in archs]:
-            held = ", ".join(sorted(archs))
-            raise DamagedError(f"{name} should hold {', '.join(lacking)}, but holds {held}")
-    if not deciding or not piece.archs:
-        return piece.arch_names
-    common = parse_archs(" ".join(set.intersection(*deciding.values())))
-    return tuple(map(str, sorted(common)))
+            holds = ", ".join(sorted(archs))
+            raise DamagedError(f"{name} should hold {', '.join(lacking)}, but holds {holds}")
+    common = parse_archs(" ".join(set.intersection(*with_code.values())))
+    return tuple(map(str, sorted(common))), True
 
 
 def _check_platform(piece: Piece, found: binary.Binaries) -> None:
@@ -82,30 +103,37 @@ def _pack(
     found: binary.Binaries,
     toolkit: Mapping[str, Version],
     local: LocalCache,
+    known: Known,
 ) -> Manifest:
     """Puts the tarball in the local cache, and returns its manifest, which is not filed yet."""
-    archs = _held_archs(piece, found, root)
-    source = Origin(request.source.revision, request.content(piece), request.facts())
-    if request.source.edited():
-        raise DamagedError("its source changed while it was compiling")
+    archs, is_as_asked = _held_archs(piece, found)
+    own_archs = {} if is_as_asked else {ARCHS: ", ".join(piece.arch_names)}
     with files.temporary(local.scratch) as draft:
         blob = archive.pack(root, draft)
         local.add_blob(draft, blob)
-    return Manifest(
+    manifest = Manifest(
         package=request.package,
         name=piece.name,
-        source=source,
+        source=known.origin,
         key=dict(piece.key),
         archs=archs,
         features=tuple(sorted(piece.features)),
         needs=_needs(piece, found, toolkit),
         libraries=_libraries(piece, found),
         blob=blob,
+        observed={**known.observed, **own_archs},
     )
+    read_manifest(manifest.encoded)  # it may name too many files, or one with an impossible name
+    return manifest
 
 
 def pack_built(
-    request: Request, piece: Piece, root: Path, toolkit: Mapping[str, Version], local: LocalCache
+    request: Request,
+    piece: Piece,
+    root: Path,
+    toolkit: Mapping[str, Version],
+    local: LocalCache,
+    known: Known,
 ) -> Manifest:
     """Caches the folder `root`, which `toolkit` compiled here, as `piece`.
 
@@ -115,7 +143,7 @@ def pack_built(
     # A library that even the builder cannot find is the caller's to provide, as it is on a miss.
     if request.host.libraries is not None:
         found.libraries &= request.host.libraries
-    manifest = _pack(request, piece, root, found, toolkit, local)
+    manifest = _pack(request, piece, root, found, toolkit, local, known)
     local.add(manifest, "built")
     local.forget_twins(manifest)
     return manifest
@@ -124,7 +152,10 @@ def pack_built(
 def pack_imported(request: Request, imported: Imported, local: LocalCache) -> Manifest:
     """The same for binaries that an importer brought."""
     piece, root = imported.piece, imported.folder
-    manifest = _pack(request, piece, root, _inspect(piece, root), imported.toolkit, local)
+    found, known = _inspect(piece, root), know(request, piece)
+    if request.source.edited():
+        raise DamagedError("its source changed meanwhile")
+    manifest = _pack(request, piece, root, found, imported.toolkit, local, known)
     facts = {**manifest.source.facts, **imported.facts}
     manifest = replace(manifest, source=replace(manifest.source, facts=facts))
     local.add(manifest, "imported" if imported.is_publishable else None)

@@ -5,12 +5,18 @@ from __future__ import annotations
 import re
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
+from fa_cache.compile import components
+from fa_cache.compile.heartbeat import heartbeat
+from fa_cache.compile.reads import enabled_languages
 from fa_cache.model.request import Project
 from fa_cache.target.budget import MEMORY_PER_COMPILE, Budget
-from fa_cache.target.environment import compile_environment
+from fa_cache.target.compilers import describe_compiler
+from fa_cache.target.environment import COMPILERS, compile_environment
 from fa_cache.target.version import Version
 from fa_cache.util import files, log, wording
 from fa_cache.util.errors import CompileError, FaCacheError
@@ -38,7 +44,7 @@ class Build:
         self.project, self.folder, self.budget = project, folder, budget
         self.log_file = folder.with_suffix(".log")
         self._cmake = project.toolchain.variables.get("CMAKE_COMMAND") or build_tool("cmake")
-        self._env = compile_environment(project.toolchain.flags, budget.threads)
+        self._env = compile_environment(project.toolchain.pinned, budget.threads)
         self._env["NINJA_STATUS"] = "[%f/%t] "
 
     def stage(self, label: str) -> Path:
@@ -48,25 +54,37 @@ class Build:
     def _lines(self, command: Sequence[str], output: TextIO, doing: str) -> Iterator[str]:
         """Runs `command`, and yields what it prints, which also goes to `output`."""
         printed = []
-        with subprocess.Popen(
-            command,
-            env=self._env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        ) as process:
+        with (
+            subprocess.Popen(
+                command,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+            ) as process,
+            heartbeat(process.pid, doing) as heard,
+        ):
             try:
                 for line in process.stdout or ():
                     printed.append(line.rstrip())
                     print(redact(printed[-1]), file=output, flush=True)
+                    if (step := _STEP.match(line)) and step[3]:
+                        log.say(f"[{step[1]}/{step[2]}] {step[3]}")
+                        heard()
                     yield printed[-1]
             except BaseException:
                 process.terminate()  # Ninja then stops its compilers and keeps what is finished
                 raise
         if process.returncode != 0:
-            raise self._failure(doing, printed, process.returncode)
+            raise self._failure(doing, list(map(self._in_users_terms, printed)), process.returncode)
+
+    def _in_users_terms(self, line: str) -> str:
+        """`line` with the files that a user would edit in place of their copies."""
+        for copy, original in self.project.copies.items():
+            line = line.replace(f"{copy.as_posix()}/", f"{original.as_posix().rstrip('/')}/")
+        return line
 
     def _failure(self, doing: str, printed: list[str], status: int) -> FaCacheError:
         starts = [
@@ -102,24 +120,32 @@ class Build:
         chosen = self.project.toolchain.arguments()
         chosen += [each for each in self.project.arguments if "_COMPILER=" in each]
         toolkit = {vendor: str(version) for vendor, version in self.project.toolkit.items()}
-        tools = files.digest([chosen, toolkit, self.project.toolchain.flags])
+        tools = files.digest([chosen, toolkit, dict(self.project.toolchain.pinned)])
         # CMake cannot change compilers in place, and keeps the wrong guesses of a failed run.
         if not marker.is_file() or marker.read_text() != tools:
             files.remove(self.folder)
+        self.folder.mkdir(exist_ok=True)
+        if self.project.components:
+            components.ask_for_model(self.folder)
+        pools = [
+            f"-DCMAKE_JOB_POOLS=fa_cache_compile={self.budget.jobs}",
+            "-DCMAKE_JOB_POOL_COMPILE=fa_cache_compile",
+        ]
         command = [
             self._cmake,
             *("-S", str(self.project.source_dir), "-B", str(self.folder), "-G", "Ninja"),
             "--no-warn-unused-cli",
             f"-DCMAKE_MAKE_PROGRAM={build_tool('ninja')}",
-            f"-DCMAKE_JOB_POOLS=fa_cache_compile={self.budget.jobs}",
-            "-DCMAKE_JOB_POOL_COMPILE=fa_cache_compile",
+            *(pools if self.project.labels else ()),  # any other project may have pools of its own
             *self.project.toolchain.arguments(),
             *self.project.arguments,
             f"-DCMAKE_INSTALL_PREFIX={prefix.as_posix()}",
         ]
-        for _ in self._lines(command, output, "configuring"):
-            pass
-        marker.write_text(tools)
+        witness = self.project.witness
+        with witness.configuring() if witness else nullcontext(()) as more:
+            for _ in self._lines([*command, *more], output, "configuring"):
+                pass
+            marker.write_text(tools)
 
     def run(self, labels: Sequence[str]) -> Iterator[str]:
         """Configures and builds, and yields each label as soon as its piece is staged."""
@@ -130,12 +156,11 @@ class Build:
             # Without pools of our own making, a project's custom compile commands would run free.
             jobs = self.budget.jobs + (_SPARE_JOBS if len(labels) > 1 else 0)
             ninja = [build_tool("ninja"), "-C", str(self.folder), f"-j{jobs}"]
+            ninja += components.targets_of(self.project.components, self.folder)
             with log.progress("compiling") as show:
                 for line in self._lines(ninja, output, "compiling"):
                     if step := _STEP.match(line):
                         show(int(step[1]), int(step[2]))
-                        if step[3]:
-                            log.say(f"[{step[1]}/{step[2]}] {step[3]}")
                     elif (staged := _STAGED.fullmatch(line)) and staged[1] in waiting:
                         waiting.remove(staged[1])
                         yield staged[1]
@@ -146,15 +171,20 @@ class Build:
     def _install(self, label: str, output: TextIO) -> None:
         files.remove(self.stage(label))
         self.stage(label).mkdir(parents=True)
-        command = [self._cmake, "--install", str(self.folder)]
-        for _ in self._lines(command, output, "installing"):
-            pass
+        for options in [["--component", name] for name in self.project.components] or [[]]:
+            command = [self._cmake, "--install", str(self.folder), *options]
+            for _ in self._lines(command, output, "installing"):
+                pass
 
+    @cached_property
     def is_for_this_cpu_only(self) -> bool:
         """Whether it was compiled with -march=native, which nothing in a binary would show."""
+        toolchain = self.project.toolchain
+        languages = filter(COMPILERS.__contains__, enabled_languages(self.folder))
+        compilers = filter(None, (describe_compiler(each, toolchain) for each in languages))
+        flags = [*toolchain.flags().values(), *(flag for each in compilers for flag in each.flags)]
         rules = (self.folder / "build.ninja").read_text(errors="replace")
-        flags = " ".join(self.project.toolchain.flags.values())
-        return bool(re.search(r"-m(arch|cpu)=native", rules + flags))
+        return bool(re.search(r"-m(arch|cpu)=native", " ".join([rules, *flags])))
 
     def toolkit(self) -> Mapping[str, Version]:
         """The toolkit that CMake really used: a toolchain file may have chosen it."""

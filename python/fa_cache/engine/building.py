@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from fa_cache.compile.pack import pack_built
+from fa_cache.compile.pack import Known, know, pack_built
 from fa_cache.compile.runner import Build
 from fa_cache.engine.tree import Tree
 from fa_cache.lookup.plan import Plan
 from fa_cache.model.manifest import Manifest
+from fa_cache.model.observations import Findings
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
 from fa_cache.session import Session
@@ -51,15 +52,26 @@ def _warn_of_old_driver(request: Request, toolkit: Mapping[str, Version]) -> Non
         )
 
 
-def _cache_piece(request: Request, piece: Piece, build: Build, session: Session) -> Manifest | None:
+def _cache_piece(
+    request: Request, piece: Piece, known: Known, build: Build, session: Session
+) -> Manifest | None:
     """Packs a piece that was just built. If it cannot be cached, that is only a warning."""
+    stage = build.stage(piece.label)
     try:
-        if build.is_for_this_cpu_only():
+        if build.is_for_this_cpu_only:
             raise DamagedError("it is for this CPU (-march=native)")
-        return pack_built(request, piece, build.stage(piece.label), build.toolkit(), session.local)
+        return pack_built(request, piece, stage, build.toolkit(), session.local, known)
     except (DamagedError, StoreError, OSError) as error:
         log.warn(f"{piece.label} was built, but is not cached: {describe_error(error)}")
         return None
+
+
+def _check_files(request: Request, piece: Piece, stage: Path) -> None:
+    try:
+        piece.require_files(stage)
+    except DamagedError as error:
+        cause = f"{request.package} was built and installed, but {error.cause}"
+        raise FaCacheError(cause, f"correct LIBRARIES; {error.fix}") from None
 
 
 def compile_pieces(
@@ -75,19 +87,27 @@ def compile_pieces(
     forms = {label: plan.form(piece) for label, piece in pieces.items()}
     if mode == "rebuild":
         files.remove(folder)
-    build = Build(request.project(list(forms.values()), folder), folder / "build", plan.budget())
+    # All that is read from the source is read before its copy is taken, and checked after.
+    before = {label: know(request, form) for label, form in forms.items()}
+    identities = {label: plan.build_identity(piece, mode) for label, piece in pieces.items()}
+    project = request.project(list(forms.values()), folder, is_cached=mode != "off")
+    source_flaw = "its source changed as the build began" if request.source.edited() else ""
+    build = Build(project, folder / "build", plan.budget())
     if any(form.archs or form.links_runtime for form in forms.values()):
-        _warn_of_old_driver(request, build.project.toolkit)
+        _warn_of_old_driver(request, project.toolkit)
     for count, label in enumerate(build.run(list(pieces)), start=1):
-        piece, form, built = pieces[label], forms[label], build.stage(label)
-        try:
-            form.require_files(built)
-        except DamagedError as error:
-            cause = f"{request.package} was built and installed, but {error.cause}"
-            raise FaCacheError(cause, f"correct LIBRARIES; {error.fix}") from None
-        manifest = None if mode == "off" else _cache_piece(request, form, build, session)
-        identity = "" if request.source.edited() else plan.build_identity(piece, mode)
-        tree.stage_built(piece, manifest, built, identity)
+        piece, form, stage = pieces[label], forms[label], build.stage(label)
+        _check_files(request, form, stage)
+        observed, flaw = project.witness.finish(stage) if project.witness else Findings({})
+        known = before[label]._replace(observed={**before[label].observed, **observed})
+        manifest, flaw = None, source_flaw or flaw
+        if mode == "off":  # it may have been built from the checkout itself
+            flaw = flaw or ("edited" if request.source.edited() else "")
+        elif flaw:
+            log.warn(f"{label} was built, but is not cached: {flaw}")
+        else:
+            manifest = _cache_piece(request, form, known, build, session)
+        tree.stage_built(piece, manifest, stage, "" if flaw else identities[label], known.observed)
         plan.built[piece] = manifest
         log.say(f"built {label} ({count} of {len(pieces)})")
         if manifest and on_packed:

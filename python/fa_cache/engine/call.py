@@ -51,7 +51,7 @@ def _is_true(text: str) -> bool:
 @dataclass(frozen=True)
 class Call:
     variables: Mapping[str, str]  # the function's arguments as arg_*, and its caller's variables
-    # Once configured: the settings and flags as they were, whatever the build's environment is.
+    # Once configured: the settings and the environment as they were, whatever the build's are.
     pinned: Mapping[str, Typed] = field(default_factory=dict)
     flags: Mapping[str, str] | None = None
 
@@ -113,8 +113,11 @@ class Call:
 
     def toolchain(self) -> Toolchain:
         """The compilers and flags to build with: those in CMAKE_ARGS, or else the parent's."""
-        chosen = split_arguments(self.items("CMAKE_ARGS"))[0]
-        variables = {name: value for name, value in {**self.variables, **chosen}.items() if value}
+        chosen = split_arguments([*self.items("CMAKE_ARGS"), *self.items("UNKEYED_ARGS")])[0]
+        # A compiler's extra words belong to the one that the parent found.
+        dropped = {f"{name}_ARG1": "" for name in chosen}
+        merged = {**self.variables, **dropped, **chosen}
+        variables = {name: value for name, value in merged.items() if value}
         if variables.get("CMAKE_CUDA_COMPILER", "").endswith("NOTFOUND"):  # from check_language
             del variables["CMAKE_CUDA_COMPILER"]
         return Toolchain(variables) if self.flags is None else Toolchain(variables, self.flags)
@@ -141,7 +144,7 @@ class Call:
         variables[_COMMIT] = request.source.revision.hash if request.source.revision else ""
         for name in variables.keys() & {"arg_GIT_REPOSITORY", "arg_SOURCE", _SOURCE_AS_TYPED}:
             variables[name] = redact(variables[name])
-        return Call(variables, pinned, self.toolchain().flags)
+        return Call(variables, pinned, self.toolchain().pinned)
 
     def save(self, folder: Path) -> None:
         files.write_if_changed(folder / _SAVED, json.dumps(asdict(self), indent=1, sort_keys=True))

@@ -74,7 +74,10 @@ def _source_fields(request: Request, revision: Revision, typed: str) -> dict[str
 
 def _fetch_from_stores(request: Request, session: Session) -> Plan:
     """Downloads, checks and unpacks every piece, by starting with an empty local cache."""
-    with files.temporary(session.local.scratch) as folder, open_tree(folder / "tree") as tree:
+    with (
+        files.temporary(session.local.scratch) as folder,
+        open_tree(folder / "tree", request.locate) as tree,
+    ):
         settings = replace(session.settings, mode="require")
         blank = replace(session, settings=settings, local=LocalCache(folder / "cache"))
         plan = gather(request, blank, tree)
@@ -108,6 +111,9 @@ def make_lock(request: Request, session: Session, call: Call | None) -> dict[str
     signers = {str(next(k for k in session.keys if k.signed(m))) for _, m in hits if session.keys}
     typed = call.source_as_typed if call else request.source_text
     archs = (arch.in_cmake.removesuffix("-real") for arch in request.archs_served())
+    conditions = request.lock_conditions({k: v for _, m in hits for k, v in m.observed.items()})
+    if why := conditions.get("engine"):
+        log.warn(f"CMake will not use this lock by itself, because {why}")
     return {
         "format": FORMAT,
         "package": request.package,
@@ -118,6 +124,7 @@ def make_lock(request: Request, session: Session, call: Call | None) -> dict[str
             "call": call.digest if call else "",
         },
         "needs": _needs(hits, request),
+        **({"observed": conditions} if conditions else {}),
         "signed by": sorted(signers),
         "pieces": [
             {"name": piece.label, "urls": found, "md5": m.blob.md5, "sha256": m.blob.sha256}

@@ -33,7 +33,7 @@ def provide(
 
     `part` names this machine's share of a larger build. `on_packed` is told of each new piece.
     """
-    with open_tree(out) as tree:
+    with open_tree(out, request.locate) as tree:
         plan = gather(request, session, tree)
         import_missing(plan, session, tree, part)
         announce(plan, session)
@@ -55,7 +55,10 @@ def gather(request: Request, session: Session, tree: Tree, *, keep_installed: bo
         _find_and_fetch(Search(plan, session, tree if keep_installed else None), session, tree)
     if keep_installed and mode != "require":  # it may hold a build that could not be cached
         for piece in plan.missing:
-            if (held := tree.build_identity(piece)) and held == plan.build_identity(piece, mode):
+            is_same = (held := tree.build_identity(piece)) and held == plan.build_identity(
+                piece, mode
+            )
+            if is_same and not any(request.differences(tree.observed(piece))):
                 plan.built[piece] = None
     return plan
 

@@ -9,8 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from fa_cache.artifact import relocation
+from fa_cache.artifact.relocation import Locate
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.manifest_reader import from_document
+from fa_cache.model.observations import Observed
 from fa_cache.model.piece import Piece
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
@@ -29,8 +32,8 @@ def _stamp(path: Path) -> list[int] | None:
 class Tree:
     """Pieces are staged beside the folder's files, and `commit` moves them all into place."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, locate: Locate) -> None:
+        self.root, self._locate_outside = root, locate
         self._record = root / _STATE / "pieces.json"
         self._staging = root / _STATE / "staging"
         self._staged: dict[str, dict[str, object]] = {}
@@ -40,16 +43,24 @@ class Tree:
             names = [Path(name) for entry in record.values() for name in entry["files"].keys()]  # noqa: SIM118
             if not any(name.is_absolute() or ".." in name.parts for name in names):
                 self._installed = record
+        self._read_manifests()
+
+    def _read_manifests(self) -> None:
         self._manifests: dict[str, Manifest] = {}
         for label, entry in self._installed.items():
             with suppress(DamagedError):
                 if isinstance(manifest := from_document(entry.get("manifest")), Manifest):
                     self._manifests[label] = manifest
 
+    def _locate(self, place: str, hint: str) -> Path | None:
+        return self.root if place == relocation.INSTALL else self._locate_outside(place, hint)
+
     def _untouched(self, piece: Piece) -> bool:
         entry = self._installed.get(piece.label)
         is_whole = (all((self.root / name).is_file() for name in f.files) for f in piece.forms)
         if not entry or not any(is_whole):
+            return False
+        if any(self._locate(*mark) != Path(folder) for *mark, folder in entry.get("places", ())):
             return False
         return all(_stamp(self.root / name) == stamp for name, stamp in entry["files"].items())
 
@@ -60,6 +71,16 @@ class Tree:
     def build_identity(self, piece: Piece) -> str:
         """The identity of the build that put `piece` here, or "" if it has been touched since."""
         return str(self._installed[piece.label].get("build", "")) if self._untouched(piece) else ""
+
+    def observed(self, piece: Piece) -> Observed:
+        """What the build of the piece that is installed as `piece` depended on."""
+        if manifest := self._manifests.get(piece.label):
+            return manifest.observed
+        return dict(self._installed.get(piece.label, {}).get("observed", {}))
+
+    def installed_files(self) -> list[Path]:
+        """All that has been installed."""
+        return [self.root / name for entry in self._installed.values() for name in entry["files"]]
 
     def manifests(self) -> list[Manifest]:
         return list(self._manifests.values())
@@ -77,28 +98,42 @@ class Tree:
     def staging(self, piece: Piece, manifest: Manifest) -> Iterator[Path | None]:
         """Stages a hit. Gives the folder to create and fill, or None if it is installed already."""
         held, folder = self.held(piece), self._fresh_stage(piece)
+        entry: dict[str, object] = {"manifest": manifest.document, "build": "", "observed": {}}
         if held and held.blob == manifest.blob:
             yield None
         else:
             try:
                 yield folder
                 piece.require_files(folder)
+                entry["places"] = relocation.land(folder, self._locate)
             except BaseException:
                 files.remove(folder)
                 raise
-        self._staged[piece.label] = {"manifest": manifest.document, "build": ""}
+        self._staged[piece.label] = entry
 
     def stage_built(
-        self, piece: Piece, manifest: Manifest | None, built: Path, identity: str
+        self,
+        piece: Piece,
+        manifest: Manifest | None,
+        built: Path,
+        identity: str,
+        observed: Observed,
     ) -> None:
         """Stages a piece that was just built, whether or not it could be cached."""
         stage = self._fresh_stage(piece)
         shutil.copytree(built, stage, symlinks=True, copy_function=shutil.copy)
+        places = relocation.land(stage, self._locate)
         for name in files.walk(stage):  # an unchanged file keeps its time, and nothing is rebuilt
-            old = self.root / name
-            if not old.is_symlink() and old.is_file() and _same_bytes(old, stage / name):
-                shutil.copystat(old, stage / name)
-        self._staged[piece.label] = {"manifest": manifest and manifest.document, "build": identity}
+            old, new = self.root / name, stage / name
+            are_files = old.is_file() and not old.is_symlink() and not new.is_symlink()
+            if are_files and files.same_bytes(old, new):
+                shutil.copystat(old, new)
+        self._staged[piece.label] = {
+            "manifest": manifest and manifest.document,
+            "build": identity,
+            "observed": {} if manifest else dict(observed),
+            "places": places,
+        }
 
     def commit(self, pieces: Iterable[Piece]) -> None:
         """Makes the folder hold `pieces` and no others. Files that we never put there stay."""
@@ -123,20 +158,18 @@ class Tree:
             if target.is_dir():
                 files.remove(target)
             files.replace(source, target)
-        self._installed, self._staged, self._manifests = record, {}, {}
-
-
-def _same_bytes(one: Path, other: Path) -> bool:
-    import filecmp
-
-    return not other.is_symlink() and filecmp.cmp(one, other, shallow=False)
+        self._installed, self._staged = record, {}
+        self._read_manifests()
 
 
 @contextmanager
-def open_tree(root: Path) -> Iterator[Tree]:
-    """Locks the install folder `root`. Whatever is staged and not committed is dropped."""
+def open_tree(root: Path, locate: Locate = lambda _place, _hint: None) -> Iterator[Tree]:
+    """Locks the install folder `root`. Whatever is staged and not committed is dropped.
+
+    `locate` finds the folders outside it that a piece refers to.
+    """
     with files.locked(root / _STATE / "lock", f"another fa-cache that is filling {root}"):
         try:
-            yield Tree(root)
+            yield Tree(root, locate)
         finally:
             files.remove(root / _STATE / "staging")

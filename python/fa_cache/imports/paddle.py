@@ -7,15 +7,19 @@ named.
 
 from __future__ import annotations
 
+import bz2
+import gzip
+import lzma
 import re
 import shutil
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from fa_cache.artifact import binary
+from fa_cache.artifact import binary, relocation
 from fa_cache.compile.runner import Build
 from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
@@ -25,6 +29,7 @@ from fa_cache.model.request import Imported, Offer, Request
 from fa_cache.source.revision import Revision
 from fa_cache.stores.base import AbsentError, Store
 from fa_cache.stores.transfer import stream
+from fa_cache.target.archs import parse_archs, spell
 from fa_cache.target.budget import job_budget
 from fa_cache.target.version import Version
 from fa_cache.upkeep.publish import Action, Outcome
@@ -39,23 +44,47 @@ def _stem(revision: Revision | None) -> str:
     return f"flashattn_libs_{revision.commit}" if revision and revision.commit else ""
 
 
+def _is_the_commit(key: Mapping[str, str]) -> bool:
+    """Whether a piece is all of its commit and nothing else, as this format's name claims."""
+    return not key.keys() & {keys.PATCHES, keys.COMPONENTS}
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """Unpacks a tar in any of the compressions that Paddle's `cmake -E tar` takes for one."""
+    import zstandard
+
+    with archive.open("rb") as file:
+        start = file.read(8)
+    openers: dict[bytes, Callable[..., Any]] = {
+        b"\x1f\x8b": gzip.open,
+        b"BZh": bz2.open,
+        b"\xfd7zXZ": lzma.open,
+        b"\x28\xb5\x2f\xfd": zstandard.open,
+    }
+    opener = next((each for magic, each in openers.items() if start.startswith(magic)), open)
+    with opener(archive, "rb") as tar:
+        tarball.extract(tar, folder)
+
+
 def _download(store: Store, archs: str, stem: str, scratch: Path) -> Path:
-    """Unpacks a tarball whose MD5 is right, and returns the folder of its libraries."""
-    outer = scratch / "outer"
-    with (scratch / "outer.tar").open("w+b") as file:
+    """Unpacks a tarball whose MD5 is right, and returns a folder with just its libraries."""
+    outer, libraries = scratch / "outer", scratch / "libraries"
+    with (scratch / "outer.tar").open("wb") as file:
         file.writelines(stream(store, f"cu{archs}/{stem}.tar", tarball.MAX_UNPACKED))
-        file.seek(0)
-        tarball.extract(file, outer)
+    _unpack(scratch / "outer.tar", outer)
     listed, inner = outer / stem / "MD5.txt", outer / stem / "fa_libs.tar"
     if not listed.is_file() or not inner.is_file():
         raise DamagedError(f"it lacks {stem}/MD5.txt or {stem}/fa_libs.tar")
     with listed.open(errors="replace") as text:
-        expected = text.read(32).lower()
+        expected = text.read(256).strip()[:32].lower()
     if (found := files.checksum(inner, "md5")) != expected:
         raise DamagedError(f"its MD5 is {found}, and its MD5.txt says {expected}")
-    with inner.open("rb") as libraries:
-        tarball.extract(libraries, scratch / "inner")
-    return scratch / "inner" / "fa_libs"
+    _unpack(inner, scratch / "inner")
+    libraries.mkdir()
+    for name in files.walk(scratch / "inner" / "fa_libs"):  # at any depth, as Paddle looks
+        if _SHARED_LIBRARY.fullmatch(Path(name).name):
+            (scratch / "inner" / "fa_libs" / name).replace(libraries / Path(name).name)
+    return libraries
 
 
 def _check_libraries(piece: Piece, folder: Path) -> Version:
@@ -67,6 +96,12 @@ def _check_libraries(piece: Piece, folder: Path) -> Version:
     found = binary.inspect(folder)
     if not any(found.archs.values()):
         raise DamagedError("it has no GPU code")
+    # A fork may skip the archs that are too old for it, and have a library for one arch alone.
+    held = sorted(parse_archs(" ".join(set.union(*found.archs.values()))))
+    wanted = [arch for arch in sorted(piece.archs) if arch.number >= held[0].number]
+    for arch in wanted or piece.archs:
+        if not any(code.runs_on(arch) for code in held):
+            raise DamagedError(f"it should hold {arch}, but holds {spell(held)}")
     return Version(found.cuda_major, 0)
 
 
@@ -75,10 +110,12 @@ def _install_tree(request: Request, piece: Piece, libraries: Path, scratch: Path
     root = scratch / "tree"
     if isinstance(piece.kind, InstallTree) and piece.kind.headers_arguments:
         log.say(f"installing the headers of {request.package}")
-        project = request.project([piece], scratch)
+        project = request.project([piece], scratch / "headers")
         project = replace(project, arguments=[*project.arguments, *piece.kind.headers_arguments])
-        build = Build(project, scratch / "build", job_budget())
+        build = Build(project, scratch / "headers" / "build", job_budget())
         (root,) = map(build.stage, build.run([piece.label]))
+        if project.witness:
+            project.witness.finish(root)
     places = {Path(name).name: name for name in piece.files}
     for library in libraries.iterdir():
         target = root / places.get(library.name, f"lib/{library.name}")
@@ -100,6 +137,8 @@ def _tar(path: Path, folder: Path) -> None:
 def _make_tarball(manifest: Manifest, stem: str, local: LocalCache, scratch: Path) -> Path:
     tree, libraries, outer = scratch / "tree", scratch / "fa_libs", scratch / stem
     local.unpack(manifest.blob, tree)
+    if relocation.has_marked_run_paths(tree):
+        raise DamagedError("its run paths lead outside it, and this format cannot change them")
     libraries.mkdir()
     outer.mkdir()
     for path in map(tree.joinpath, files.walk(tree)):
@@ -124,7 +163,7 @@ class PaddleStore:
 
     def offer(self, pieces: Sequence[Piece], request: Request) -> Offer:
         is_possible = _stem(request.source.revision) and request.archs[0].vendor == "cuda"
-        return Offer(pieces if is_possible else ())
+        return Offer([piece for piece in pieces if is_possible and _is_the_commit(piece.key)])
 
     def unpack(
         self, pieces: Sequence[Piece], request: Request, scratch: Path, first: Mapping[Piece, Path]
@@ -160,7 +199,11 @@ class PaddleStore:
         for manifest in manifests:
             stem = _stem(manifest.source.revision)
             archs = manifest.source.facts.get(keys.ARCHS_AS_GIVEN, "")
-            if not stem or not re.fullmatch(r"[0-9af-]+", archs):
+            if (
+                not stem
+                or not _is_the_commit(manifest.key)
+                or not re.fullmatch(r"[0-9af-]+", archs)
+            ):
                 continue
             action = "sent" if force else self._action_needed(archs, stem, local)
             try:

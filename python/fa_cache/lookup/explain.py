@@ -53,8 +53,12 @@ def reason(candidate: Candidate | None, session: Session) -> str:
 
 
 def notes(plan: Plan, session: Session) -> list[str]:
-    """What else may explain a miss: outages, and the stores that were no help."""
-    return list(dict.fromkeys([*session.outages.values(), *plan.notes.values()]))
+    """What else may explain a miss: outages, stores that were no help, and the checkout."""
+    found = [*session.outages.values(), *plan.notes.values()]
+    source = plan.request.source
+    if plan.missing and source.why_no_revision:
+        found.append(f"{source.tree} is not taken for its commit: {source.why_no_revision}")
+    return list(dict.fromkeys(found))
 
 
 def workload(plan: Plan) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from fa_cache.model import match
 from fa_cache.model.manifest import Content, Manifest
@@ -19,6 +20,7 @@ LOCAL = "the local cache"
 INSTALLED = "the build folder"
 # The field of a mismatch that is a fault of the piece's file, not of its manifest.
 TARBALL = "tarball"
+_OBJECTIONS_SHOWN = 2  # another version of a dependency may differ in thousands of files
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Candidate:
     store: str  # as messages name it
     catalog: Catalog | None = None  # where its blob is, unless it is installed already
     mismatches: tuple[match.Mismatch, ...] = ()
+
+    @property
+    def fails_only_on_observations(self) -> bool:
+        return all(mismatch.field == match.OBSERVED for mismatch in self.mismatches)
 
 
 def _distance(candidate: Candidate) -> tuple[bool, int]:
@@ -127,7 +133,7 @@ class Plan:
         found += match.mismatches(manifest, form, self.request.host)
         if not found and (why := session.why_untrusted(manifest)):
             found.append(match.Mismatch("signature", why))
-        return tuple(found)
+        return tuple(found or islice(self.request.objections(manifest), _OBJECTIONS_SHOWN))
 
     def judge(
         self, forms: Sequence[Piece], manifest: Manifest, store: str, session: Session

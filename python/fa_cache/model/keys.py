@@ -28,6 +28,12 @@ EXTRA_KEY = "KEY"
 INPUTS = "INPUTS"
 SOURCE_SUBDIR = "SOURCE_SUBDIR"
 ARCHS_VARIABLE = "ARCHS_VARIABLE"
+PATCHES = "PATCHES"
+COMPONENTS = "COMPONENTS"
+
+# A manifest's observations are stored in its key too, each under this and its question. To a
+# release that does not know them, that is simply a miss.
+OBSERVED_PREFIX = "observed "
 
 # Facts of a source.
 VERSION = "version"

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from fa_cache.model import keys
+from fa_cache.model.observations import Observed
 from fa_cache.source.revision import Revision
 from fa_cache.target.version import Version
 from fa_cache.util.files import canonical_json
@@ -98,6 +99,7 @@ class Manifest(_Stored):
     libraries: tuple[str, ...]  # shared libraries that it loads and does not hold
     blob: Blob
     signatures: Mapping[str, str] = field(default_factory=dict)  # by the key's name
+    observed: Observed = field(default_factory=dict)  # must be the same here
 
     @cached_property
     def document(self) -> dict[str, Any]:  # type: ignore[override]
@@ -106,7 +108,10 @@ class Manifest(_Stored):
             "package": self.package,
             "name": self.name,
             "source": self.source.document,
-            "key": dict(self.key),
+            "key": {
+                **self.key,
+                **{keys.OBSERVED_PREFIX + asked: found for asked, found in self.observed.items()},
+            },
             "archs": self.archs,
             "features": self.features,
             "needs": {name: str(version) for name, version in self.needs.items()},

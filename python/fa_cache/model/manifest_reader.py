@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
+from fa_cache.model import keys
 from fa_cache.model.manifest import FORMAT, NAME, Blob, Content, LaterManifest, Manifest, Origin
 from fa_cache.source.revision import Revision
 from fa_cache.target.version import Version
@@ -50,9 +51,13 @@ def check_format(document: object, what: str) -> dict[str, Any]:
     return document
 
 
+def _stored_fields(kind: type[Any]) -> set[str]:
+    return {each.name for each in fields(kind)} - {"observed"}  # which is stored inside the key
+
+
 def _record(value: object, what: str, kind: type[Any]) -> dict[str, Any]:
     """Returns `value` if it has each field of the dataclass `kind`."""
-    if not isinstance(value, dict) or any(each.name not in value for each in fields(kind)):
+    if not isinstance(value, dict) or not value.keys() >= _stored_fields(kind):
         raise DamagedError(f"a manifest's {what} has the wrong fields")
     return value
 
@@ -99,11 +104,13 @@ def _known_part(document: object) -> Manifest:
     """The fields that this release knows. Any others are passed over."""
     top = _record(check_format(document, "a manifest"), "top level", Manifest)
     blob, needs = _record(top["blob"], "blob", Blob), _table(top["needs"], "needs", _VERSION)
+    key, prefix = _table(top["key"], "key"), keys.OBSERVED_PREFIX
+    observed = {name.removeprefix(prefix): key[name] for name in key if name.startswith(prefix)}
     return Manifest(
         package=_text(top["package"], "package", NAME),
         name=_text(top["name"], "name", NAME),
         source=_origin(top["source"]),
-        key=_table(top["key"], "key"),
+        key={name: value for name, value in key.items() if not name.startswith(prefix)},
         archs=_texts(top["archs"], "archs", r"[a-z][a-z0-9_:+-]{1,63}"),
         features=_texts(top["features"], "features", NAME),
         needs={name: Version.parse(version) for name, version in needs.items()},
@@ -115,11 +122,12 @@ def _known_part(document: object) -> Manifest:
             unpacked_size=_size(blob["unpacked_size"], "unpacked size"),
         ),
         signatures=_table(top["signatures"], "signatures"),
+        observed=observed,
     )
 
 
 def _has_unknown_field(record: object, kind: type[Any], *others: str) -> bool:
-    known = {each.name for each in fields(kind)}.union(others)
+    known = _stored_fields(kind).union(others)
     return isinstance(record, dict) and not known.issuperset(record)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fa_cache.model import keys
 from fa_cache.model.manifest import Content, Manifest
+from fa_cache.model.observations import ARCHS
 from fa_cache.model.piece import Piece
 from fa_cache.source.revision import Revision, short
 from fa_cache.target.driver import describe_driver
@@ -17,6 +18,8 @@ from fa_cache.target.version import Version
 _SYSTEM_LIBRARIES = {"glibc": "glibc", "glibcxx": "libstdc++ GLIBCXX", "cxxabi": "libstdc++ CXXABI"}
 # The field of a mismatch that is about which form of a piece a manifest is.
 FORM = "form"
+# The field of one that is about something that the build read or looked for.
+OBSERVED = "observed"
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,17 @@ def source_mismatch(
 
 
 def _key_mismatches(manifest: Manifest, piece: Piece) -> Iterator[Mismatch]:
-    names = {*manifest.key, *piece.key}
-    if (keys.OS in manifest.key) != (keys.OS in piece.key):
+    key, former = piece.key, piece.former_key
+    if former and former.get(keys.RECIPE) == manifest.key.get(keys.RECIPE):
+        key = former
+    names = {*manifest.key, *key}
+    if (keys.OS in manifest.key) != (keys.OS in key):
         names -= {keys.OS, keys.MACHINE, keys.RECIPE}  # which would only say the same three times
         held, needed = "a library", "machine code alone"
         held, needed = (held, needed) if keys.OS in manifest.key else (needed, held)
         yield Mismatch(FORM, f"it is {held} and this build needs {needed}")
     for name in sorted(names):
-        built, wanted = manifest.key.get(name), piece.key.get(name)
+        built, wanted = manifest.key.get(name), key.get(name)
         if built == wanted:
             continue
         field = piece.kind.wording(name)
@@ -105,7 +111,12 @@ def _host_mismatches(manifest: Manifest, piece: Piece, host: Host) -> Iterator[M
 def mismatches(manifest: Manifest, piece: Piece, host: Host) -> list[Mismatch]:
     """Everything but the source that keeps `manifest` from serving `piece`."""
     found = list(_key_mismatches(manifest, piece))
-    if lacking := [name for name in piece.arch_names if name not in manifest.archs]:
+    lacking = [name for name in piece.arch_names if name not in manifest.archs]
+    if (built_for := manifest.observed.get(ARCHS)) is not None:
+        if built_for != (asked := ", ".join(piece.arch_names)):
+            reason = f"its project chose its own archs, for {built_for} and not for {asked}"
+            found.append(Mismatch("archs", reason))
+    elif lacking:
         held = ", ".join(manifest.archs) or "no GPU code"
         found.append(Mismatch("archs", f"it holds {held} and not {', '.join(lacking)}"))
     if lacking := sorted(piece.features.difference(manifest.features)):
@@ -119,6 +130,7 @@ def preference(manifest: Manifest, host: Host) -> tuple[object, ...]:
     # With nothing known about the driver, the oldest toolkit is the likeliest to run.
     newest_first = manifest.needs.keys() & host.versions.keys() & {"cuda", "rocm"} or host.toolkit
     return (
+        not manifest.observed,  # the more of it was checked, the better
         tuple(-part for part in toolkit) if newest_first else toolkit,
         len(manifest.features) + len(manifest.archs),  # the nearest to what was asked for
         manifest.needs.get("glibc", Version(0)),

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from fa_cache.model import keys
 from fa_cache.model.manifest import piece_label
@@ -16,6 +17,8 @@ from fa_cache.util.errors import DamagedError
 
 class Kind(ABC):
     """What a piece is, in its recipe's terms. Each recipe has a frozen dataclass for each kind."""
+
+    may_choose_archs: ClassVar[bool] = False  # it may hold other archs than were asked for
 
     @property
     @abstractmethod
@@ -35,6 +38,8 @@ class Kind(ABC):
 @dataclass(frozen=True)
 class InstallTree(Kind):
     """All that a CMake project installs."""
+
+    may_choose_archs = True
 
     package: str
     headers_arguments: tuple[str, ...] = ()  # with these added, it installs its headers alone
@@ -60,9 +65,10 @@ class Piece:
     fallback: Piece | None = field(default=None, compare=False)
     # The labels of the pieces that must come as their fallbacks for this one's to work.
     fallback_needs: frozenset[str] = field(default=frozenset(), compare=False)
-    fallback_flaw: str = field(
-        default="", compare=False
-    )  # why not otherwise, as a mismatch says it
+    # Why it does not work otherwise, as a mismatch says it.
+    fallback_flaw: str = field(default="", compare=False)
+    # The key that an earlier release gave the same piece, if that was another.
+    former_key: Mapping[str, str] | None = field(default=None, compare=False)
 
     @property
     def forms(self) -> tuple[Piece, ...]:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from fa_cache.model.manifest import Content
+from fa_cache.model.manifest import Content, Manifest
+from fa_cache.model.match import Mismatch
+from fa_cache.model.observations import Findings, Observed
 from fa_cache.model.piece import Piece
 from fa_cache.source.base import Source
 from fa_cache.target.archs import Arch
@@ -18,6 +21,16 @@ from fa_cache.target.version import Version
 
 # What a request must know about its source. Manifests keep them, so that a hit needs no source.
 Facts = Mapping[str, str]
+
+
+class Witness(Protocol):
+    """Watches a build, to learn what it depends on that its key does not say."""
+
+    def configuring(self) -> AbstractContextManager[Sequence[str]]:
+        """Surrounds each run of CMake, and gives more arguments for it."""
+
+    def finish(self, stage: Path) -> Findings:
+        """Takes the builder's paths out of the finished piece in `stage`, and reports."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,9 @@ class Project:
     toolkit: Mapping[str, Version] = field(default_factory=dict)
     # The label of the piece that is compiled in each subfolder of the build folder.
     labels: Mapping[str, str] = field(default_factory=dict)
+    components: Sequence[str] = ()  # if any, only these are built and installed
+    copies: Mapping[Path, Path] = field(default_factory=dict)  # the original of each copied folder
+    witness: Witness | None = None
 
 
 class Offer(NamedTuple):
@@ -94,6 +110,7 @@ class Request(ABC):
     toolkits: Path | None = None  # where a compiler may be downloaded to
     kernels: str = ""  # the setting as typed, if this request has kernel sets
     importers: Iterable[Importer] = ()  # asked in order, after the stores
+    waits_for_targets: bool = False  # the parent's build makes files that this one reads
     share: Callable[[list[Piece]], list[Piece]] = list  # picks this machine's part of the pieces
 
     @abstractmethod
@@ -112,8 +129,31 @@ class Request(ABC):
         """
 
     @abstractmethod
-    def project(self, pieces: Sequence[Piece], scratch: Path) -> Project:
-        """How to compile `pieces`. It may keep files in `scratch`, which outlives a kill."""
+    def project(self, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool = True) -> Project:
+        """How to compile `pieces`, in the folder `build` of `scratch`, which outlives a kill.
+
+        What `is_cached` is compiled from a copy of the source, as it is now.
+        """
+
+    def observe(self, piece: Piece) -> Observed:
+        """What a build of `piece` depends on besides its key, as far as is known beforehand."""
+        return {}
+
+    def differences(self, observed: Observed) -> Iterator[Mismatch]:
+        """How this machine differs from what a build has `observed`. This may fetch the source."""
+        return iter(())
+
+    def objections(self, manifest: Manifest) -> Iterator[Mismatch]:
+        """What still rules out a manifest that has the right source, key and needs."""
+        return self.differences(manifest.observed)
+
+    def locate(self, place: str, hint: str) -> Path | None:
+        """This machine's folder for one that a piece refers to: see artifact/relocation.py."""
+        return None
+
+    def lock_conditions(self, observed: Observed) -> dict[str, object]:
+        """What a build has `observed`, as cmake/detail/lock_observed.cmake can check it."""
+        return {"engine": "it was built with a compiler's wrapper"} if observed else {}
 
     def can_build(self, piece: Piece) -> bool:
         """False if the fallback of `piece` must be compiled instead. This may fetch the source."""
@@ -127,6 +167,10 @@ class Request(ABC):
         """Every arch that a user could name and get these same pieces. A lock file lists them."""
         return list(self.archs)
 
-    def watched(self) -> list[Path]:
+    def files_read(self, observed: Observed) -> list[Path]:
+        """The files here that stand for those which a build has `observed` outside its source."""
+        return []
+
+    def watched(self, observed: Observed) -> list[Path]:
         """The paths that a build system must watch, to notice that this is another request."""
         return self.source.watched()

@@ -15,14 +15,14 @@ from fa_cache.util import files
 # After an edit that cannot change what the binary does, such as to a comment or a file's place,
 # add the new digest to the end of its row. After any other edit, replace the whole row with it.
 SAME_BINARIES: dict[str, tuple[str, ...]] = {
-    "cmake project": ("1", "33b078b04ed114a9"),
-    "kernels/cuda": ("ca59f01f1c8488cf", "5a45efef09acbbbf"),
-    "loader/cuda": ("721a10e23c5b2697", "89f702758874a63e", "5ce595cef0edaf40"),
-    "kernels/rocm": ("7ceb0ea01bf0a1a8", "40d56fa371987cd2"),
-    "loader/rocm": ("c59808606418dce6", "80ab07daec4dacbd", "41877c7ff462170f"),
-    "cubins": ("b830a32c0186c939",),
-    "launcher": ("4e83df47365d801c",),
-    "binding": ("6060f376a0655916", "94a2a7e3ac5237d0"),
+    "cmake project": ("a7d4169f960edc53",),
+    "kernels/cuda": ("ca59f01f1c8488cf", "5a45efef09acbbbf", "678e6c6f76075d86"),
+    "loader/cuda": ("721a10e23c5b2697", "89f702758874a63e", "5ce595cef0edaf40", "e620cdc45e5517a4"),
+    "kernels/rocm": ("7ceb0ea01bf0a1a8", "40d56fa371987cd2", "f5bc394dafaea9d4"),
+    "loader/rocm": ("c59808606418dce6", "80ab07daec4dacbd", "41877c7ff462170f", "520596e6c533ff94"),
+    "cubins": ("b830a32c0186c939", "3a2fcc0581d89068"),
+    "launcher": ("4e83df47365d801c", "5832dceb02333c96"),
+    "binding": ("6060f376a0655916", "94a2a7e3ac5237d0", "25699a70686c306f"),
     "python": ("2bfb0ba1377cca46", "f208f92492485f1a"),
 }
 # A wheel from these recipes does what one from the library pieces does, so a store need not have

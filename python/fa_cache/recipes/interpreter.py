@@ -1,14 +1,21 @@
-"""The Python and the PyTorch that a binding is for."""
+"""The Python and the PyTorch that a binding, or any extension, is for."""
 
 from __future__ import annotations
 
+import json
 import re
+import shutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from fa_cache.model import keys
 from fa_cache.target.host import Host, libstdcxx_versions
 from fa_cache.target.version import Version
+from fa_cache.util.errors import UsageError
+from fa_cache.util.programs import output
 
 # The stored names of a binding's fields, and their words: see model/keys.py.
 TORCH = "torch"
@@ -76,3 +83,33 @@ class Interpreter:
         # Never below the local toolkit, or what is built here could not hit here.
         toolkit = max(Version.parse(self.cuda).major_minor, host.toolkit or Version())
         return replace(host, versions=versions, toolkit=toolkit)
+
+
+def _executable(python: str | None) -> str:
+    """The interpreter that `python` names. A link is not followed out of its environment."""
+    if python is None:
+        return sys.executable
+    inside = [str(Path(python, folder, "python")) for folder in ("bin", "Scripts")]
+    found = next(filter(None, map(shutil.which, [python, *inside])), None)
+    if found is None:
+        raise UsageError(
+            f"there is no Python at {python}", "name an interpreter or its environment"
+        )
+    return str(Path(found).absolute())
+
+
+def describe_python(python: str | None) -> tuple[str, dict[str, Any]]:
+    """The interpreter that `python` names, and what it says of itself and of its PyTorch.
+
+    That is the rest of an `Interpreter`'s fields, or if PyTorch cannot be imported, Python's own
+    and `error`.
+    """
+    executable = _executable(python)
+    printed = output(
+        [executable, Path(__file__).with_name("probe.py")], fix="is it Python 3.9 or newer?"
+    )
+    try:
+        line = next(line for line in reversed(printed.splitlines()) if line[:1] == "{")
+        return executable, json.loads(line)
+    except (StopIteration, ValueError):
+        raise UsageError(f"{executable} is not a Python", "name an interpreter") from None

@@ -18,6 +18,10 @@ class Source(Protocol):
         """Its commit or sdist; None if only its content identifies it."""
 
     @property
+    def why_no_revision(self) -> str:
+        """What keeps a git checkout from passing for its commit; "" for any other source."""
+
+    @property
     def tree(self) -> Path:
         """The folder of its files. This may download them."""
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fa_cache.source.content import source_files
@@ -13,11 +14,12 @@ from fa_cache.source.revision import Revision, short
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, UsageError
 
-# An ignored file can change a build too, unless it is a tool's own or a compiler's output.
-# cmake/detail/lock_source.cmake has the same rule.
-_CLUTTER = re.compile(r"(^|/)\.|\.egg-info/|(\.(pyc|o|obj|a|so|log)|~|compile_commands\.json)$")
+# Ignored files that do not hide the commit: a tool's own, and a compiler's output. Those that a
+# build does read are checked by themselves. cmake/detail/lock_source.cmake has the same rule.
+CLUTTER = re.compile(r"(^|/)\.|\.egg-info/|(\.(pyc|o|obj|a|so|log)|~|compile_commands\.json)$")
+LINK, SUBMODULE = "120000", "160000"  # git's modes
 
-Stamp = tuple[int, int] | None
+Stamp = tuple[int, int, int] | None
 
 
 def _stamp(path: Path) -> Stamp:
@@ -25,74 +27,107 @@ def _stamp(path: Path) -> Stamp:
         stat = path.stat()
     except OSError:
         return None
-    return stat.st_size, stat.st_mtime_ns
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _stamps(root: Path, scope: Sequence[str]) -> dict[str, Stamp]:
+    return {name: _stamp(root / name) for name in source_files(root, scope)}
 
 
 @dataclass(frozen=True)
 class Checkout:
-    label: str
-    revision: Revision | None
     tree: Path
+    scope: Sequence[str]
     stamps: Mapping[str, Stamp]  # of every source file in scope
-    git_files: tuple[Path, ...]  # these change when the commit does
+    revision: Revision | None = None
+    why_no_revision: str = ""
+    git_files: tuple[Path, ...] = ()  # these change when the commit does
+    clutter: frozenset[str] = frozenset()  # the files that `revision` does not answer for
+    has_absent_submodules: bool = False
+
+    @property
+    def label(self) -> str:
+        return short(self.revision) if self.revision else f"{self.tree.name} (by content)"
 
     def at_hand(self) -> bool:
         return True
 
     def edited(self) -> bool:
-        return any(_stamp(self.tree / name) != stamp for name, stamp in self.stamps.items())
+        def without_clutter(stamps: Mapping[str, Stamp]) -> dict[str, Stamp]:
+            return {name: stamp for name, stamp in stamps.items() if name not in self.clutter}
+
+        return without_clutter(_stamps(self.tree, self.scope)) != without_clutter(self.stamps)
 
     def watched(self) -> list[Path]:
         """Each file, git's record of the commit, and each folder, which a new file changes."""
-        paths = [self.tree / name for name in self.stamps]
-        folders = {path.parent for path in paths}
+        paths = [self.tree / name for name in self.stamps if name not in self.clutter]
+        folders = {(self.tree / name).parent for name in self.stamps}
         return sorted({path for path in [*paths, *folders, *self.git_files] if path.exists()})
 
 
-def _listed(root: Path, scope: Sequence[str], *options: str) -> list[str]:
+def listed(root: Path, scope: Sequence[str], *options: str) -> list[str]:
+    """What `git ls-files` lists."""
     return git("-C", root, "ls-files", "-z", *options, "--", *scope).split("\0")[:-1]
 
 
-def _is_committed(root: Path, scope: Sequence[str], present: set[str], absent_ok: bool) -> bool:
-    """Whether the files `present` are exactly the commit's, submodules included."""
-    status = ["status", "--porcelain", "--untracked-files=no", "--ignore-submodules=untracked"]
-    if git("-C", root, *status, "--", *scope):
-        return False
-    unknown = set(present)
-    for entry in _listed(root, scope, "--stage", "-v"):
-        about, _, name = entry.partition("\t")
-        flag, mode = about.split()[:2]
-        if flag != "H":  # assume-unchanged or skip-worktree: git would not notice an edit
-            return False
-        unknown.discard(name)
-        if mode == "120000" and not (root / name).resolve().is_relative_to(root):
-            return False  # the commit does not say what is behind this link
-        if mode in ("120000", "160000"):
-            inner = {each[len(name) + 1 :] for each in present if each.startswith(f"{name}/")}
-            unknown -= {f"{name}/{each}" for each in inner}
-            if mode == "160000" and not _submodule_is_committed(root / name, inner, absent_ok):
-                return False
-    if not all(map(_CLUTTER.search, unknown)):
-        return False
-    return not unknown or not unknown.intersection(
-        _listed(root, scope, "--others", "--exclude-standard")
-    )
+class _NotTheCommitError(Exception):
+    """Names a file, and says how it differs from the commit."""
 
 
-def _submodule_is_committed(folder: Path, present: set[str], absent_ok: bool) -> bool:
-    if (folder / ".git").exists():
-        return _is_committed(folder, ["."], present, absent_ok)
-    return absent_ok and not present
+@dataclass
+class _Comparison:
+    """Compares a folder's files with its commit, submodules included."""
 
+    top: Path
+    clutter: set[str] = field(default_factory=set)
+    has_absent_submodules: bool = False
 
-def _revision(
-    root: Path, scope: Sequence[str], present: set[str], absent_ok: bool
-) -> Revision | None:
-    commit, prefix = git("-C", root, "rev-parse", "HEAD", "--show-prefix").split("\n")[:2]
-    if not _listed(root, scope) or not _is_committed(root, scope, present, absent_ok):
-        return None
-    # One commit can hold several projects.
-    return Revision("git", commit, files.digest(prefix, 8) if prefix else "")
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.top).as_posix()
+
+    def _differs(self, path: Path, how: str) -> _NotTheCommitError:
+        return _NotTheCommitError(f"{self._name(path)} {how}")
+
+    def _check_status(self, root: Path, scope: Sequence[str], prefix: str) -> None:
+        status = ["status", "-z", "--untracked-files=no", "--ignore-submodules=dirty"]
+        if changes := git("-C", root, *status, "--", *scope):
+            name = changes.partition("\0")[0][3:].removeprefix(prefix)
+            raise self._differs(root / name, "has changed")
+
+    def _check_submodule(self, folder: Path, present: set[str]) -> None:
+        if (folder / ".git").exists():
+            self.check(folder, ["."], present)
+        elif present:
+            raise self._differs(folder / min(present), "is in a submodule that is not initialised")
+        else:
+            self.has_absent_submodules = True
+
+    def _check_unknown(self, root: Path, scope: Sequence[str], unknown: set[str]) -> None:
+        if untracked := unknown.intersection(listed(root, scope, "--others", "--exclude-standard")):
+            raise self._differs(root / min(untracked), "is untracked")
+        if stray := [name for name in unknown if not CLUTTER.search(name)]:
+            raise self._differs(root / min(stray), "is ignored by git, but a build may read it")
+        self.clutter |= {self._name(root / name) for name in unknown}
+
+    def check(self, root: Path, scope: Sequence[str], present: set[str], prefix: str = "") -> None:
+        """Raises _NotTheCommitError unless the files `present` in `root` are the commit's."""
+        self._check_status(root, scope, prefix)
+        unknown = set(present)
+        for entry in listed(root, scope, "--stage", "-v"):
+            about, _, name = entry.partition("\t")
+            flag, mode = about.split()[:2]
+            if flag != "H":
+                raise self._differs(root / name, "is marked assume-unchanged or skip-worktree")
+            unknown.discard(name)
+            if mode == LINK and not Path(os.path.realpath(root / name)).is_relative_to(root):
+                raise self._differs(root / name, "is a link that leads out of it")
+            if mode in (LINK, SUBMODULE):
+                inner = {each[len(name) + 1 :] for each in present if each.startswith(f"{name}/")}
+                unknown -= {f"{name}/{each}" for each in inner}
+                if mode == SUBMODULE:
+                    self._check_submodule(root / name, inner)
+        if unknown:
+            self._check_unknown(root, scope, unknown)
 
 
 def _git_files(root: Path) -> tuple[Path, ...]:
@@ -102,22 +137,35 @@ def _git_files(root: Path) -> tuple[Path, ...]:
     return head, root / folder / "logs" / "HEAD", root / common / branch
 
 
-def checkout_source(
-    path: Path, scope: Sequence[str] = (".",), *, absent_submodules_ok: bool = False
-) -> Checkout:
+def _why_git_failed(root: Path, error: FaCacheError) -> str:
+    if "safe.directory" in error.cause:
+        return (
+            "git refuses it, because it is owned by another user; to trust it, run "
+            "`git config --global --add safe.directory` with the repository's path"
+        )
+    return error.cause.partition("\n")[0] if (root / ".git").exists() else ""
+
+
+def checkout_source(path: Path, scope: Sequence[str] = (".",)) -> Checkout:
     """The folder `path`, of which only `scope` can change a build.
 
-    With `absent_submodules_ok`, a submodule that is not checked out does not hide the commit. That
-    is safe only if the build refuses to run without it.
+    A submodule that is not initialised counts as at its pin, so a build must get it or refuse.
     """
     root = path.resolve()
     if not root.is_dir():
         raise UsageError(f"the source folder {path} does not exist", "check the path")
-    stamps = {name: _stamp(root / name) for name in source_files(root, scope)}
+    stamps, comparison = _stamps(root, scope), _Comparison(root)
     try:
-        revision = _revision(root, scope, set(stamps), absent_submodules_ok)
+        commit, prefix = git("-C", root, "rev-parse", "HEAD", "--show-prefix").split("\n")[:2]
         git_files = _git_files(root)
-    except FaCacheError:  # no repository, no commit yet, or no git
-        revision, git_files = None, ()
-    label = short(revision) if revision else f"{root.name} (by content)"
-    return Checkout(label, revision, root, stamps, git_files)
+        if not listed(root, scope):
+            return Checkout(root, scope, stamps, git_files=git_files)
+        comparison.check(root, scope, set(stamps), prefix)
+    except FaCacheError as error:  # no repository, no commit yet, or no git
+        return Checkout(root, scope, stamps, None, _why_git_failed(root, error))
+    except _NotTheCommitError as difference:
+        return Checkout(root, scope, stamps, None, str(difference), git_files)
+    # One commit can hold several projects.
+    revision = Revision("git", commit, files.digest(prefix, 8) if prefix else "")
+    clutter, is_partial = frozenset(comparison.clutter), comparison.has_absent_submodules
+    return Checkout(root, scope, stamps, revision, "", git_files, clutter, is_partial)

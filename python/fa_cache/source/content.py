@@ -61,6 +61,25 @@ def source_files(root: Path, paths: Sequence[str] = (".",)) -> list[str]:
     return sorted(found)
 
 
+def exact_digest(root: Path, paths: Sequence[str]) -> str:
+    """A digest of all that git would record of the files at or under `paths`.
+
+    Besides their text, that is their line endings, which are programs, and where each link leads.
+    """
+    names = set(source_files(root, paths))
+    for path in paths:
+        for folder, folders, _ in os.walk(root / path):
+            folders[:] = [name for name in folders if not is_generated(Path(folder, name))]
+            links = (Path(folder, name) for name in folders if Path(folder, name).is_symlink())
+            names |= {link.relative_to(root).as_posix() for link in links}
+
+    def describe(path: Path) -> object:
+        link = path.readlink().as_posix() if path.is_symlink() else ""
+        return link, path.is_file() and (files.checksum(path), bool(path.stat().st_mode & 0o100))
+
+    return files.digest({name: describe(root / name) for name in names}, 16)
+
+
 class Includes:
     """Follows `#include` lines within a tree, through every branch of every `#if`."""
 

@@ -97,6 +97,7 @@ class Download:
     folder: Path
     fetch: Callable[[Path], None] = field(compare=False)
     archive: Path | None = None  # the user's file that it is unpacked from
+    why_no_revision = ""
 
     @cached_property
     def tree(self) -> Path:

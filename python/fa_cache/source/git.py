@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fa_cache.source.download import Download
@@ -18,13 +19,15 @@ COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 
 
-def git(*arguments: str | Path, fix: str = "") -> str:
+def git(
+    *arguments: str | Path, fix: str = "", stdin: bytes = b"", env: Mapping[str, str] | None = None
+) -> str:
     """What git prints. It never asks a question, and gives up on a silent server."""
-    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
-    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}  # never write, never ask
-    env.setdefault("GIT_HTTP_LOW_SPEED_LIMIT", "1")
-    env.setdefault("GIT_HTTP_LOW_SPEED_TIME", "60")
-    return output(["git", *arguments], env, fix)
+    ours = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    ours |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}  # never write, never ask
+    ours.setdefault("GIT_HTTP_LOW_SPEED_LIMIT", "1")
+    ours.setdefault("GIT_HTTP_LOW_SPEED_TIME", "60")
+    return output(["git", *arguments], {**ours, **(env or {})}, fix, stdin)
 
 
 def split_url(text: str) -> tuple[str, str]:
@@ -84,12 +87,29 @@ def resolve_ref(url: str, ref: str, sources: Path) -> str:
     return commit
 
 
+def submodule_options(url: str) -> list[str]:
+    """Git refuses submodules on the local disk, which is fair unless `url` is there too."""
+    is_local = url.startswith("file://") or Path(url).exists()
+    return ["-c", "protocol.file.allow=always"] if is_local else []
+
+
+def update_submodules(options: Sequence[str | Path], path: str = ".") -> None:
+    """Checks out the submodules at `path`, with no history where their servers allow that."""
+    update = [*options, "submodule", "update", "--quiet", "--init", "--recursive"]
+    modules = Path(git(*options, "rev-parse", "--absolute-git-dir").rstrip("\n"), "modules")
+    earlier = set(modules.rglob("HEAD"))
+    try:
+        git(*update, "--depth=1", "--", path)
+    except FaCacheError:
+        git(*options, "submodule", "deinit", "--quiet", "--force", "--", path)
+        for head in set(modules.rglob("HEAD")) - earlier:
+            files.remove(head.parent)
+        git(*update, "--", path)
+
+
 def _check_out(url: str, commit: str, folder: Path) -> None:
     log.say(f"fetching {url} at {commit[:7]}")
-    # Git refuses submodules on the local disk, which is fair unless the repository is there too.
-    local = url.startswith("file://") or Path(url).exists()
-    there: list[str | Path] = ["-C", folder, "-c", "core.autocrlf=false"]
-    there += ["-c", "protocol.file.allow=always"] if local else []
+    there: list[str | Path] = ["-C", folder, "-c", "core.autocrlf=false", *submodule_options(url)]
     git("init", "--quiet", f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}", folder)
     # For one command at a time, so that a password in the URL is not saved in the clone.
     there += ["-c", f"remote.origin.url={url}"]
@@ -98,13 +118,7 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
     except FaCacheError:  # not every server gives out a commit by its hash
         git(*there, "fetch", "--quiet", "--tags", "origin", "+refs/heads/*:refs/remotes/origin/*")
     git(*there, "checkout", "--quiet", "--detach", commit, fix=f"does {url} have this commit?")
-    update = ["submodule", "update", "--quiet", "--init", "--recursive"]
-    try:
-        git(*there, *update, "--depth=1")
-    except FaCacheError:
-        git(*there, "submodule", "deinit", "--quiet", "--all", "--force")
-        files.remove(folder / ".git" / "modules")
-        git(*there, *update)
+    update_submodules(there)
     for config in (folder / ".git").rglob("config"):  # a relative submodule URL inherits secrets
         if config.is_file():
             config.write_text(redact(config.read_text()))

@@ -20,6 +20,7 @@ VARIABLES = (
     "GPU_ARCHS",
     "PYTORCH_ROCM_ARCH",
 )
+_NO_CHOICE = ("", "OFF", "FALSE", "NO", "N", "0")  # which only tell CMake to add no flags
 TEGRA = (53, 62, 72, 87, 101, 110)
 _NAMED = {
     "pascal": "60 61",
@@ -134,7 +135,8 @@ def find_archs(text: str, cmake: Mapping[str, str] | None = None) -> tuple[Arch,
     if text:
         return parse_archs(text)
     for name in VARIABLES:
-        if value := ((cmake or {}).get(name) or os.environ.get(name, "")).strip():
+        values = ((cmake or {}).get(name, "").strip(), os.environ.get(name, "").strip())
+        if value := next((each for each in values if each.upper() not in _NO_CHOICE), ""):
             try:
                 return parse_archs(value)
             except UsageError as error:

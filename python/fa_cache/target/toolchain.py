@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from fa_cache.source.content import content_digest
-from fa_cache.target.environment import CMAKE_FLAGS, NVCC_FLAGS
+from fa_cache.target import environment as names
+from fa_cache.target.system_files import holds_the_c_library
 from fa_cache.util import files
 
 # These choose how a compiler is found and run. A consumer may have none, so they are in no key.
-UNKEYED = re.compile(
-    r"CMAKE_(C|CXX|CUDA|HIP|CUDA_HOST)_COMPILER(_LAUNCHER|_ROCM_ROOT)?|CUDAToolkit_ROOT"
+TOOL_VARIABLES = re.compile(
+    r"CMAKE_(C|CXX|CUDA|HIP|CUDA_HOST)_COMPILER(_LAUNCHER|_ROCM_ROOT|_ARG1)?|CUDAToolkit_ROOT"
 )
 TOOLCHAIN_FILE = "toolchain file"  # a stored name: see model/keys.py
 # nvcc options that do not change what it writes.
@@ -23,14 +25,19 @@ _HARMLESS = re.compile(
 )
 
 
-def _flags_in_environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in NVCC_FLAGS + CMAKE_FLAGS if os.environ.get(name)}
+def _pinned_now() -> dict[str, str]:
+    return {name: os.environ[name] for name in names.PINNED if os.environ.get(name)}
 
 
 @dataclass(frozen=True)
 class Toolchain:
     variables: Mapping[str, str] = field(default_factory=dict)  # the parent's, from CMake
-    flags: Mapping[str, str] = field(default_factory=_flags_in_environment)
+    pinned: Mapping[str, str] = field(default_factory=_pinned_now)  # environment variables
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        """The environment that a compile runs in."""
+        return names.compile_environment(self.pinned)
 
     def compiler(self, vendor: str) -> str:
         """The nvcc or hipcc that the parent chose. CMake's own HIP compiler is never hipcc."""
@@ -44,17 +51,37 @@ class Toolchain:
         path = self.variables.get("CMAKE_TOOLCHAIN_FILE")
         return Path(path) if path else None
 
-    def without_cmake_flags(self) -> Toolchain:
-        """The same, less CXXFLAGS and its like. nvcc's own variables stay."""
-        flags = {name: value for name, value in self.flags.items() if name in NVCC_FLAGS}
-        return Toolchain(self.variables, flags)
+    def with_variables(self, environment: Mapping[str, str]) -> Toolchain:
+        """The same, with these environment variables set, or for "" unset."""
+        return Toolchain(self.variables, {**self.pinned, **environment})
 
-    def key(self) -> dict[str, str]:
-        """The fields that this adds to a piece's key."""
-        key = {}
-        for name, value in self.flags.items():
-            if words := _HARMLESS.sub(" ", value).split():
-                key[name] = files.digest(words, 12)
+    def for_vendor(self, vendor: str) -> Toolchain:
+        """The same, less hipcc's flags if the archs are not AMD's."""
+        return self.with_variables(dict.fromkeys(() if vendor == "rocm" else names.HIPCC_FLAGS, ""))
+
+    def compilers_alone(self) -> Toolchain:
+        """The same for a project with its own flags and no dependency.
+
+        nvcc's and hipcc's own flags stay, and so do the folders of the C library on a system
+        that has its compiler find them by a search path.
+        """
+        environment = dict.fromkeys((*names.CMAKE_FLAGS, *names.OPTIONS), "")
+        for name in names.SEARCH_PATHS:
+            folders = filter(None, self.environment.get(name, "").split(os.pathsep))
+            environment[name] = os.pathsep.join(filter(holds_the_c_library, folders))
+        return self.with_variables(environment)
+
+    def flags(self) -> dict[str, str]:
+        """The flag variables that are set, less the options that change nothing."""
+        kept = {name: _HARMLESS.sub(" ", self.pinned.get(name, "")) for name in names.FLAGS}
+        return {name: text for name, text in kept.items() if text.strip()}
+
+    def key(self, spell: Callable[[str], str] = str) -> dict[str, str]:
+        """The fields that this adds to a piece's key. `spell` may take the paths out of a flag."""
+        key = {
+            name: files.digest(list(map(spell, text.split())), 12)
+            for name, text in self.flags().items()
+        }
         if self.file:
             key[TOOLCHAIN_FILE] = content_digest(self.file, ["."])[:12]
         return key
@@ -64,5 +91,5 @@ class Toolchain:
         return [
             f"-D{name}={value}"
             for name, value in sorted(self.variables.items())
-            if UNKEYED.fullmatch(name) or name == "CMAKE_TOOLCHAIN_FILE"
+            if TOOL_VARIABLES.fullmatch(name) or name == "CMAKE_TOOLCHAIN_FILE"
         ]

@@ -48,6 +48,12 @@ def checksum(path: Path, algorithm: Literal["md5", "sha256"] = "sha256") -> str:
     return found.hexdigest()
 
 
+def same_bytes(one: Path, other: Path) -> bool:
+    import filecmp
+
+    return filecmp.cmp(one, other, shallow=False)
+
+
 def walk(root: Path) -> list[str]:
     """Every file and link under `root`, as sorted relative POSIX paths."""
     found = []

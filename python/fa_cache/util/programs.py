@@ -15,13 +15,13 @@ from fa_cache.util.errors import FaCacheError, describe_error
 Command = Sequence[str | Path]
 
 
-def output(command: Command, env: Mapping[str, str] | None = None, fix: str = "") -> str:
+def output(
+    command: Command, env: Mapping[str, str] | None = None, fix: str = "", stdin: bytes = b""
+) -> str:
     """What `command` prints. If it fails, an error that quotes it."""
     name = Path(command[0]).name
     try:
-        done = subprocess.run(
-            command, capture_output=True, stdin=subprocess.DEVNULL, env=env, check=False
-        )
+        done = subprocess.run(command, capture_output=True, input=stdin, env=env, check=False)
     except OSError as error:
         raise FaCacheError(f"cannot run {describe_error(error)}", f"install {name}") from None
     if done.returncode != 0:

@@ -2,43 +2,53 @@
 
 from __future__ import annotations
 
-import os
+import hashlib
 import re
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from fa_cache.engine.call import split_arguments
 from fa_cache.model import keys
-from fa_cache.model.manifest import NAME, Content
+from fa_cache.model.manifest import NAME, Content, Manifest
+from fa_cache.model.match import Mismatch
+from fa_cache.model.observations import ARCHS, Observed, Question
 from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.model.request import Facts, Project, Request
-from fa_cache.recipes.cmake_project.variables import configure_arguments
+from fa_cache.recipes.cmake_project import first_release, questions
+from fa_cache.recipes.cmake_project.arguments import OTHERS, Arguments
+from fa_cache.recipes.cmake_project.places import Places
+from fa_cache.recipes.cmake_project.python import ProjectPython
 from fa_cache.recipes.digests import ENVIRONMENT, RecipeFiles
+from fa_cache.recipes.interpreter import WORDINGS
+from fa_cache.source.checkout import Checkout
 from fa_cache.source.content import content_digest, source_files
-from fa_cache.source.download import Download
-from fa_cache.target.toolchain import UNKEYED
-from fa_cache.target.toolkit import Toolkit
-from fa_cache.util import files, log
-from fa_cache.util.errors import FaCacheError, UsageError
+from fa_cache.util import files
+from fa_cache.util.errors import UsageError
 
 RECIPE_FILES = RecipeFiles("cmake project", ("recipes/cmake_project/variables.py", ENVIRONMENT))
-_KEYED_ELSEWHERE = ("CMAKE_BUILD_TYPE", "CMAKE_TOOLCHAIN_FILE", "CMAKE_INSTALL_PREFIX")
+_TORCH_LIBRARIES = ("libtorch", "libc10", "libcudart", "libpython")
+
+
+@dataclass(frozen=True)
+class ProjectTree(InstallTree):
+    def wording(self, field: str) -> keys.Wording:
+        return WORDINGS.get(field) or super().wording(field)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectRequest(Request):
     libraries: Sequence[str]
+    arguments: Arguments
     subdir: str = ""
-    arguments: Sequence[str] = ()
     extra_key: Sequence[str] = ()
     inputs: Sequence[str] = ()  # if given, only these paths identify the source's content
     arch_variable: str = ""  # a fork's own way to take the archs
     arch_separator: str = ";"
     headers_arguments: Sequence[str] = ()  # with these, it only installs its headers
-    folders: Mapping[str, str] = field(default_factory=dict)  # paths, by what a key calls them
+    patches: Mapping[Path, bytes] = field(default_factory=dict)
+    components: Sequence[str] = ()
+    python: ProjectPython = field(default_factory=ProjectPython)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(NAME, self.package):
@@ -53,131 +63,128 @@ class ProjectRequest(Request):
                     "LIBRARIES are relative to the install prefix, and other paths to the source",
                 )
 
-    def _portable(self, text: str) -> str:
-        """`text` without the paths that differ from one checkout and build folder to the next."""
-        for name, path in sorted(self.folders.items(), key=lambda item: -len(item[1])):
-            text = re.sub(re.escape(path) + r"(?![\w.-])", f"<{name}>", text)
-        return text
+    @property
+    def build_type(self) -> str:
+        return self.toolchain.variables.get("CMAKE_BUILD_TYPE") or "Release"
 
-    @cached_property
-    def _named_files(self) -> list[Path]:
-        """The CMake scripts and the project's files that the arguments name."""
-        definitions, others = split_arguments(self.arguments)
-        values = [value for name, value in definitions.items() if not UNKEYED.fullmatch(name)]
-        values += [word.removeprefix("-C") for word in others]
-        paths = [Path(part) for value in values for part in value.split(";")]
-        paths = [path for path in paths if path != self.toolchain.file]  # which is keyed already
-        ours, built = self.folders.get("project", ""), self.folders.get("build", "")
-        return [
-            path
-            for path in paths
-            if path.is_absolute()
-            and (
-                path.suffix == ".cmake"
-                or (path.is_relative_to(ours) and not path.is_relative_to(built))
-            )
-            and os.path.isfile(path)  # noqa: PTH113  (it may be too long to be a path)
-        ]
-
-    def _argument_key(self) -> dict[str, str]:
-        """The key's fields for the call's arguments: digests, as an argument can be a secret."""
-        definitions, others = split_arguments(self.arguments)
-        key = {
-            keys.DEFINITION_PREFIX + name: files.digest(self._portable(value), 16)
-            for name, value in definitions.items()
-            if not UNKEYED.fullmatch(name) and name not in _KEYED_ELSEWHERE
-        }
-        rest = {
-            keys.OTHER_ARGUMENTS: [self._portable(word) for word in others],
-            keys.NAMED_FILES: sorted(content_digest(p, ["."]) for p in self._named_files),
+    def _common_fields(self) -> dict[str, str]:
+        """The fields of every release's key. Users' words are digests, as they may be secret."""
+        arch_variable = [self.arch_variable, self.arch_separator] if self.arch_variable else []
+        lists = {
             keys.EXTRA_KEY: list(self.extra_key),
             keys.INPUTS: sorted(self.inputs),
             keys.SOURCE_SUBDIR: Path(self.subdir).parts,
-            keys.ARCHS_VARIABLE: [self.arch_variable, self.arch_separator]
-            if self.arch_variable
-            else [],
+            keys.ARCHS_VARIABLE: arch_variable,
+            keys.PATCHES: [hashlib.sha256(text).hexdigest() for text in self.patches.values()],
+            keys.COMPONENTS: sorted(set(self.components)),
         }
-        return key | {name: files.digest(value, 16) for name, value in rest.items() if value}
-
-    @property
-    def _build_type(self) -> str:
-        return self.toolchain.variables.get("CMAKE_BUILD_TYPE") or "Release"
-
-    def all_pieces(self, facts: Facts) -> list[Piece]:
-        key = {
-            **keys.platform_key(self.host),
-            **self.toolchain.key(),
-            **self._argument_key(),
-            keys.GPU: self.archs[0].vendor,
-            keys.RECIPE: RECIPE_FILES.key,
-            keys.BUILD_TYPE: self._build_type.lower(),
-        }
+        key = {name: files.digest(value, 16) for name, value in lists.items() if value}
+        key |= {**keys.platform_key(self.host), keys.GPU: self.archs[0].vendor}
         # The parent links this code with its own, so its compilers' families must be the same.
         variables = self.toolchain.variables
         cuda = variables.get("CMAKE_CUDA_COMPILER_VERSION", "").partition(".")[0]
-        if names := [
-            *filter(None, [variables.get("CMAKE_CXX_COMPILER_ID"), cuda and f"CUDA {cuda}"])
-        ]:
-            key[keys.COMPILER] = " with ".join(names)
-        kind = InstallTree(self.package, tuple(self.headers_arguments))
-        return [Piece(kind, key, frozenset(self.archs), files=tuple(self.libraries))]
+        names = [*filter(None, [variables.get("CMAKE_CXX_COMPILER_ID"), cuda and f"CUDA {cuda}"])]
+        return key | ({keys.COMPILER: " with ".join(names)} if names else {})
+
+    def _argument_fields(self) -> dict[str, str]:
+        def field_of(name: str) -> str:
+            return keys.OTHER_ARGUMENTS if name == OTHERS else keys.DEFINITION_PREFIX + name[2:]
+
+        return {
+            field_of(name): files.digest(self.arguments.without_paths(text), 16)
+            for name, text in self.arguments.counting.items()
+        }
+
+    def all_pieces(self, facts: Facts) -> list[Piece]:
+        common = self._common_fields()
+        key = {
+            **common,
+            **self._argument_fields(),
+            **self.toolchain.key(self.arguments.without_paths),
+            **self.python.key,
+            keys.RECIPE: RECIPE_FILES.key,
+            keys.BUILD_TYPE: self.build_type,
+        }
+        former = first_release.differing_fields(self.arguments, self.toolchain, self.build_type)
+        return [
+            Piece(
+                ProjectTree(self.package, tuple(self.headers_arguments)),
+                key,
+                frozenset(self.archs),
+                files=tuple(self.libraries),
+                keyed_libraries=_TORCH_LIBRARIES if self.python.watched else (),
+                former_key=None if self.python.is_keyword else common | former,
+            )
+        ]
 
     def facts(self) -> Facts:
         return {keys.ARCHS_AS_GIVEN: "-".join(dict.fromkeys(arch.bare for arch in self.archs))}
 
-    def watched(self) -> list[Path]:
-        return [*super().watched(), *self._named_files]
+    @property
+    def _content_paths(self) -> list[str]:
+        return [*self.inputs, str(Path(self.subdir, "CMakeLists.txt"))] if self.inputs else ["."]
 
     @cached_property
     def _content(self) -> Content | None:
-        if self.source.revision and not self.inputs:
+        source = self.source
+        # The first release knew a checkout that lacks a submodule only by its content.
+        is_partial = isinstance(source, Checkout) and source.has_absent_submodules
+        if source.revision and not self.inputs and not is_partial:
             return None  # the project might read anything, its commit included
-        root = self.source.tree
+        root = source.tree
         if absent := [name for name in self.inputs if not (root / name).exists()]:
             raise UsageError(f"INPUTS names {absent[0]}, which {root} lacks", "check the path")
-        paths = [*self.inputs, str(Path(self.subdir, "CMakeLists.txt"))] if self.inputs else ["."]
-        digest = content_digest(root, source_files(root, paths))
+        digest = content_digest(root, source_files(root, self._content_paths))
         return Content(digest, digest)
 
     def content(self, piece: Piece) -> Content | None:
         return self._content
 
-    def _toolkit(self) -> Toolkit | None:
-        """The toolkit to offer. If there is none, the project may find one itself, or need none."""
-        from fa_cache.compile.toolkits import require_toolkit
+    @cached_property
+    def answers(self) -> questions.Answers:
+        places = Places(self.source, self.arguments, self.toolchain, self.python.executable)
+        return questions.Answers(places, self.host, self._content_paths)
 
-        vendor = self.archs[0].vendor
-        chosen = self.toolchain.compiler(vendor)
-        try:
-            return require_toolkit(vendor, self.archs, self.host, chosen, self.toolkits)
-        except FaCacheError as error:
-            log.warn(f"{error.cause}; trying all the same")
-            return None
+    def observe(self, piece: Piece) -> Observed:
+        observed = {ARCHS: ", ".join(piece.arch_names)} if self.arch_variable else {}
+        if self._content:
+            observed[questions.TREE] = self.answers.answer(Question(questions.TREE))
+        return observed
 
-    def _source_for_build(self, scratch: Path) -> Path:
-        """The folder to build from: for a download a copy, as a project may write into it."""
-        if not isinstance(self.source, Download):
-            return self.source.tree
-        if not (copy := scratch / "source").is_dir():
-            with files.temporary(scratch) as draft:
-                shutil.copytree(self.source.tree, draft, symlinks=True).rename(copy)
-        return copy
+    def differences(self, observed: Observed) -> Iterator[Mismatch]:
+        return self.answers.differences(observed)
 
-    def project(self, pieces: Sequence[Piece], scratch: Path) -> Project:
-        folder = self._source_for_build(scratch) / self.subdir
-        if not (folder / "CMakeLists.txt").is_file():
-            raise UsageError(
-                f"{folder} has no CMakeLists.txt",
-                "check SOURCE_SUBDIR; for a submodule, run `git submodule update --init`",
-            )
-        toolkit = self._toolkit()
-        offers_nvcc = toolkit and toolkit.vendor == "cuda" and not self.toolchain.file
-        arguments = configure_arguments(
-            self.archs,
-            self.arch_variable,
-            self.arch_separator,
-            toolkit.compiler if toolkit and offers_nvcc else None,
-            self.arguments,
-            self._build_type,
-        )
-        return Project(folder, arguments, self.toolchain, toolkit.needs if toolkit else {})
+    def _needing_a_check(self, manifest: Manifest) -> Observed:
+        is_our_commit = self.source.revision and manifest.source.revision == self.source.revision
+        settled = (questions.TREE, questions.COMMIT) if is_our_commit else ()
+        return {text: found for text, found in manifest.observed.items() if text not in settled}
+
+    def objections(self, manifest: Manifest) -> Iterator[Mismatch]:
+        if manifest.key.get(keys.RECIPE) == first_release.RECIPE:
+            return first_release.objections(self.answers)
+        return self.differences(self._needing_a_check(manifest))
+
+    def locate(self, place: str, hint: str) -> Path | None:
+        return self.answers.places.locate(place, hint)
+
+    def lock_conditions(self, observed: Observed) -> dict[str, object]:
+        from fa_cache.recipes.cmake_project.lock import conditions
+
+        if not observed:
+            return {}
+        return conditions(observed, self.answers, self.build_type, self.python.watched)
+
+    def files_read(self, observed: Observed) -> list[Path]:
+        return self.answers.paths(observed)
+
+    def watched(self, observed: Observed) -> list[Path]:
+        found = [*self.source.watched(), *self.patches, *self.python.watched]
+        if self.waits_for_targets:  # its files may be the parent's outputs, and each build checks
+            return found
+        named = first_release.named_files(self.arguments, self.toolchain)
+        return [*found, *named, *self.files_read(observed)]
+
+    def project(self, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool = True) -> Project:
+        from fa_cache.recipes.cmake_project.project import prepare_project
+
+        return prepare_project(self, scratch, is_cached=is_cached)

@@ -1,4 +1,4 @@
-"""The arguments that a CMake project is configured with.
+"""The arguments and variables that a CMake project is configured with.
 
 This file is in the key of every such piece. After editing it, see recipes/digests.py.
 """
@@ -10,27 +10,48 @@ from pathlib import Path
 
 from fa_cache.target.archs import Arch
 
+# Installing overwrites the run path of the build folder with zeros. A long one leaves the room
+# that artifact/relocation.py needs for another machine's folders.
+_RUN_PATH_ROOM = "/room-for-a-run-path" * 50
+
+
+def arch_arguments(archs: Sequence[Arch], variable: str, separator: str) -> list[str]:
+    """A project with a `variable` of its own writes its own flags, so CMake must add none."""
+    name = f"CMAKE_{'CUDA' if archs[0].vendor == 'cuda' else 'HIP'}_ARCHITECTURES"
+    if not variable or variable == name:
+        return [f"-D{name}={';'.join(arch.in_cmake for arch in sorted(archs))}"]
+    bare = dict.fromkeys(arch.bare for arch in sorted(archs))
+    return [f"-D{name}=OFF", f"-D{variable}={separator.join(bare)}"]
+
+
+def arch_environment(archs: Sequence[Arch]) -> dict[str, str]:
+    """The archs for PyTorch's CMake files, which ignore CMake's own and would ask the GPUs."""
+    if archs[0].vendor != "cuda":
+        return {"PYTORCH_ROCM_ARCH": ";".join(map(str, sorted(archs)))}
+    words = {}
+    for arch in sorted(archs, key=lambda arch: (arch.number, arch.is_ptx)):
+        suffix = arch.bare.lstrip("0123456789")
+        words[arch.bare] = f"{arch.number / 10:.1f}{suffix}{'+PTX' if arch.is_ptx else ''}"
+    return {"TORCH_CUDA_ARCH_LIST": ";".join(words.values())}
+
 
 def configure_arguments(
-    archs: Sequence[Arch],
-    arch_variable: str,
-    arch_separator: str,
+    archs: Sequence[str],
     nvcc: Path | None,
+    python: str,
     users_arguments: Sequence[str],
     build_type: str,
 ) -> list[str]:
-    archs = sorted(archs)
-    language = "CUDA" if archs[0].vendor == "cuda" else "HIP"
     arguments = [
-        f"-DCMAKE_{language}_ARCHITECTURES={';'.join(arch.in_cmake for arch in archs)}",
+        *archs,
         # The same layout on every distribution, and libraries that find each other anywhere.
         "-DCMAKE_INSTALL_LIBDIR=lib",
         "-DCMAKE_INSTALL_RPATH=$ORIGIN",
+        f"-DCMAKE_BUILD_RPATH={_RUN_PATH_ROOM}",
     ]
-    if arch_variable:
-        bare = dict.fromkeys(arch.bare for arch in archs)
-        arguments.append(f"-D{arch_variable}={arch_separator.join(bare)}")
     if nvcc:
         arguments.append(f"-DCMAKE_CUDA_COMPILER={nvcc.as_posix()}")
+    if python:  # FindPython, FindPython3 and FindPythonInterp each have a name for it
+        arguments += [f"-D{name}_EXECUTABLE={python}" for name in ("Python", "Python3", "PYTHON")]
     # The build type is last, so that it is what the key says even if the user sets an empty one.
     return [*arguments, *users_arguments, f"-DCMAKE_BUILD_TYPE={build_type}"]

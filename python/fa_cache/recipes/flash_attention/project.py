@@ -30,6 +30,9 @@ from fa_cache.recipes.flash_attention.variables import (
     python,
     rocm,
 )
+from fa_cache.source import snapshot
+from fa_cache.source.base import Source
+from fa_cache.source.checkout import Checkout
 from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
@@ -39,7 +42,7 @@ _OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
 
 
 def _recipe(
-    request: PackageRequest, piece: Piece, head_dims: Sequence[int]
+    request: PackageRequest, piece: Piece, head_dims: Sequence[int], source: Path
 ) -> tuple[RecipeFiles, dict[str, object]]:
     """The files that build `piece`, and the variables that they read."""
     vendor = request.archs[0].vendor
@@ -51,27 +54,52 @@ def _recipe(
                 return csrc.CUBINS, variables | cubins.variables(features)
             return csrc.KERNELS[vendor], variables
         case Launcher():
-            variables = loader.variables(head_dims) | launcher.variables(request.source.tree)
+            variables = loader.variables(head_dims) | launcher.variables(source)
             return csrc.LAUNCHER, variables
         case Loader():
             return csrc.LOADER[vendor], loader.variables(head_dims)
         case Binding() if request.interpreter:
             return csrc.BINDING, binding.variables(request.interpreter)
         case PythonPackage():
-            return csrc.PYTHON, python.variables(request.source.tree)
+            return csrc.PYTHON, python.variables(source)
     raise AssertionError(piece)
 
 
+def _fixed_source(source: Source, scratch: Path) -> Path:
+    """A folder with the source that no edit reaches: for a checkout, a copy of what can matter."""
+    if not isinstance(source, Checkout):
+        return source.tree
+    copy, record = scratch / "source", scratch / "copied"
+    # The build folder is named after what its pieces compile, and later ones may need other files.
+    identity = files.digest([str(source.revision or source.stamps), source.has_absent_submodules])
+    if not record.is_file():
+        files.remove(scratch)  # whatever is there may be of another source
+    elif record.read_text() == identity:
+        return copy
+    files.remove(record)
+    files.remove(copy)
+    snapshot.copy_files(source.tree, source.stamps, copy)
+    if not source.edited():
+        record.write_text(identity)
+    return copy
+
+
 def write_project(
-    request: PackageRequest, pieces: Sequence[Piece], head_dims: Sequence[int], scratch: Path
+    request: PackageRequest,
+    pieces: Sequence[Piece],
+    head_dims: Sequence[int],
+    scratch: Path,
+    *,
+    is_cached: bool,
 ) -> Project:
     """Writes into `scratch`. `head_dims` are all that the source has, built here or not."""
+    source = _fixed_source(request.source, scratch) if is_cached else request.source.tree
     folder, pieces_file = scratch / "csrc", scratch / "pieces.cmake"
-    lines = [cmake_set(*each) for each in project.variables(request.source.tree).items()]
+    lines = [cmake_set(*each) for each in project.variables(source).items()]
     labels = {}
     # The launcher goes first: if it cannot be compiled, cubins are of no use.
     for piece in sorted(pieces, key=lambda piece: not isinstance(piece.kind, Launcher)):
-        recipe, variables = _recipe(request, piece, head_dims)
+        recipe, variables = _recipe(request, piece, head_dims, source)
         subfolder = csrc.copy_into(folder, recipe)
         # Short, for Windows.
         binary_dir = files.digest([piece.label, recipe.name, sorted(piece.features)], 8)
@@ -95,4 +123,6 @@ def write_project(
             f"{toolkit} is too old for flash-attention", f"it needs {oldest} or newer"
         )
     arguments += cuda.arguments(toolkit, archs) if vendor == "cuda" else rocm.arguments(toolkit)
-    return Project(folder, arguments, toolchain, toolkit.needs, labels)
+    return Project(
+        folder, arguments, toolchain, toolkit.needs, labels, copies={source: request.source.tree}
+    )

@@ -26,7 +26,7 @@ from fa_cache.util.errors import UsageError
 
 def _toolchain(call: Call | None) -> Toolchain:
     """The caller's compilers. The flags are upstream's, whatever CXXFLAGS and its like say."""
-    return (call.toolchain() if call else Toolchain()).without_cmake_flags()
+    return (call.toolchain() if call else Toolchain()).compilers_alone()
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class FlashAttention(PackageRecipe):
             source_text=settings.source,
             archs=archs,
             host=host,
-            toolchain=toolchain,
+            toolchain=toolchain.for_vendor(vendor),
             toolkits=session.toolkits,
             kernels=settings.kernels,
             importers=_Importers(session) if vendor == "cuda" else (),

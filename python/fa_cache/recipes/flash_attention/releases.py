@@ -33,7 +33,7 @@ def open_source(text: str, sources: Path, vendor: str = "cuda") -> Source:
         return sdist.file_source(path, _commit_of, sources)
     if path.is_dir():
         check_is_flash_attention(path)
-        return checkout.checkout_source(path, SCOPES[vendor], absent_submodules_ok=True)
+        return checkout.checkout_source(path, SCOPES[vendor])
     raise UsageError(
         f"the source {text} does not exist",
         "name a release such as 2.8.3, a checkout, an sdist, or git+URL@ref",

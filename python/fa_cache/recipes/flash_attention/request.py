@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from fa_cache.model import keys
 from fa_cache.model.manifest import Content, piece_label
+from fa_cache.model.match import Mismatch
+from fa_cache.model.observations import Observed, Question
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Facts, Project
 from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes.compiler_question import (
+    COMPILER,
+    adds_flags,
+    compiler_answer,
+    compiler_difference,
+)
 from fa_cache.recipes.digests import FIRST_CUBIN_RECIPES, RecipeFiles
 from fa_cache.recipes.flash_attention import csrc, kernel_sets
 from fa_cache.recipes.flash_attention.archs import archs_served
@@ -146,11 +154,28 @@ class FlashRequest(PackageRequest):
         is_too_old = isinstance(piece.kind, Cubins) and toolkit and toolkit.major < 12
         return not is_too_old and not self.layout.why_no_launcher
 
-    def project(self, pieces: Sequence[Piece], scratch: Path) -> Project:
+    def project(self, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool = True) -> Project:
         from fa_cache.recipes.flash_attention.project import write_project
 
         head_dims = kernel_sets.head_dims_of(self.vendor, self.facts())
-        return write_project(self, pieces, head_dims, scratch)
+        return write_project(self, pieces, head_dims, scratch, is_cached=is_cached)
+
+    def observe(self, piece: Piece) -> Observed:
+        """The compilers that add flags to upstream's. A piece from plain ones serves anyone."""
+        if isinstance(piece.kind, PythonPackage):
+            return {}
+        languages = ["CUDA"] if self.vendor == "cuda" and piece.archs else []
+        if not isinstance(piece.kind, Cubins):
+            languages += ["CXX", "CUDA_HOST"] if languages else ["CXX"]
+        answers = {each: compiler_answer(each, self.toolchain, self.host) for each in languages}
+        return {str(Question(COMPILER, n)): a for n, a in answers.items() if a and adds_flags(a)}
+
+    def differences(self, observed: Observed) -> Iterator[Mismatch]:
+        for text, built in observed.items():
+            if (question := Question.parse(text)).kind == COMPILER:
+                yield from compiler_difference(question, built, self.toolchain, self.host)
+            else:
+                yield Mismatch(text, f"it depends on {text}, which only a newer fa-cache can check")
 
     def archs_served(self) -> list[Arch]:
         return archs_served(self.archs)

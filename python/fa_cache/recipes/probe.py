@@ -1,4 +1,4 @@
-"""Run by the target interpreter, which has no fa-cache: prints what its PyTorch really is."""
+"""Run by the target interpreter, which has no fa-cache: prints what it and its PyTorch are."""
 
 import json
 import os
@@ -18,10 +18,17 @@ def loaded(name: str) -> str:
 
 
 def describe() -> "dict[str, object]":
+    python: dict[str, object] = {
+        "implementation": sys.implementation.name,
+        "python": "".join(map(str, sys.version_info[:2])),
+        "abi_flags": getattr(sys, "abiflags", ""),
+        "suffix": sysconfig.get_config_var("EXT_SUFFIX"),
+        "python_include": sysconfig.get_paths()["include"],
+    }
     try:
         import torch  # type: ignore[import-not-found, unused-ignore]
     except Exception as error:  # a broken install raises all sorts
-        return {"error": f"{type(error).__name__}: {error}"}
+        return {**python, "error": f"{type(error).__name__}: {error}"}
     from importlib import metadata
 
     try:
@@ -29,11 +36,7 @@ def describe() -> "dict[str, object]":
     except metadata.PackageNotFoundError:
         distribution = torch.__version__
     return {
-        "implementation": sys.implementation.name,
-        "python": "".join(map(str, sys.version_info[:2])),
-        "abi_flags": getattr(sys, "abiflags", ""),
-        "suffix": sysconfig.get_config_var("EXT_SUFFIX"),
-        "python_include": sysconfig.get_paths()["include"],
+        **python,
         "torch": str(torch.__version__),
         "distribution": distribution,
         "commit": torch.version.git_version or "",

@@ -1,4 +1,0 @@
-#pragma once
-
-const char* flashattn_archs();
-void flashattn_scale(float* values, int count, float factor);

@@ -1,0 +1,67 @@
+"""What a configured build has read so far, by Ninja's records and CMake's trace."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from fa_cache.util.programs import build_tool, output
+
+_TRACE = "fa-cache-trace.json"
+
+
+def trace_arguments(folder: Path) -> list[str]:
+    """With these, CMake logs each command that it runs into the build folder `folder`."""
+    return ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={folder / _TRACE}"]
+
+
+def enabled_languages(folder: Path) -> list[str]:
+    """The languages of the project that is configured in `folder`, with nvcc's host compiler."""
+    paths = folder.glob("CMakeFiles/*/CMake*Compiler.cmake")
+    found = sorted({path.stem.removeprefix("CMake").removesuffix("Compiler") for path in paths})
+    return [*found, "CUDA_HOST"] if "CUDA" in found else found
+
+
+class Command(NamedTuple):
+    """A command that CMake ran."""
+
+    file: Path
+    name: str
+    arguments: list[str]
+
+
+@dataclass(frozen=True)
+class Reads:
+    folder: Path  # the build folder
+    targets: Sequence[str]
+
+    def _ninja(self, *arguments: str) -> str:
+        return output([build_tool("ninja"), "-C", self.folder, "-t", *arguments])
+
+    def _paths(self, names: Sequence[str]) -> set[Path]:
+        return {self.folder / name for name in set(names)}
+
+    def included(self) -> set[Path]:
+        """The sources and headers that the compilers reported, and perhaps the linker's inputs."""
+        return self._paths(re.findall(r"^    (.+)$", self._ninja("deps"), re.MULTILINE))
+
+    def declared(self) -> set[Path]:
+        """The inputs of every step, and the files that CMake read while configuring."""
+        return self._paths(shlex.split(self._ninja("inputs", "build.ninja", *self.targets)))
+
+    @cached_property
+    def command_lines(self) -> str:
+        return self._ninja("commands", *self.targets)
+
+    def traced(self) -> Iterator[Command]:
+        with (self.folder / _TRACE).open(encoding="utf-8", errors="replace") as lines:
+            for entry in map(json.loads, lines):
+                if "cmd" in entry:
+                    words = [word for each in entry["args"] for word in each.split(";") if word]
+                    yield Command(Path(entry["file"]), entry["cmd"].lower(), words)

@@ -1,0 +1,84 @@
+"""Readies a CMake project for a build: its copy of the source, its arguments and its witness."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from fa_cache.compile.toolkits import require_toolkit
+from fa_cache.model.request import Project
+from fa_cache.recipes.cmake_project import variables
+from fa_cache.recipes.cmake_project.request import ProjectRequest
+from fa_cache.recipes.cmake_project.witness import ProjectWitness
+from fa_cache.recipes.cmake_project.workspace import Workspace
+from fa_cache.source.checkout import Checkout
+from fa_cache.target.toolkit import Toolkit
+from fa_cache.util import files, log
+from fa_cache.util.errors import FaCacheError, UsageError
+
+
+def _toolkit(request: ProjectRequest) -> Toolkit | None:
+    """The toolkit to offer. If there is none, the project may find one itself, or need none."""
+    vendor = request.archs[0].vendor
+    chosen = request.toolchain.compiler(vendor)
+    try:
+        return require_toolkit(vendor, request.archs, request.host, chosen, request.toolkits)
+    except FaCacheError as error:
+        log.warn(f"{error.cause}; trying all the same")
+        return None
+
+
+def _conditions(request: ProjectRequest, toolkit: Toolkit | None) -> str:
+    """A digest of what an earlier run must have had the same, for its work to be of use."""
+    patches = [hashlib.sha256(text).hexdigest() for text in request.patches.values()]
+    toolchain = request.toolchain
+    tools = [toolchain.arguments(), dict(toolchain.pinned), str(toolkit), request.python.executable]
+    return files.digest(
+        [request.arguments.counting, sorted(map(str, request.archs)), patches, tools]
+    )
+
+
+def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) -> Project:
+    source, toolkit, arguments = request.source, _toolkit(request), request.arguments
+    in_place = isinstance(source, Checkout) and not is_cached and not request.patches
+    space = Workspace(scratch, source, arguments.folders, in_place)
+    witness = ProjectWitness(
+        space,
+        request.answers,
+        request.components,
+        request.python.keyed_folders,
+        is_cached=is_cached,
+        may_serve_other_commits=not request.inputs,
+    )
+    conditions = _conditions(request, toolkit)
+    if is_cached:
+        if not (space.is_filled and witness.can_resume(conditions)):
+            files.remove(scratch)
+        identity = conditions  # the folder is named after the source
+    else:
+        if request.patches and not witness.was_started_under(conditions):
+            files.remove(scratch)  # a file that is no longer patched would seem to be unchanged
+        identity = files.digest([conditions, source.stamps if isinstance(source, Checkout) else ""])
+    witness.start(conditions)
+    space.fill(request.patches, identity)
+    if not (space.root / request.subdir / "CMakeLists.txt").is_file():
+        raise UsageError(
+            f"{source.tree / request.subdir} has no CMakeLists.txt",
+            "check SOURCE_SUBDIR; for a submodule, run `git submodule update --init`",
+        )
+    offers_nvcc = toolkit and toolkit.vendor == "cuda" and not request.toolchain.file
+    return Project(
+        space.root / request.subdir,
+        variables.configure_arguments(
+            variables.arch_arguments(request.archs, request.arch_variable, request.arch_separator),
+            toolkit.compiler if toolkit and offers_nvcc else None,
+            request.python.executable if request.python.is_keyword else "",
+            [space.redirected(each) for each in (*arguments.keyed, *arguments.unkeyed)],
+            request.build_type,
+        ),
+        request.toolchain,
+        toolkit.needs if toolkit else {},
+        components=request.components,
+        copies={space.mirror: space.top},
+        witness=witness,
+    )

@@ -1,0 +1,156 @@
+"""Turns what a CMake project's build did into the questions that its manifest will ask."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fa_cache.compile.components import targets_of
+from fa_cache.compile.reads import Reads, enabled_languages, trace_arguments
+from fa_cache.model.observations import Findings, Observed, Question
+from fa_cache.recipes.cmake_project import places as where
+from fa_cache.recipes.cmake_project import questions as ask
+from fa_cache.recipes.cmake_project.outside import Outside
+from fa_cache.recipes.cmake_project.questions import Answers
+from fa_cache.recipes.cmake_project.survey import Survey
+from fa_cache.recipes.cmake_project.workspace import Workspace
+from fa_cache.recipes.compiler_question import COMPILER, compiler_answer
+from fa_cache.source import private_git, snapshot
+from fa_cache.target.environment import CLEARED, COMPILERS, OPTIONS, PINNED
+from fa_cache.util import files
+from fa_cache.util.errors import FaCacheError, describe_error
+
+# Any other language's compiler and flags are named by these, or else as ASM and ASMFLAGS are.
+_LANGUAGE_VARIABLES = {"Fortran": ("FC", "FFLAGS"), "Swift": ("SWIFTC",)}
+
+
+@dataclass(frozen=True)
+class ProjectWitness:
+    workspace: Workspace
+    answers: Answers
+    components: Sequence[str]
+    keyed_folders: Sequence[Path]
+    is_cached: bool
+    may_serve_other_commits: bool  # by all its files, so that the commit itself goes unchecked
+
+    @property
+    def _started(self) -> Path:
+        """Its time is that of the start of the latest run."""
+        return self.workspace.scratch / "started"
+
+    @property
+    def _saved(self) -> Path:
+        return self.workspace.scratch / "observed.json"
+
+    def _survey(self) -> tuple[Survey, Outside]:
+        space, places = self.workspace, self.answers.places
+        reads = Reads(space.build, targets_of(self.components, space.build))
+        library_path = places.toolchain.environment.get("LIBRARY_PATH", "")
+        found = Survey([folder.resolve() for folder in self.keyed_folders])
+        found.take(reads, [space.root, space.build], library_path)
+        since = self._started.stat().st_ctime_ns
+        return found, Outside.of(found, space, places, enabled_languages(space.build), since)
+
+    def _about_the_environment(self, found: Survey) -> Iterator[Question]:
+        names = set(found.variables)
+        for language in set(enabled_languages(self.workspace.build)) - COMPILERS.keys():
+            names.update(_LANGUAGE_VARIABLES.get(language, (language, f"{language}FLAGS")))
+        settled = {*PINNED, *CLEARED, *self.answers.places.toolchain.pinned}
+        yield from (Question(ask.VARIABLE, name) for name in names - settled)
+        yield from (Question(ask.TEXT, f"${name}") for name in OPTIONS)
+
+    def _about_searches(self, found: Survey) -> Iterator[Question]:
+        yield from (Question(*each) for each in found.sought)
+        if self.answers.host.libraries is not None:  # it is for this very system
+            absent = (Question(ask.NOT_INSTALLED, " ".join(each)) for each in found.optional)
+            yield from (question for question in absent if not self.answers.answer(question))
+
+    def _about_the_repository(self, found: Survey) -> Iterator[Question]:
+        root = self.workspace.root
+        if found.asks_git and self.may_serve_other_commits:
+            yield Question(ask.COMMIT)
+        if not self.answers.places.source.revision:
+            return
+        with suppress(FaCacheError):
+            for path in filter(Path.is_file, private_git.filtered_files(root)):
+                if (self.workspace.source.tree / (name := path.relative_to(root))).is_file():
+                    yield Question(ask.FILE, where.subject(where.SOURCE, name.as_posix()))
+            for folder in private_git.submodules(root):
+                if not (folder / ".git").exists():
+                    yield Question(ask.ABSENT_SUBMODULE, folder.relative_to(root).as_posix())
+
+    def _observe(self, found: Survey, questions: Iterable[Question]) -> dict[str, str]:
+        asked = {
+            *questions,
+            *self._about_the_environment(found),
+            *self._about_searches(found),
+            *self._about_the_repository(found),
+        }
+        observed = {str(question): self.answers.answer(question) for question in sorted(asked)}
+        toolchain, host = self.answers.places.toolchain, self.answers.host
+        for language in enabled_languages(self.workspace.build):
+            if answer := compiler_answer(language, toolchain, host):
+                observed[str(Question(COMPILER, language))] = answer
+        return observed
+
+    def _changed_file(self, observed: Observed) -> Path | None:
+        """A file that was read, and has been changed or replaced since the latest run started."""
+        since = self._started.stat().st_ctime_ns
+        for path in self.answers.paths(observed):
+            links = (step for step in (path, *path.parents) if step.is_symlink())
+            if (
+                max([path.stat().st_ctime_ns, *(link.lstat().st_ctime_ns for link in links)])
+                > since
+            ):
+                return path
+        return None
+
+    def can_resume(self, conditions: str) -> bool:
+        """Whether an earlier run, under the same `conditions`, left work that is still right."""
+        with suppress(OSError, ValueError, FaCacheError):
+            saved = json.loads(self._saved.read_bytes())
+            if not self.was_started_under(conditions) or any(self.answers.differences(saved)):
+                return False
+            found, outside = self._survey()
+            return not self._changed_file(self._observe(found, outside.questions))
+        return False
+
+    def was_started_under(self, conditions: str) -> bool:
+        return self._started.is_file() and self._started.read_text() == conditions
+
+    def start(self, conditions: str) -> None:
+        files.remove(self._started)
+        files.write_if_changed(self._started, conditions)
+
+    @contextmanager
+    def configuring(self) -> Iterator[Sequence[str]]:
+        """Keeps a project that generates its sources anew from having them all compiled anew."""
+        space, written = self.workspace, {}
+        if self._saved.is_file():
+            since = (space.scratch / "first started").stat().st_mtime_ns
+            written = snapshot.written_since([space.root, space.build], since)
+            written.pop(space.build / "build.ninja", None)  # which must be newer than its inputs
+        else:
+            (space.scratch / "first started").touch()
+        try:
+            yield trace_arguments(space.build)
+        finally:
+            snapshot.restore_times(written)
+        with suppress(OSError, ValueError, FaCacheError):
+            found, outside = self._survey()
+            observed = self._observe(found, outside.questions)
+            files.write_if_changed(self._saved, json.dumps(observed))
+
+    def finish(self, stage: Path) -> Findings:
+        try:
+            found, outside = self._survey()
+            questions = outside.mark_paths(stage, warns=self.is_cached)
+            observed = self._observe(found, questions)
+            changed = self._changed_file(observed)
+        except (OSError, ValueError, FaCacheError) as error:
+            cause = str(error) if isinstance(error, ValueError) else describe_error(error)
+            return Findings({}, f"what it read is not known: {cause}")
+        return Findings(observed, f"{changed} changed while it was compiling" if changed else "")

@@ -1,0 +1,89 @@
+"""Makes a copy of a checkout a repository of its own, which borrows the original's objects."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from fa_cache.source.checkout import SUBMODULE, listed
+from fa_cache.source.git import git, submodule_options, update_submodules
+from fa_cache.util import files, log
+from fa_cache.util.errors import FaCacheError
+
+# What says where a repository is at, besides its objects and its settings.
+_STATE = ("HEAD", "index", "sharedindex.*", "refs", "packed-refs", "reftable", "shallow", "info")
+# The settings that git reads only from a repository's own file.
+_FORMAT = r"^(core\.repositoryformatversion|extensions\.(objectformat|partialclone|refstorage))$"
+
+
+def repository_of(folder: Path) -> Path | None:
+    """The top of the repository that `folder` is in, if git can use one."""
+    try:
+        return Path(git("-C", folder, "rev-parse", "--show-toplevel").removesuffix("\n"))
+    except FaCacheError:
+        return None
+
+
+def copy_repository(original: Path, copy: Path) -> None:
+    """Gives the folder `copy` a `.git` with the commit, branches, tags and index of `original`.
+
+    The settings are included from the original's file, so that no secret in them is copied.
+    """
+    places = git("-C", original, "rev-parse", "--git-common-dir", "--git-dir").splitlines()
+    (common, own), target = ((original / each).resolve() for each in places), copy / ".git"
+    (target / "objects" / "info").mkdir(parents=True)
+    (target / "objects" / "info" / "alternates").write_bytes(os.fsencode(common / "objects"))
+    for folder in dict.fromkeys([common, own]):
+        for path in (path for pattern in _STATE for path in folder.glob(pattern)):
+            if path.is_dir():
+                shutil.copytree(path, target / path.name, dirs_exist_ok=True)
+            else:
+                shutil.copyfile(path, target / path.name)
+    settings = git("config", "--file", common / "config", "--get-regexp", _FORMAT).splitlines()
+    for name, value in [*map(str.split, settings), ("include.path", str(common / "config"))]:
+        git("config", "--file", target / "config", name, value)
+
+
+def overlook_all_but(copy: Path, inner: Path) -> None:
+    """Has git take all of the repository `copy` but its folder `inner` to be unchanged."""
+    others = listed(copy, [f":(exclude,literal){inner.relative_to(copy).as_posix()}"])
+    names = os.fsencode("".join(f"{name}\0" for name in others))
+    git("-C", copy, "update-index", "--skip-worktree", "-z", "--stdin", stdin=names)
+
+
+def submodules(folder: Path) -> dict[Path, str]:
+    """The pin of each submodule under `folder`, and of each that those have."""
+    found = {}
+    for entry in listed(folder, ["."], "--stage"):
+        about, _, name = entry.partition("\t")
+        if about.startswith(SUBMODULE):
+            found[folder / name] = about.split()[1]
+            if (folder / name / ".git").exists():
+                found |= submodules(folder / name)
+    return found
+
+
+def fetch_absent_submodules(copy: Path) -> None:
+    """Checks out, in a private `copy`, each submodule that is empty. Failing to is a warning."""
+    for folder in submodules(copy):
+        if folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
+            name = folder.relative_to(copy).as_posix()
+            log.say(f"fetching the submodule {name}, which the checkout lacks")
+            try:
+                origin = git("-C", folder, "config", "--default=.", "remote.origin.url").strip()
+                update_submodules(["-C", folder.parent, *submodule_options(origin)], folder.name)
+            except FaCacheError as error:
+                log.warn(f"building without the submodule {name}: {error.cause}")
+                files.remove(folder)
+                folder.mkdir()
+
+
+def filtered_files(folder: Path) -> list[Path]:
+    """The files under `folder` that a filter such as Git LFS puts on disk, submodules included."""
+    repositories = [folder, *(each for each in submodules(folder) if (each / ".git").exists())]
+    return [
+        root / name
+        for root in repositories
+        for name in listed(root, [".", ":(exclude,attr:!filter)"])
+    ]
