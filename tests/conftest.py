@@ -138,7 +138,9 @@ def demo(shared):
         builder = Machine(folder)
         builder.run(sys.executable, "-m", "venv", folder / "venv")
         options = ["-C", "fa.archs=80", "-C", "fa.kernels=demo"]
-        ran = builder.run(folder / "venv/bin/pip", "install", "-v", REPOSITORY, *options)
+        ran = builder.run(
+            folder / "venv/bin/pip", "install", "-v", "--no-compile", REPOSITORY, *options
+        )
         (folder / "pip.log").write_text(ran.text)
         builder.run(
             folder / "venv/bin/python", "-m", "fa_cache", "publish", "--to", folder / "store"

@@ -66,7 +66,13 @@ def packed(folder, cache, archs="80", files=(), **key):
 def test_cuda_13s_blackwell_code_is_not_taken_for_cuda_12s(tmp_path, arch, compression):
     options = [f"-gencode=arch=compute_{arch},code=sm_{arch}", f"--compress-mode={compression}"]
     options += ["-Xfatbin=-compress-all"] * (compression != "none")
-    run("nvcc", *options, "-c", write(tmp_path, {"k.cu": "__global__ void k() {}"}) / "k.cu", cwd=tmp_path)
+    run(
+        "nvcc",
+        *options,
+        "-c",
+        write(tmp_path, {"k.cu": "__global__ void k() {}"}) / "k.cu",
+        cwd=tmp_path,
+    )
     assert binary.inspect(tmp_path).cuda_major == 13
 
 
@@ -111,4 +117,6 @@ def test_a_project_that_chooses_other_archs_serves_only_the_same_request(machine
     assert parent("80", "first").make() == 42
     (piece,) = machine.cli("list", "--json").json["stores"][0]["pieces"]
     assert piece["archs"] == ["compute_90", "sm_90"] and parent("80", "same").hits()
-    assert "chose its own archs, for sm_80 and not for sm_90" in parent("90", "other").configure().text
+    assert (
+        "chose its own archs, for sm_80 and not for sm_90" in parent("90", "other").configure().text
+    )

@@ -6,7 +6,8 @@ from support.machine import part
 from support.projects import HOST_ONLY, Parent, append, commit, tiny_call, write
 
 WITH_PATHS = """
-file(WRITE "${CMAKE_BINARY_DIR}/tiny.pc" "prefix=${CMAKE_INSTALL_PREFIX}\\n-I${PROJECT_SOURCE_DIR}/src")
+file(WRITE "${CMAKE_BINARY_DIR}/tiny.pc"
+  "prefix=${CMAKE_INSTALL_PREFIX}\\n-I${PROJECT_SOURCE_DIR}/src")
 install(FILES "${CMAKE_BINARY_DIR}/tiny.pc" DESTINATION lib/pkgconfig)
 add_library(data SHARED src/data.c)
 target_compile_definitions(data PRIVATE DATA="${CMAKE_INSTALL_PREFIX}/share")

@@ -17,7 +17,16 @@ from fa_cache.stores.directory import DirectoryStore
 from fa_cache.target.archs import VARIABLES
 from fa_cache.target.version import Version
 from support.machine import Machine, run
-from support.projects import FIND, HOST_ONLY, append, commit, edit_answer, git, tiny_repository, write
+from support.projects import (
+    FIND,
+    HOST_ONLY,
+    append,
+    commit,
+    edit_answer,
+    git,
+    tiny_repository,
+    write,
+)
 
 # Whether the lock file hits, and whether the engine does. A lock never hits alone.
 HIT, MISS, ENGINE_ONLY = (True, True), (False, False), (False, True)
@@ -82,7 +91,9 @@ PROJECT_CASES = {
     "an argument before the setting": Case(HIT, env={"FA_CACHE_ARCHS": "90"}),
     "an empty argument": Case(MISS, 'ARCHS ""', {"FA_CACHE_ARCHS": "90"}),
     "CMake's variable": Case(MISS, "", {"CUDAARCHS": "80"}, ("-DCMAKE_CUDA_ARCHITECTURES=90",)),
-    "CMake's variable, OFF": Case(HIT, "", {"CUDAARCHS": "80"}, ("-DCMAKE_CUDA_ARCHITECTURES=OFF",)),
+    "CMake's variable, OFF": Case(
+        HIT, "", {"CUDAARCHS": "80"}, ("-DCMAKE_CUDA_ARCHITECTURES=OFF",)
+    ),
     "a parent's own variable": Case(MISS, "", {"GPU_ARCHS": "90"}, ("-DGPU_ARCHS=80",)),
     "one that is no arch list": Case(HIT, "", {"GPU_ARCHS": "80"}, ("-DGPU_ARCHS=ALL",)),
     **dict(arch_variable_cases()),

@@ -97,7 +97,10 @@ def random_change(rng, world, history):
     if kind == "undo":
         return {name: n for name, n in rng.choice(history).items() if n != world.numbers[name]}
     if kind == "exchange":
-        return {"first_file": world.numbers["second_file"], "second_file": world.numbers["first_file"]}
+        return {
+            "first_file": world.numbers["second_file"],
+            "second_file": world.numbers["first_file"],
+        }
     ways = rng.sample(list(DEFAULTS), rng.choice([1, 1, 2]))
     return {way: rng.randrange(DEFAULTS[way] > 0, 4) for way in ways}
 
@@ -109,7 +112,7 @@ def test_after_random_changes_every_result_is_that_of_mode_off(built, tmp_path, 
     """Two machines share a cache. Each builds now in its old folder, and now in a new one."""
     rng, hits = random.Random(seed), 0
     shared = {"FA_CACHE_DIR": tmp_path / "cache", "FA_CACHE_STORES": built / "store"}
-    worlds = [World(tmp_path / name, built / "libraries", **shared).set() for name in ("a", "b b")]
+    worlds = [World(tmp_path / name, built / "libraries", **shared).set() for name in "ab"]
     history = [dict(DEFAULTS)]
     for step in range(steps):
         world, folder = rng.choice(worlds), rng.choice(["build", "build", f"build{step}"])
@@ -176,20 +179,24 @@ def test_another_family_of_compiler_misses_and_another_path_to_it_hits(machine, 
 
 def test_what_git_records_besides_text_is_content(machine, tiny):
     shutil.rmtree(tiny / ".git")
-    (tiny / "current").symlink_to("src")
+    link = write(tiny, {"a/n.h": "", "b/n.h": "", "src/n.h": ""}) / "src/current"
+    link.symlink_to("../a")
     parent = Parent(machine, tiny_call(tiny))
     parent.make()
     source = tiny / "src/answer.c"
     text = source.read_bytes()
 
     def retarget(name):
-        (tiny / "current").unlink()
-        (tiny / "current").symlink_to(name)
+        link.unlink()
+        link.symlink_to(name)
 
     for change, undo in [
         (lambda: source.chmod(0o755), lambda: source.chmod(0o644)),
-        (lambda: retarget("include"), lambda: retarget("src")),
-        (lambda: source.write_bytes(text.replace(b"\n", b"\r\n")), lambda: source.write_bytes(text)),
+        (lambda: retarget("../b"), lambda: retarget("../a")),
+        (
+            lambda: source.write_bytes(text.replace(b"\n", b"\r\n")),
+            lambda: source.write_bytes(text),
+        ),
     ]:
         change()
         assert "its source differs in a link, a file's mode" in parent.configure().text

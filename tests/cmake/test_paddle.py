@@ -54,7 +54,9 @@ def test_a_tarball_from_tar_and_md5sum_is_a_hit_with_the_forks_headers(machine, 
 def test_it_is_read_in_any_compression_and_at_any_depth(machine, tiny, bucket, compression):
     options = {"gzip": "czf", "bzip2": "cjf", "xz": "cJf", "zstd": 'cf "$T" --zstd'}[compression]
     tar = "cmake -E tar " + (options if compression == "zstd" else f'{options} "$T"')
-    inner = f'T="$2/fa_libs.tar"; {tar} fa_libs; (printf " "; md5sum <"$T" | cut -c-32) >"$2/MD5.txt"'
+    inner = (
+        f'T="$2/fa_libs.tar"; {tar} fa_libs; (printf " "; md5sum <"$T" | cut -c-32) >"$2/MD5.txt"'
+    )
     outer = f'T="$1/$2.tar"; {tar} "$2"; exit'
     bucket("cu75-80-90", "mkdir fa_libs/lib; mv fa_libs/*.so fa_libs/lib", f"{inner}; {outer}")
     assert Parent(machine, tiny_call(tiny, FORK, "75 80 90")).hits()

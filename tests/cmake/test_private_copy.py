@@ -121,7 +121,9 @@ def patch_for(tiny, value):
 
 @pytest.mark.parametrize("mode", ["auto", "off"])
 def test_patches_change_the_copy_alone_and_are_watched(machine, tiny, mode):
-    parent = Parent(machine.set(FA_CACHE_MODE=mode), tiny_call(tiny, f"PATCHES a.patch {HOST_ONLY}"))
+    parent = Parent(
+        machine.set(FA_CACHE_MODE=mode), tiny_call(tiny, f"PATCHES a.patch {HOST_ONLY}")
+    )
     write(parent.source, {"a.patch": patch_for(tiny, 7)})
     assert parent.make() == 7
     write(parent.source, {"a.patch": patch_for(tiny, 8)})
@@ -133,7 +135,7 @@ def test_patches_change_the_copy_alone_and_are_watched(machine, tiny, mode):
 def test_off_compiles_only_what_changed_even_if_the_project_writes_its_sources(machine, tiny):
     lists = 'file(WRITE "${PROJECT_SOURCE_DIR}/src/made.c" "int made;")\n'
     append(tiny / "CMakeLists.txt", lists + "target_sources(tiny PRIVATE src/made.c)")
-    parent = Parent(machine.set(FA_CACHE_MODE="off"), tiny_call(tiny))
+    parent = Parent(machine.set(FA_CACHE_MODE="off"), tiny_call(tiny, f"{HOST_ONLY} -Werror=dev"))
     assert parent.make() == 42
     edit_answer(tiny, 7)
     said = parent.build().text

@@ -14,7 +14,7 @@ from distributed import Client
 
 from fa_cache.farm import shards
 from fa_cache.recipes import package_recipe
-from support.pieces import session_in
+from support.pieces import session_in, without_loader
 from support.servers import free_port
 
 
@@ -125,11 +125,13 @@ def is_compiling(worker):
 
 
 def test_a_cluster_finishes_although_a_worker_is_killed_mid_piece(
-    machine, demo, minio, sources, cluster
+    machine, demo, library_store, minio, sources, cluster
 ):
     """The missing piece is the loader, which is real and takes seconds."""
     (address, add_worker), store = cluster, f"s3://{minio.bucket()}"
-    machine.set(**minio.env).cli("copy", demo.without_loader(machine.root / "part"), store)
+    machine.set(**minio.env).cli(
+        "copy", without_loader(library_store, machine.root / "part"), store
+    )
     workers = [add_worker(name, **minio.env) for name in ("one", "two")]
     flags = [*demo.flags, "--stores", store, "--source", sources("2.8.3"), "--cluster", address]
     with machine.without_compiler().start("build", *flags, "--out", "out") as build:

@@ -1,5 +1,7 @@
 """Kernels come as cubins or as libraries, and the loader must be one that runs them."""
 
+from pathlib import Path
+
 import pytest
 
 from fa_cache.engine.call import Call
@@ -163,3 +165,38 @@ def test_if_the_launcher_does_not_compile_library_pieces_do(machine, tree):
         "nm", "-D", "--defined-only", "out/lib/fa_kernels/fwd-hdim64-fp16-sm80.so"
     )
     assert exported.out.split()[2:] == ["fa_piece"]
+
+
+def request_in(tmp_path, **settings):
+    return package_recipe().request(session_in(tmp_path / "cache", **{"archs": "80", **settings}))
+
+
+def test_no_search_path_or_option_of_the_shell_reaches_its_compile(tmp_path, monkeypatch):
+    shadow = write(tmp_path / "shadow", {"cstdint": "#error not the compiler's"})
+    (c_library,) = {path.parents[1] for path in Path("/usr/include").glob("*/bits/types.h")}
+    for name in ("CPATH", "CPLUS_INCLUDE_PATH", "PTXAS_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND"):
+        monkeypatch.setenv(name, str(shadow))
+    monkeypatch.setenv("C_INCLUDE_PATH", f"{shadow}:{c_library}")
+    environment = request_in(tmp_path).toolchain.environment
+    assert environment["C_INCLUDE_PATH"] == str(c_library)
+    assert not [name for name, value in environment.items() if str(shadow) in value]
+    assert "HIPCC_COMPILE_FLAGS_APPEND" in request_in(tmp_path, archs="gfx942").toolchain.key()
+
+
+def test_a_piece_from_a_compiler_with_added_flags_serves_only_such_a_one(tmp_path, monkeypatch):
+    plain = request_in(tmp_path)
+    piece = plain.loader_piece({"head dims": "64"})
+    assert plain.observe(piece) == {}
+    monkeypatch.setenv("CXX", "g++ -ffast-math")
+    observed = request_in(tmp_path).observe(piece)
+    assert not list(request_in(tmp_path).differences(observed))
+    assert "C++ compiler was GCC with added flags" in next(plain.differences(observed)).reason
+
+
+def test_a_checkout_is_compiled_from_a_copy_that_no_later_edit_reaches(tmp_path, tree):
+    request, header = request_in(tmp_path, source=tree), "csrc/flash_attn/src/flash.h"
+    project = request.project([request.loader_piece(request.facts())], tmp_path / "build")
+    (copy,), text = project.copies, (tree / header).read_text()
+    (tree / header).write_text("edited")
+    assert (copy / header).read_text() == text
+    assert str(tree) not in (tmp_path / "build/pieces.cmake").read_text()

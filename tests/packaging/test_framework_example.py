@@ -25,13 +25,17 @@ def state(folder):
 
 
 def configure(machine, source, *options):
-    return machine.run("cmake", "-S", source, "-B", "build", "-GNinja", "-Werror=dev", *options).text
+    return machine.run(
+        "cmake", "-S", source, "-B", "build", "-GNinja", "-Werror=dev", *options
+    ).text
 
 
 def interrupt_after_one_kernel(machine):
     """Kills a build once Ninja has recorded a kernel file, and returns that file's name."""
     options = {"env": machine.env, "cwd": machine.root, "text": True, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(["cmake", "--build", "build"], stdout=subprocess.PIPE, **options) as build:
+    with subprocess.Popen(
+        ["cmake", "--build", "build"], stdout=subprocess.PIPE, **options
+    ) as build:
         lines = (line.split()[-1] for line in build.stdout if line.startswith("fa-cache: ["))
         finished = next(name for name in lines if name.endswith("_sm80.cu"))
         next(lines)
@@ -47,7 +51,10 @@ def first(shared):
     def make(folder):
         machine = Machine(folder, VENDOR_FROM=commit_copy_of_fa_cache(folder / "fa-cache"))
         machine.run(REPOSITORY / "examples/framework/set_up.sh", "work")
-        repositories = folder / "work/framework/.git", folder / "work/framework/third_party/flashattn"
+        repositories = (
+            folder / "work/framework/.git",
+            folder / "work/framework/third_party/flashattn",
+        )
         before = list(map(state, repositories))
         said = {"configure": configure(machine, "work/framework", ARCHS, "-DFORK_JOBS=1")}
         said["finished"] = interrupt_after_one_kernel(machine)
@@ -105,6 +112,8 @@ def test_only_the_same_list_of_archs_hits_with_or_without_a_lock(machine, first)
     machine.cli("lock", "--request", "build/fa-cache/flashattn", "--out", "clone/a.lock")
     lists = machine.root / "clone/CMakeLists.txt"
     lists.write_text(lists.read_text().replace("  LIBRARIES", "  LOCK_FILE a.lock LIBRARIES"))
-    assert "clone/a.lock" in (said := configure(machine, "clone", ARCHS)) and "not using" not in said
+    assert (
+        "clone/a.lock" in (said := configure(machine, "clone", ARCHS)) and "not using" not in said
+    )
     said = configure(machine, "clone", "-DFA_CACHE_ARCHS=80;90")
     assert "only together" in said and "for sm_75, sm_80, sm_90 and not for sm_80, sm_90" in said

@@ -17,7 +17,11 @@ def configure(machine, python, *options):
     if not example.exists():
         commit(shutil.copytree(REPOSITORY / "examples/pytorch_extension", example) / "fork")
     given = [f"-DFaCache_DIR={REPOSITORY}/cmake", f"-DPython_EXECUTABLE={python}", *options]
-    return machine.set(FA_CACHE_ARCHS=80).run("cmake", "-S", example, "-Bbuild", "-GNinja", *given).text
+    return (
+        machine.set(FA_CACHE_ARCHS=80, FA_CACHE_PYTHON=sys.executable)
+        .run("cmake", "-S", example, "-Bbuild", "-GNinja", *given)
+        .text
+    )
 
 
 def version_that_it_was_built_for(machine, python):
@@ -40,7 +44,9 @@ def store(shared):
 
 
 def test_the_same_pytorch_in_another_environment_hits_and_another_misses(machine, store):
-    python, packages = machine.without_compiler().set(FA_CACHE_STORES=store).environment_with_torch()
+    python, packages = (
+        machine.without_compiler().set(FA_CACHE_STORES=store).environment_with_torch()
+    )
     theirs = Path((packages / "torch.pth").read_text())
     machine.run("cp", "-rs", theirs / "torch", packages)  # so that PyTorch's folder is another
     (packages / "nvidia").symlink_to(theirs / "nvidia")

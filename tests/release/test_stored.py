@@ -86,6 +86,36 @@ def test_a_cloned_source_has_the_content_that_it_had(release, machines, tiny, tm
     assert parent(machines("user", FA_CACHE_STORES=tmp_path / "store")).hits()
 
 
+def test_its_projects_hit_unless_something_that_it_did_not_record_would_matter(
+    release, machines, tiny
+):
+    """Its lock and its pieces were made with job pools in the key, and with no look at CPATH."""
+    call = tiny_call(tiny, f"LOCK_FILE {tiny}.lock {HOST_ONLY} -DCMAKE_JOB_POOL_LINK= -DA=/opt/a")
+    commit(
+        tiny,
+        {"src/answer.c": "#include <limits.h>\n#include <n.h>\nint tiny_answer() { return N; }"},
+    )
+    builder = machines(
+        "builder",
+        FA_CACHE_STORES=tiny.with_name("store"),
+        CPATH=write(tiny.with_name("dep"), {"n.h": "#define N 1"}),
+    )
+    adopt = f'find_package(FaCache PATHS "{release.package}/cmake" NO_DEFAULT_PATH)'
+    (first := Parent(builder, call, adopt=adopt)).make()
+    release.cli(builder, "publish")
+
+    def said(name, **env):
+        user = machines(name, FA_CACHE_STORES=tiny.with_name("store"), **env)
+        return Parent(user, call).configure().text
+
+    unrelated = write(tiny.with_name("other"), {"zlib.h": "", "lib/libz.a": ""})
+    assert "hit for" in said("plain", CPATH=unrelated, CMAKE_PREFIX_PATH=unrelated, CC="gcc")
+    assert "did not record CPATH" in said("cpath", CPATH=tiny.with_name("dep"))
+    assert "did not record /usr/bin/gcc" in said("wrapper", CC="gcc -O1")
+    release.cli(builder, "lock", "--request", first.request, "--out", f"{tiny}.lock")
+    assert f"hit for tiny, from {tiny}.lock" in said("locked")
+
+
 def test_its_local_cache_serves_with_no_store_and_can_be_published(release, user):
     shutil.copytree(release.cache, user.cache, symlinks=True)
     user.set(FA_CACHE_TRUSTED_KEYS=release.public_key)  # which its own builds do not need

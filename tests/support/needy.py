@@ -76,7 +76,8 @@ target_include_directories(needy PRIVATE "${FOLDER}/include")
 target_link_libraries(needy PRIVATE "${PROJECT_SOURCE_DIR}/vendor/libignored.a" ${globbed}
   "${SHARED}" "${PREFIX_LIBRARY}" library_path)
 set_target_properties(needy PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-file(WRITE "${PROJECT_SOURCE_DIR}/needy.pc" "prefix=${CMAKE_INSTALL_PREFIX}\\nuses=${FOLDER}/include")
+file(WRITE "${PROJECT_SOURCE_DIR}/needy.pc"
+  "prefix=${CMAKE_INSTALL_PREFIX}\\nuses=${FOLDER}/include")
 install(TARGETS needy)
 install(FILES needy.pc DESTINATION lib/pkgconfig)
 """

@@ -124,7 +124,7 @@ def install_and_use(commit, folder):
     check_out(commit, release.checkout)
     machine.run(sys.executable, "-m", "venv", "venv")
     options = ["-C", "fa.archs=80", "-C", "fa.kernels=demo"]
-    machine.run(release.python, "-m", "pip", "install", release.checkout, *options)
+    machine.run(release.python, "-m", "pip", "install", "--no-compile", release.checkout, *options)
 
     tiny_repository(release.tiny)
     sources = {"CMakeLists.txt": _FRAMEWORK, "main.c": _MAIN, "options.cmake": "set(UNUSED 1)"}

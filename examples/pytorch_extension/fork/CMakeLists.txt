@@ -1,6 +1,7 @@
 # In place of a real fork, two small PyTorch extensions that are built the way vLLM's fork is.
 cmake_minimum_required(VERSION 3.25)
 project(attention_ops LANGUAGES CXX CUDA)
+set(CMAKE_CXX_STANDARD 20)
 
 # It asks its Python where PyTorch is. PyTorch's CMake files then choose the archs' flags.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

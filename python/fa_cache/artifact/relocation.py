@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fa_cache.source.content import CODE_SUFFIXES
 from fa_cache.util import files, log
 from fa_cache.util.errors import DamagedError
 
@@ -27,7 +28,7 @@ _TEXT, _RUN_PATHS, _FIXED = "text", "run paths", "fixed"
 _LARGEST_TEXT = 32 * files.CHUNK
 _SPARE_ROOM = 256  # that a run path must have, to be sure to hold another machine's folders
 # Paths of these are only in messages, as __FILE__ puts them there.
-_CODE = re.compile(rb".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|hip|inl|inc|ipp|tcc|py)\b")
+_IN_MESSAGES = (*CODE_SUFFIXES, ".py")
 
 
 def mark(place: str, hint: str = "0") -> str:
@@ -82,7 +83,7 @@ class Marker:
 
     def _note_constants(self, name: str, data: bytes) -> None:
         for found in self._found(data):
-            if not _CODE.match(found[2]):
+            if not os.fsdecode(found[2]).partition("(")[0].endswith(_IN_MESSAGES):
                 self.left.setdefault(name, set()).add(os.fsdecode(found[1]))
 
     def _mark_run_path(self, name: str) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from fa_cache.source.content import UNIT_SUFFIXES
 from fa_cache.util import log, wording
 
 SECONDS = 60
-_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 
 
 def _files_in_work(pid: int) -> list[str]:
@@ -22,8 +22,8 @@ def _files_in_work(pid: int) -> list[str]:
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
-                words = [Path(word) for word in child.cmdline() if " " not in Path(word).name]
-                names += [word.name for word in words if word.suffix in _SOURCES]
+                words = [path for path in map(Path, child.cmdline()) if path.is_absolute()]
+                names += [word.name for word in words if word.suffix in UNIT_SUFFIXES]
     return [name for name in dict.fromkeys(names) if not name.startswith("tmpxft_")]
 
 

@@ -11,14 +11,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from fa_cache.util import files
 from fa_cache.util.programs import build_tool, output
 
 _TRACE = "fa-cache-trace.json"
+# A trace turns on the warnings of some policies, which -Werror=dev would make errors.
+_NO_MORE_WARNINGS = """
+foreach(number RANGE 10000 10400)
+  string(SUBSTRING ${number} 1 4 number)
+  set(CMAKE_POLICY_WARNING_CMP${number} OFF CACHE BOOL "")
+endforeach()
+"""
 
 
 def trace_arguments(folder: Path) -> list[str]:
     """With these, CMake logs each command that it runs into the build folder `folder`."""
-    return ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={folder / _TRACE}"]
+    files.write_if_changed(script := folder / "fa-cache-trace.cmake", _NO_MORE_WARNINGS)
+    trace = ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={folder / _TRACE}"]
+    return [*trace, "-C", str(script)]
 
 
 def enabled_languages(folder: Path) -> list[str]:

@@ -15,7 +15,7 @@ from fa_cache.util import files
 # After an edit that cannot change what the binary does, such as to a comment or a file's place,
 # add the new digest to the end of its row. After any other edit, replace the whole row with it.
 SAME_BINARIES: dict[str, tuple[str, ...]] = {
-    "cmake project": ("a7d4169f960edc53",),
+    "cmake project": ("10ea58270e1d5161",),
     "kernels/cuda": ("ca59f01f1c8488cf", "5a45efef09acbbbf", "678e6c6f76075d86"),
     "loader/cuda": ("721a10e23c5b2697", "89f702758874a63e", "5ce595cef0edaf40", "e620cdc45e5517a4"),
     "kernels/rocm": ("7ceb0ea01bf0a1a8", "40d56fa371987cd2", "f5bc394dafaea9d4"),

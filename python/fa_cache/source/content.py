@@ -11,6 +11,19 @@ from pathlib import Path
 
 from fa_cache.util import files
 
+UNIT_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
+CODE_SUFFIXES = (
+    *UNIT_SUFFIXES,
+    ".h",
+    ".hh",
+    ".hpp",
+    ".hxx",
+    ".cuh",
+    ".inc",
+    ".inl",
+    ".ipp",
+    ".tcc",
+)
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include(?:_next)?[ \t]*(?:[<"]([^>"\n]+)|(\S))', re.M)
 _MAX_TEXT = 32 * files.CHUNK
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from fa_cache.source.content import is_generated
+from fa_cache.source.content import CODE_SUFFIXES, is_generated
 from fa_cache.source.git import git
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, UsageError
@@ -97,13 +97,13 @@ def apply_patch(copy: Path, name: Path, text: bytes) -> None:
 
 
 def written_since(folders: Iterable[Path], time: int) -> dict[Path, tuple[str, int]]:
-    """The hash and time of each small file that has been written in `folders` since `time`."""
+    """The hash and time of each source file or header written in `folders` since `time`."""
     paths = (folder / name for folder in folders for name in files.walk(folder))
-    stats = {path: path.lstat() for path in paths if ".git" not in path.parts}
+    stats = {path: path.lstat() for path in paths if path.suffix in CODE_SUFFIXES}
     return {
         path: (files.checksum(path), found.st_mtime_ns)
         for path, found in stats.items()
-        if stat.S_ISREG(found.st_mode) and found.st_mtime_ns >= time and found.st_size < files.CHUNK
+        if stat.S_ISREG(found.st_mode) and found.st_mtime_ns >= time
     }
 
 

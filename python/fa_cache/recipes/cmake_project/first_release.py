@@ -20,14 +20,14 @@ from fa_cache.recipes.cmake_project.offers import (
 )
 from fa_cache.recipes.cmake_project.questions import Answers
 from fa_cache.recipes.compiler_question import adds_flags, compiler_answer
-from fa_cache.source.content import content_digest, source_files
+from fa_cache.source.content import CODE_SUFFIXES, content_digest, source_files
 from fa_cache.target.compilers import named_command
 from fa_cache.target.environment import COMPILERS, OPTIONS, SEARCH_PATHS
 from fa_cache.target.toolchain import TOOL_VARIABLES, Toolchain
 from fa_cache.util import files
 
 RECIPE = "1"
-_CODE = re.compile(r".*(CMakeLists\.txt|\.(cmake|c|cc|cpp|cxx|cu|cuh|h|hpp|hip))")
+_SCRIPTS = ("CMakeLists.txt", ".cmake")
 _INCLUDED = re.compile(r'(?:#\s*include|__has_include\s*\()\s*[<"]([^/>"\n]+)')
 _LOOKED_FOR = re.compile(r"(?i)\b(?:find_(?!program)\w+|pkg_\w+|\w*link_libraries)\s*\(([^)]*)")
 
@@ -74,11 +74,12 @@ def _names_in_source(root: Path) -> tuple[set[str], set[str]]:
     """What the source's code includes, and what its CMake files look for, in any branch."""
     included: set[str] = set()
     looked_for: set[str] = set()
-    for path in map(root.joinpath, filter(_CODE.fullmatch, source_files(root))):
-        text = path.read_text(errors="replace") if path.is_file() else ""
-        included.update(_INCLUDED.findall(text))
-        if path.suffix in (".txt", ".cmake"):
-            looked_for.update(re.findall(r"[\w.+-]+", " ".join(_LOOKED_FOR.findall(text))))
+    for path in filter(Path.is_file, map(root.joinpath, source_files(root))):
+        if path.name.endswith(CODE_SUFFIXES):
+            included.update(_INCLUDED.findall(path.read_text(errors="replace")))
+        elif path.name.endswith(_SCRIPTS):
+            calls = _LOOKED_FOR.findall(path.read_text(errors="replace"))
+            looked_for.update(re.findall(r"[\w.+-]+", " ".join(calls)))
     return included, looked_for
 
 

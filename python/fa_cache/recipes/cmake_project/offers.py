@@ -39,7 +39,8 @@ def _offered_name(path: Path, kind: str) -> str:
         return path.name
     if _PACKAGE_FILE.fullmatch(path.name.lower()):
         return package_name(path.name)
-    is_package_folder = path.parent.name == "cmake" or (path / "cmake").is_dir()
+    may_be_a_package = path.parent.name == "cmake" or (path / "cmake").is_dir()
+    is_package_folder = may_be_a_package and any(path.glob("*"))
     return re.sub(r"-[\d.]+$", "", path.name.lower()) if is_package_folder else ""
 
 

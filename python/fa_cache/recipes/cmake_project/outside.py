@@ -13,8 +13,8 @@ from fa_cache.model.observations import Question
 from fa_cache.recipes.cmake_project import places as where
 from fa_cache.recipes.cmake_project import questions as ask
 from fa_cache.recipes.cmake_project.arguments import paths_in, paths_not_searched
-from fa_cache.recipes.cmake_project.places import Places
-from fa_cache.recipes.cmake_project.survey import Survey, is_shared_library
+from fa_cache.recipes.cmake_project.places import Places, is_shared_library
+from fa_cache.recipes.cmake_project.survey import Survey
 from fa_cache.recipes.cmake_project.workspace import Workspace
 from fa_cache.source.checkout import CLUTTER, Checkout
 from fa_cache.target.environment import COMPILERS, FLAGS, SEARCH_PATHS
@@ -23,7 +23,7 @@ from fa_cache.target.toolchain import TOOL_VARIABLES, TOOLCHAIN_FILE
 from fa_cache.util import files
 
 _OWN_PLACES = (where.SOURCE, where.PROJECT, where.BUILD)
-_NO_FILES = ("/dev", "/proc", "/sys")
+_NO_FILES = (Path("/dev"), Path("/proc"), Path("/sys"))
 
 
 def _tidy(path: Path) -> Path:
@@ -108,8 +108,9 @@ class Outside:
         """The nearest place that leads to `path`, and the folder by which it does."""
         for spelling in (path, Path(os.path.realpath(path))):
             for folder in (spelling, *spelling.parents):
-                if folder in self._folders:
-                    return self._folders[folder], folder
+                place = self._folders.get(folder)
+                if place and (place != TOOLCHAIN_FILE or path.suffix == ".cmake"):
+                    return place, folder
         return where.ANYWHERE, Path(path.anchor)
 
     def _add_from_source(self, kind: str, path: Path) -> None:
@@ -126,7 +127,9 @@ class Outside:
     def _add(self, kind: str, path: Path, *, is_sure: bool = False) -> None:
         """Asks about `path`. If it `is_sure` to have been read, its place has served a purpose."""
         path, space = _tidy(path), self.workspace
-        if path.is_relative_to(space.build) or any(map(path.is_relative_to, _NO_FILES)):
+        if any(map(path.is_relative_to, (space.build, *_NO_FILES))):
+            return
+        if path == self.places.toolchain.file:  # whose text is in the key
             return
         if path.is_relative_to(space.mirror):
             self._add_from_source(kind, path)
@@ -162,7 +165,8 @@ class Outside:
         texts = self._counting_texts()
         if self._has_unplaced_file:  # it may have been reached from any of them
             used = (self._folders.get(folder, "") for folder in self._read_in)
-            yield from (place for place in (*texts, *used) if self.places.text(place))
+            named = (place for place, text in texts.items() if paths_in(text))
+            yield from filter(self.places.text, (*named, *used, TOOLCHAIN_FILE))
         for place, text in texts.items():
             paths = (Path(os.path.normpath(path)) for path in paths_not_searched(text))
             if place[2:] not in SEARCH_PATHS and not all(map(self._is_accounted_for, paths)):
@@ -204,7 +208,11 @@ class Outside:
         build's own folders does, that file is warned of.
         """
         space = self.workspace
-        movable = (folder for folder, place in self._folders.items() if place != where.PATH)
+        movable = (
+            folder
+            for folder, place in self._folders.items()
+            if place != TOOLCHAIN_FILE and (place != where.PATH or self._read_in.get(folder))
+        )
         folders = {stage, space.scratch, space.root, *movable}
         marker = relocation.Marker(
             stage,

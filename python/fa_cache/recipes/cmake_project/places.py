@@ -31,6 +31,10 @@ ANYWHERE = ""  # its files are named by absolute paths
 _INSIDE_A_PREFIX = re.compile(r"(.+?)/(lib\w*(/[^/]+-linux-[^/]+)?|share)/(cmake|pkgconfig)(/.*)?")
 
 
+def is_shared_library(path: Path) -> bool:
+    return bool(re.search(r"\.so(\.\d+)*$", path.name))
+
+
 def subject(place: str, name: str) -> str:
     """How a question names the file `name` of `place`."""
     return f"{place}|{name}"
@@ -79,6 +83,8 @@ class Places:
             language = place.removeprefix(WRAPPER)
             found = describe_compiler(language, self.toolchain) if language in COMPILERS else None
             return list(found.folders) if found else []
+        if place == TOOLCHAIN_FILE:  # its folder, for the scripts that it includes
+            return [self.toolchain.file.parent] if self.toolchain.file else []
         text = self.text(place) or ""
         if place.startswith("$") and place[1:] not in FLAGS:
             return [Path(part) for part in text.split(os.pathsep) if os.path.isabs(part)]  # noqa: PTH117
@@ -95,7 +101,11 @@ class Places:
             return package_folders(self.python)
         paths = [Path(os.path.normpath(path)) for path in self._named_paths(place)]
         prefixes = filter(None, (_INSIDE_A_PREFIX.fullmatch(path.as_posix()) for path in paths))
-        paths += [Path(prefix[1]) for prefix in prefixes]
+        # A run path names the folder of a shared library.
+        paths += [
+            *(Path(prefix[1]) for prefix in prefixes),
+            *(p.parent for p in paths if is_shared_library(p)),
+        ]
         return [
             path for path in paths if not is_system(path) and (place, path) != (PATH, Path(LOCAL))
         ]

@@ -46,7 +46,6 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
         space,
         request.answers,
         request.components,
-        request.python.keyed_folders,
         is_cached=is_cached,
         may_serve_other_commits=not request.inputs,
     )
@@ -71,7 +70,7 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
         space.root / request.subdir,
         variables.configure_arguments(
             variables.arch_arguments(request.archs, request.arch_variable, request.arch_separator),
-            toolkit.compiler if toolkit and offers_nvcc else None,
+            toolkit if offers_nvcc else None,
             request.python.executable if request.python.is_keyword else "",
             [space.redirected(each) for each in (*arguments.keyed, *arguments.unkeyed)],
             request.build_type,

@@ -65,6 +65,7 @@ class Answers:
     places: Places
     host: Host
     inputs: Sequence[str]  # the paths that identify the source's content
+    keyed_folders: Sequence[Path]  # Python's and PyTorch's, if the key answers for them
 
     def _file(self, subject: str) -> str:
         found = self.places.files(subject)
@@ -73,7 +74,8 @@ class Answers:
     def _shared_library(self, subject: str) -> str:
         from fa_cache.artifact.binary import soname
 
-        found = (soname(path) or _content(path, f) for f, path in self.places.files(subject))
+        paths = ((folder, path) for folder, path in self.places.files(subject) if path.is_file())
+        found = (soname(path) or _content(path, folder) for folder, path in paths)
         return _digest(list(dict.fromkeys(found)))
 
     def _listing(self, subject: str) -> str:
@@ -104,7 +106,8 @@ class Answers:
         parts = {}
         for place in (*self.places.searched(), *([where.PATH] if kind == PACKAGE else [])):
             for folder in self.places.folders(place):
-                paths = offered(folder, kind, name)
+                found = offered(folder, kind, name)
+                paths = [p for p in found if not any(map(p.is_relative_to, self.keyed_folders))]
                 if place == where.PATH:  # only packages are looked for there, and no libraries
                     paths = [path for path in paths if "cmake" in path.parts[len(folder.parts) :]]
                 if paths and place not in parts:
@@ -195,7 +198,7 @@ class Answers:
         found: list[Path] = []
         for kind, subject in map(Question.parse, observed):
             if kind in (FILE, SHARED_LIBRARY):
-                found += [path for _, path in self.places.files(subject)]
+                found += [path for _, path in self.places.files(subject) if path.is_file()]
             elif kind == IGNORED:
                 found += self.ignored_files(subject)
         return found

@@ -143,7 +143,7 @@ class ProjectRequest(Request):
     @cached_property
     def answers(self) -> questions.Answers:
         places = Places(self.source, self.arguments, self.toolchain, self.python.executable)
-        return questions.Answers(places, self.host, self._content_paths)
+        return questions.Answers(places, self.host, self._content_paths, self.python.keyed_folders)
 
     def observe(self, piece: Piece) -> Observed:
         observed = {ARCHS: ", ".join(piece.arch_names)} if self.arch_variable else {}

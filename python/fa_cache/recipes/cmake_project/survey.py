@@ -12,6 +12,7 @@ from pathlib import Path
 from fa_cache.compile.reads import Command, Reads
 from fa_cache.recipes.cmake_project.arguments import paths_in
 from fa_cache.recipes.cmake_project.offers import HEADER, PACKAGE, package_name
+from fa_cache.recipes.cmake_project.places import is_shared_library
 from fa_cache.target.system_files import header_name, is_toolchain, is_toolchain_library
 
 # Packages that are part of a toolchain, or only programs.
@@ -161,7 +162,3 @@ class Survey:
         self._note_inputs(included | reads.declared())
         self._note_headers(included, own)
         self._note_command_lines(reads.command_lines, library_path)
-
-
-def is_shared_library(path: Path) -> bool:
-    return bool(re.search(r"\.so(\.\d+)*$", path.name))

@@ -6,9 +6,9 @@ This file is in the key of every such piece. After editing it, see recipes/diges
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from fa_cache.target.archs import Arch
+from fa_cache.target.toolkit import Toolkit
 
 # Installing overwrites the run path of the build folder with zeros. A long one leaves the room
 # that artifact/relocation.py needs for another machine's folders.
@@ -37,7 +37,7 @@ def arch_environment(archs: Sequence[Arch]) -> dict[str, str]:
 
 def configure_arguments(
     archs: Sequence[str],
-    nvcc: Path | None,
+    cuda: Toolkit | None,
     python: str,
     users_arguments: Sequence[str],
     build_type: str,
@@ -49,8 +49,11 @@ def configure_arguments(
         "-DCMAKE_INSTALL_RPATH=$ORIGIN",
         f"-DCMAKE_BUILD_RPATH={_RUN_PATH_ROOM}",
     ]
-    if nvcc:
-        arguments.append(f"-DCMAKE_CUDA_COMPILER={nvcc.as_posix()}")
+    if cuda:
+        arguments.append(f"-DCMAKE_CUDA_COMPILER={cuda.compiler.as_posix()}")
+    if cuda and python and (cuda.root / "include" / "cuda_runtime.h").is_file():
+        # PyTorch's CMake files would look beside nvcc, which is often only a link or a script.
+        arguments.append(f"-DCUDA_TOOLKIT_ROOT_DIR={cuda.root.as_posix()}")
     if python:  # FindPython, FindPython3 and FindPythonInterp each have a name for it
         arguments += [f"-D{name}_EXECUTABLE={python}" for name in ("Python", "Python3", "PYTHON")]
     # The build type is last, so that it is what the key says even if the user sets an empty one.

@@ -32,7 +32,6 @@ class ProjectWitness:
     workspace: Workspace
     answers: Answers
     components: Sequence[str]
-    keyed_folders: Sequence[Path]
     is_cached: bool
     may_serve_other_commits: bool  # by all its files, so that the commit itself goes unchecked
 
@@ -49,7 +48,7 @@ class ProjectWitness:
         space, places = self.workspace, self.answers.places
         reads = Reads(space.build, targets_of(self.components, space.build))
         library_path = places.toolchain.environment.get("LIBRARY_PATH", "")
-        found = Survey([folder.resolve() for folder in self.keyed_folders])
+        found = Survey([folder.resolve() for folder in self.answers.keyed_folders])
         found.take(reads, [space.root, space.build], library_path)
         since = self._started.stat().st_ctime_ns
         return found, Outside.of(found, space, places, enabled_languages(space.build), since)
@@ -132,7 +131,6 @@ class ProjectWitness:
         if self._saved.is_file():
             since = (space.scratch / "first started").stat().st_mtime_ns
             written = snapshot.written_since([space.root, space.build], since)
-            written.pop(space.build / "build.ninja", None)  # which must be newer than its inputs
         else:
             (space.scratch / "first started").touch()
         try:
