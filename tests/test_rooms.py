@@ -17,8 +17,8 @@ ALLOWED = r"FLASH_ATTN_CUDA_ARCHS|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH"
 @pytest.mark.parametrize(
     ("rooms", "names"),
     [
-        (f"{GENERIC} recipes/cmake_project", "flash|paddle|torch"),
-        ("farm wheels", "flash|paddle"),
+        (GENERIC, "flash|paddle|torch"),
+        ("farm wheels recipes/cmake_project", "flash|paddle"),
         ("cli", "paddle"),
     ],
 )

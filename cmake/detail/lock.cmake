@@ -234,7 +234,7 @@ function(
     message(
       WARNING
       "fa-cache: not using ${path}: ${misfit}. Looking in the stores instead. "
-      "To update it: fa-cache lock --request ${folder} --out ${path}"
+      "To update it: fa-cache lock --request '${folder}' --out '${path}'"
     )
   endif()
 

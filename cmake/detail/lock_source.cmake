@@ -112,8 +112,19 @@ function(_fa_cache_checkout_misfit result watched_result lock folder)
   string(REPLACE "\nH " ";${folder}/" files "\n${files}")
   list(TRANSFORM files REPLACE "/[^/]+$" "" OUTPUT_VARIABLE folders)
   list(REMOVE_DUPLICATES folders)
+  set(pins "")
+  if(EXISTS "${folder}/.gitmodules")
+    _fa_cache_git(pins "${folder}" submodule status --recursive)
+  endif()
+  string(REGEX MATCHALL "\n-[0-9a-f]+ [^\n]+" absent "\n${pins}") # initialising one changes it
+  list(TRANSFORM absent REPLACE "^\n-[0-9a-f]+ " "${folder}/")
   set(watched "")
-  foreach(path IN LISTS files folders ITEMS "${git_dir}/HEAD" "${git_dir}/logs/HEAD")
+  foreach(
+    path
+    IN
+    LISTS files folders absent
+    ITEMS "${folder}" "${git_dir}/HEAD" "${git_dir}/logs/HEAD"
+  )
     if(EXISTS "${path}")
       list(APPEND watched "${path}")
     endif()

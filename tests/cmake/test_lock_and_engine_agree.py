@@ -119,6 +119,9 @@ PROJECT_CASES = {
     "a header that would be found first": Case(
         MISS, options=("-Dcpath=first",), change=beside(**{"first/stdc-predef.h": ""})
     ),
+    "one in a folder that the call names": Case(
+        MISS, change=beside(**{"parent/stdc-predef.h": ""})
+    ),
     "a search path with nothing of interest": Case(
         HIT, options=("-Dcpath=first",), change=beside(**{"first/zlib.h": ""})
     ),

@@ -148,3 +148,61 @@ def test_a_checkout_of_another_user_says_why_it_misses_and_still_builds(machine,
     machine.run("chown", "-R", "54321", tiny)
     parent = Parent(machine.set(FA_CACHE_STORES=store), tiny_call(tiny))
     assert "safe.directory" in parent.configure().text and parent.answer() == 42
+
+
+def test_neighbours_that_it_names_are_copies_that_it_may_install_and_change(machine, tmp_path):
+    """The cache is in one of them, and another is above the folder that holds both projects."""
+    tiny = tiny_repository(machine.root / "libs/tiny")
+    lists = """file(COPY ../common DESTINATION "${CMAKE_BINARY_DIR}")
+        file(REMOVE "${CMAKE_BINARY_DIR}/common/old.h")
+        cmake_path(GET PROJECT_SOURCE_DIR PARENT_PATH top)
+        file(WRITE "${top}/made/m.h" "#define M 2")
+        file(REMOVE_RECURSE "${PROJECT_SOURCE_DIR}/out/mine")
+        install(FILES ../LICENSE DESTINATION share)"""
+    append(tiny / "CMakeLists.txt", lists)
+    code = '#include "../../made/m.h"\n' + FROM_HEADER.format("../../../../high/n.h")
+    commit(tiny, {"src/answer.c": code})
+    theirs = ["common/old.h", "made/other.h", "LICENSE", "tiny/out/mine", "tiny/out/CMakeFiles/a"]
+    write(tiny.parent, dict.fromkeys(theirs, "theirs"))
+    write(tmp_path, {"high/n.h": "#define N 3 * M"})
+    machine.set(FA_CACHE_DIR=tmp_path / "high/cache")
+    before, parent = state(tiny.parent), Parent(machine, tiny_call(tiny))
+    assert parent.make() == 6 and state(tiny.parent) == before
+    assert not (parent.request / "install/share/LICENSE").is_symlink()
+    assert Parent(machine, tiny_call(tiny), name="again").hits()
+
+
+def test_a_resumed_build_has_the_ignored_files_of_now(machine, tiny):
+    commit(tiny, {".gitignore": ".n.h", "src/answer.c": FROM_HEADER.format(".n.h")})
+    parent = Parent(machine, tiny_call(tiny))
+    parent.configure()
+    assert ".n.h: No such file" in parent.build(expect=False).text
+    write(tiny, {"src/.n.h": "#define N 2"})
+    assert parent.answer() == 2
+
+
+def test_a_submodule_that_is_initialised_later_is_watched(machine, tiny, tmp_path):
+    commit(tmp_path / "inner", {"n.h": "#define N 1"})
+    git(tiny, "submodule", "add", tmp_path / "inner", "inner")
+    commit(tiny, {"src/answer.c": FROM_HEADER.format("../inner/n.h")})
+    git(tiny, "submodule", "deinit", "--force", "inner")
+    parent = Parent(machine, tiny_call(tiny, f"PATCHES a.patch {HOST_ONLY}"))
+    patch = "--- /dev/null\n+++ b/inner/m.h\n@@ -0,0 +1 @@\n+int m;\n"
+    write(parent.source, {"a.patch": patch})
+    assert parent.make() == 1
+    git(tiny, "submodule", "update", "--init")
+    write(tiny, {"inner/n.h": "#define N 2"})
+    assert parent.answer() == 2
+    write(parent.source, {"a.patch": git(tiny, "diff") + "\n"})
+    assert "--submodule=diff" in parent.build(expect=False).text
+
+
+def test_a_fork_that_is_itself_not_initialised_is_at_its_pin(machines, tiny, store):
+    for name, stores, builds in (("user", store, 0), ("builder", "none", 1)):
+        parent = Parent(machines(name, FA_CACHE_STORES=stores), tiny_call("SOURCE_DIR fork"))
+        commit(parent.source)
+        git(parent.source, "submodule", "add", tiny, "fork")
+        commit(parent.source)
+        git(parent.source, "submodule", "deinit", "--force", "fork")
+        assert (parent.make(), parent.machine.builds) == (42, builds)
+        assert not list((parent.source / "fork").iterdir())

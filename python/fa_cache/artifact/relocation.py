@@ -14,7 +14,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fa_cache.source.content import CODE_SUFFIXES
 from fa_cache.util import files, log
 from fa_cache.util.errors import DamagedError
 
@@ -27,8 +26,6 @@ _MARK = re.compile(rb"@fa-cache\{([^|}]+)\|([^}]*)\}")
 _TEXT, _RUN_PATHS, _FIXED = "text", "run paths", "fixed"
 _LARGEST_TEXT = 32 * files.CHUNK
 _SPARE_ROOM = 256  # that a run path must have, to be sure to hold another machine's folders
-# Paths of these are only in messages, as __FILE__ puts them there.
-_IN_MESSAGES = (*CODE_SUFFIXES, ".py")
 
 
 def mark(place: str, hint: str = "0") -> str:
@@ -54,6 +51,7 @@ class Marker:
     folders: Collection[str]  # the builder's
     # The mark for one of those when it is followed by a path; "" if nothing else can stand for it.
     mark_for: Callable[[str, str], str]
+    was_compiled: Callable[[str], bool]  # then its path is only in messages, from __FILE__
     left: dict[str, set[str]] = field(default_factory=dict)  # the folders still in each file
     _notes: dict[str, list[str]] = field(default_factory=lambda: {_TEXT: [], _RUN_PATHS: []})
 
@@ -83,7 +81,7 @@ class Marker:
 
     def _note_constants(self, name: str, data: bytes) -> None:
         for found in self._found(data):
-            if not os.fsdecode(found[2]).partition("(")[0].endswith(_IN_MESSAGES):
+            if not self.was_compiled(os.fsdecode(found[1] + found[2]).partition("(")[0]):
                 self.left.setdefault(name, set()).add(os.fsdecode(found[1]))
 
     def _mark_run_path(self, name: str) -> None:
@@ -114,7 +112,7 @@ class Marker:
                 self._notes[_TEXT].append(name)
             return
         self._mark_run_path(name)
-        for data in constants(path):
+        for data in () if path.suffix == ".pyc" else constants(path):  # which Python corrects
             self._note_constants(name, data)
 
     def write_notes(self, fixed: Collection[str]) -> None:
@@ -138,6 +136,15 @@ def _read_notes(tree: Path) -> dict[str, list[str]]:
 
 def has_marked_run_paths(tree: Path) -> bool:
     return (tree / NOTES).is_file() and bool(_read_notes(tree)[_RUN_PATHS])
+
+
+def needs_the_engine(tree: Path) -> bool:
+    """Whether `tree` has a mark that CMake alone cannot replace."""
+    if not (tree / NOTES).is_file():
+        return False
+    notes = _read_notes(tree)
+    places = {p for name in notes[_TEXT] for p, _ in _MARK.findall((tree / name).read_bytes())}
+    return bool(notes[_RUN_PATHS] or places - {b"install", b"source", b"project", b"build"})
 
 
 def land(tree: Path, locate: Locate) -> list[tuple[str, str, str]]:

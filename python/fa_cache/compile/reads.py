@@ -7,7 +7,6 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +41,7 @@ class Command(NamedTuple):
     """A command that CMake ran."""
 
     file: Path
+    folder: Path  # the current source folder, which a relative path starts from
     name: str
     arguments: list[str]
 
@@ -65,13 +65,18 @@ class Reads:
         """The inputs of every step, and the files that CMake read while configuring."""
         return self._paths(shlex.split(self._ninja("inputs", "build.ninja", *self.targets)))
 
-    @cached_property
     def command_lines(self) -> str:
         return self._ninja("commands", *self.targets)
 
     def traced(self) -> Iterator[Command]:
+        folders: dict[int, Path] = {}  # by the depth of the call
         with (self.folder / _TRACE).open(encoding="utf-8", errors="replace") as lines:
             for entry in map(json.loads, lines):
                 if "cmd" in entry:
+                    file, depth = Path(entry["file"]), entry["global_frame"]
+                    starts_a_folder = file.name == "CMakeLists.txt" and entry["frame"] == 1
+                    folders[depth] = (
+                        file.parent if starts_a_folder else folders.get(depth - 1, file.parent)
+                    )
                     words = [word for each in entry["args"] for word in each.split(";") if word]
-                    yield Command(Path(entry["file"]), entry["cmd"].lower(), words)
+                    yield Command(file, folders[depth], entry["cmd"].lower(), words)

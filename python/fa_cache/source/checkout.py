@@ -18,6 +18,7 @@ from fa_cache.util.errors import FaCacheError, UsageError
 # build does read are checked by themselves. cmake/detail/lock_source.cmake has the same rule.
 CLUTTER = re.compile(r"(^|/)\.|\.egg-info/|(\.(pyc|o|obj|a|so|log)|~|compile_commands\.json)$")
 LINK, SUBMODULE = "120000", "160000"  # git's modes
+_CLEAN = "`git clean -Xdn` lists such files"
 
 Stamp = tuple[int, int, int] | None
 
@@ -43,7 +44,11 @@ class Checkout:
     why_no_revision: str = ""
     git_files: tuple[Path, ...] = ()  # these change when the commit does
     clutter: frozenset[str] = frozenset()  # the files that `revision` does not answer for
-    has_absent_submodules: bool = False
+    absent_submodules: tuple[Path, ...] = ()
+
+    @property
+    def has_absent_submodules(self) -> bool:
+        return bool(self.absent_submodules)
 
     @property
     def label(self) -> str:
@@ -61,7 +66,7 @@ class Checkout:
     def watched(self) -> list[Path]:
         """Each file, git's record of the commit, and each folder, which a new file changes."""
         paths = [self.tree / name for name in self.stamps if name not in self.clutter]
-        folders = {(self.tree / name).parent for name in self.stamps}
+        folders = {*self.absent_submodules, *((self.tree / name).parent for name in self.stamps)}
         return sorted({path for path in [*paths, *folders, *self.git_files] if path.exists()})
 
 
@@ -80,7 +85,7 @@ class _Comparison:
 
     top: Path
     clutter: set[str] = field(default_factory=set)
-    has_absent_submodules: bool = False
+    absent_submodules: list[Path] = field(default_factory=list)
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.top).as_posix()
@@ -100,13 +105,15 @@ class _Comparison:
         elif present:
             raise self._differs(folder / min(present), "is in a submodule that is not initialised")
         else:
-            self.has_absent_submodules = True
+            self.absent_submodules.append(folder)
 
     def _check_unknown(self, root: Path, scope: Sequence[str], unknown: set[str]) -> None:
         if untracked := unknown.intersection(listed(root, scope, "--others", "--exclude-standard")):
             raise self._differs(root / min(untracked), "is untracked")
         if stray := [name for name in unknown if not CLUTTER.search(name)]:
-            raise self._differs(root / min(stray), "is ignored by git, but a build may read it")
+            raise self._differs(
+                root / min(stray), f"is ignored by git, but a build may read it ({_CLEAN})"
+            )
         self.clutter |= {self._name(root / name) for name in unknown}
 
     def check(self, root: Path, scope: Sequence[str], present: set[str], prefix: str = "") -> None:
@@ -158,8 +165,11 @@ def checkout_source(path: Path, scope: Sequence[str] = (".",)) -> Checkout:
     try:
         commit, prefix = git("-C", root, "rev-parse", "HEAD", "--show-prefix").split("\n")[:2]
         git_files = _git_files(root)
-        if not listed(root, scope):
+        if not (entries := listed(root, scope, "--stage")):
             return Checkout(root, scope, stamps, git_files=git_files)
+        if not stamps and entries[0].endswith("\t./"):  # it is itself a submodule, not initialised
+            pin = Revision("git", entries[0].split()[1])
+            return Checkout(root, scope, stamps, pin, "", git_files, frozenset(), (root,))
         comparison.check(root, scope, set(stamps), prefix)
     except FaCacheError as error:  # no repository, no commit yet, or no git
         return Checkout(root, scope, stamps, None, _why_git_failed(root, error))
@@ -167,5 +177,5 @@ def checkout_source(path: Path, scope: Sequence[str] = (".",)) -> Checkout:
         return Checkout(root, scope, stamps, None, str(difference), git_files)
     # One commit can hold several projects.
     revision = Revision("git", commit, files.digest(prefix, 8) if prefix else "")
-    clutter, is_partial = frozenset(comparison.clutter), comparison.has_absent_submodules
-    return Checkout(root, scope, stamps, revision, "", git_files, clutter, is_partial)
+    clutter, absent = frozenset(comparison.clutter), tuple(comparison.absent_submodules)
+    return Checkout(root, scope, stamps, revision, "", git_files, clutter, absent)

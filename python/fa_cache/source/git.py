@@ -81,7 +81,10 @@ def resolve_ref(url: str, ref: str, sources: Path) -> str:
         log.warn(f"{url} cannot be reached; taking {ref} to be {known[:7]}, as it last was")
         return known
     if commit is None and not re.fullmatch(r"[0-9a-fA-F]{4,}", ref):
-        raise UsageError(f"{url} has no branch or tag {ref}", "`git ls-remote` lists them")
+        raise UsageError(
+            f"{url} has no branch or tag {ref}",
+            "`git ls-remote` lists them; a branch is named with no origin/",
+        )
     commit = commit or _expand(url, ref, sources)
     files.write_if_changed(memo, commit)
     return commit

@@ -50,33 +50,43 @@ def overlook_all_but(copy: Path, inner: Path) -> None:
     others = listed(copy, [f":(exclude,literal){inner.relative_to(copy).as_posix()}"])
     names = os.fsencode("".join(f"{name}\0" for name in others))
     git("-C", copy, "update-index", "--skip-worktree", "-z", "--stdin", stdin=names)
+    for folder in submodules(copy, deep=False):  # git would refuse one that is behind a link
+        if not folder.is_relative_to(inner):
+            path = folder.relative_to(copy).as_posix()
+            git("-C", copy, "config", f"submodule.{path}.update", "none")
 
 
-def submodules(folder: Path) -> dict[Path, str]:
-    """The pin of each submodule under `folder`, and of each that those have."""
+def submodules(folder: Path, *, deep: bool = True) -> dict[Path, str]:
+    """The pin of each submodule under `folder`, and if `deep`, of each that those have."""
     found = {}
     for entry in listed(folder, ["."], "--stage"):
         about, _, name = entry.partition("\t")
         if about.startswith(SUBMODULE):
             found[folder / name] = about.split()[1]
-            if (folder / name / ".git").exists():
+            if deep and (folder / name / ".git").exists():
                 found |= submodules(folder / name)
     return found
 
 
-def fetch_absent_submodules(copy: Path) -> None:
-    """Checks out, in a private `copy`, each submodule that is empty. Failing to is a warning."""
+def fetch_absent_submodules(copy: Path) -> bool:
+    """Checks out each submodule of a private `copy` that is empty, and says whether one was.
+
+    Failing to is a warning.
+    """
+    has_fetched = False
     for folder in submodules(copy):
         if folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
-            name = folder.relative_to(copy).as_posix()
+            name = folder.relative_to(copy).as_posix() if folder != copy else copy.name
             log.say(f"fetching the submodule {name}, which the checkout lacks")
             try:
                 origin = git("-C", folder, "config", "--default=.", "remote.origin.url").strip()
                 update_submodules(["-C", folder.parent, *submodule_options(origin)], folder.name)
+                has_fetched |= any(folder.iterdir())
             except FaCacheError as error:
                 log.warn(f"building without the submodule {name}: {error.cause}")
                 files.remove(folder)
                 folder.mkdir()
+    return has_fetched
 
 
 def filtered_files(folder: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable
@@ -31,69 +32,68 @@ def copy_files(root: Path, names: Iterable[str], copy: Path) -> None:
         _copy_file(root / name, copy / name)
 
 
-def _link(original: Path, link: Path) -> None:
-    """Lets a build reach something that is not copied, unless the link would be inside it."""
-    if not link.is_relative_to(original):
+def link_entries(folder: Path, copy: Path, cache: Path) -> None:
+    """Links in `copy` to each entry of `folder` that it lacks, so that a build can reach it."""
+    with suppress(OSError):  # a folder may be closed to us
+        copy.mkdir(parents=True, exist_ok=True)
+        for path in folder.iterdir():
+            if path.name != ".git" and not os.path.lexists(copy / path.name):
+                _link(path, copy / path.name, cache)
+
+
+def _link(original: Path, link: Path, cache: Path) -> None:
+    """No link leads to the `cache` that it is in, as that would make a loop."""
+    if not cache.is_relative_to(original):
         with suppress(OSError):  # Windows may forbid links
             link.symlink_to(original)
+    elif original != cache:
+        link_entries(original, link, cache)
 
 
-def _copy_link(original: Path, copy: Path, root: Path) -> None:
+def _copy_link(original: Path, copy: Path, root: Path, cache: Path) -> None:
     target = Path(os.path.realpath(original))
     if not target.is_relative_to(root):
-        _link(target, copy)
+        _link(target, copy, cache)
     elif (text := original.readlink()).is_absolute():
         copy.symlink_to(os.path.relpath(target, original.parent))
     else:
         copy.symlink_to(text)
 
 
-def _copy_folder(folder: Path, copy: Path, root: Path) -> list[Path]:
-    """Copies `folder`, and returns the repositories in it."""
-    copy.mkdir(parents=True)
-    repositories = []
-    with suppress(PermissionError), os.scandir(folder) as entries:
-        for entry in entries:
-            path = Path(entry.path)
-            if entry.name == ".git":
-                repositories.append(folder)
-            elif entry.is_symlink():
-                _copy_link(path, copy / entry.name, root)
-            elif not entry.is_dir():
-                _copy_file(path, copy / entry.name)
-            elif not is_generated(path) and not copy.is_relative_to(path):
-                repositories += _copy_folder(path, copy / entry.name, root)
-            elif entry.name not in ("__pycache__", "CMakeFiles"):
-                _link(path, copy / entry.name)
-    return repositories
+def copy_entry(original: Path, target: Path, root: Path, cache: Path) -> list[Path]:
+    """Copies a file or a folder to `target` in `cache`, and returns the repositories in it.
 
-
-def copy_tree(root: Path, top: Path, mirror: Path) -> list[Path]:
-    """Copies the folder `root` to where it would be if `mirror` were its ancestor `top`.
-
-    All else in `top` is only linked to, so that a path such as `../common` still leads there. So
-    are the build folders and virtual environments in `root`. Returns the repositories in `root`.
+    Links stay links, and those within the source `root` stay within its copy. Build folders and
+    virtual environments are only linked to, and no `.git` is copied.
     """
-    repositories = _copy_folder(root, mirror / root.relative_to(top), root)
-    for step in (root, *root.parents):
-        if step == top:
-            break
-        with suppress(OSError):
-            for path in step.parent.iterdir():
-                if path != step and path.name != ".git":
-                    _link(path, mirror / path.relative_to(top))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    repositories = []
+    if original.is_symlink():
+        _copy_link(original, target, root, cache)
+    elif not original.is_dir():
+        _copy_file(original, target)
+    elif original != cache:
+        target.mkdir()
+        with suppress(PermissionError):
+            for path in list(original.iterdir()):
+                if path.name == ".git":
+                    repositories.append(original)
+                elif path.is_symlink() or not path.is_dir() or not is_generated(path):
+                    repositories += copy_entry(path, target / path.name, root, cache)
+                elif path.name not in ("__pycache__", "CMakeFiles"):
+                    _link(path, target / path.name, cache)
     return repositories
 
 
-def apply_patch(copy: Path, name: Path, text: bytes) -> None:
-    """Applies a patch as `git diff` writes it in the source's folder. `copy` has no `.git` yet."""
+def apply_patch(folder: Path, name: Path, text: bytes) -> None:
+    """Applies a patch whose paths start at `folder`, whichever repository that is in."""
+    fix = "make it again with `git diff --relative --submodule=diff` in the source's top folder"
+    if re.search(rb"^\+Subproject commit ", text, re.MULTILINE):
+        raise UsageError(f"the patch {name} names a submodule's change, but not its text", fix)
     try:
-        git("-C", copy, "apply", stdin=text, env={"GIT_CEILING_DIRECTORIES": str(copy.parent)})
+        git("-C", folder, "apply", stdin=text, env={"GIT_DIR": str(folder / "no repository")})
     except FaCacheError as error:
-        raise UsageError(
-            f"the patch {name} does not apply: {error.cause}",
-            "make it again with `git diff --relative` in the source's top folder",
-        ) from None
+        raise UsageError(f"the patch {name} does not apply: {error.cause}", fix) from None
 
 
 def written_since(folders: Iterable[Path], time: int) -> dict[Path, tuple[str, int]]:

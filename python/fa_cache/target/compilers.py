@@ -36,7 +36,7 @@ class Compiler(NamedTuple):
     family: str
     machine: str  # that it compiles for; "" if it does not say
     flags: tuple[str, ...]  # that are added to every compile, less their paths
-    folders: tuple[Path, ...]  # that those flags name
+    paths: tuple[Path, ...]  # that those flags name
 
 
 def _words(text: str) -> list[str]:
@@ -137,5 +137,5 @@ def describe_compiler(language: str, toolchain: Toolchain) -> Compiler | None:
         family,
         normal_machine(target[1]) if target else "",
         tuple(word for word in flags if not _ABOUT_FOLDERS.fullmatch(word)),
-        tuple(dict.fromkeys(filter(os.path.isdir, paths))),
+        tuple(dict.fromkeys(filter(os.path.exists, paths))),
     )

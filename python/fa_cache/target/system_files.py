@@ -28,10 +28,11 @@ _GPU_HEADER = re.compile(
     r"(cuda\w*|(builtin|device|driver|host|library|math|sm|surface|texture|vector)_\w+"
     r"|channel_descriptor|common_functions|cooperative_groups|fatbinary_section|mma)\.h(pp)?"
 )
-_LIBRARY = re.compile(
-    r"(\w*crt\w*\.o|ld(64|-.*)\.so.*|lib(c|c_nonshared|m|m-[\d.]+|mvec|dl|rt|pthread|util|gcc\w*"
-    r"|(std|sup)?c\+\+\w*|g?omp|atomic|clang_rt.*|cuda(rt\w*|devrt)?|culibos|amdhip64)\.(a|so.*))"
+_C_LIBRARY = re.compile(
+    r"\w*crt\w*\.o|ld(64|-.*)\.so.*|lib(c|c_nonshared|m|m-[\d.]+|mvec|dl|rt|pthread|util|gcc\w*"
+    r"|(std|sup)?c\+\+\w*|g?omp|atomic|clang_rt.*)\.(a|so.*)"
 )
+_GPU_RUNTIME = re.compile(r"lib(cuda(rt\w*|devrt)?|culibos|amdhip64)\.(a|so.*)")
 # Folders that hold nothing else: GCC's, Clang's, a sysroot, a toolkit's, and MSVC's.
 _OWN_FOLDER = re.compile(
     r"/lib(64|exec)?/(gcc(-cross)?|clang|llvm[^/]*)/|/include/c\+\+/|-conda[^/]*/sysroot/"
@@ -42,6 +43,9 @@ _MARKERS = ("include/cuda_runtime.h", "include/hip/hip_runtime.h", "Modules/CMak
 _SHARED_PREFIX_MARKERS = ("conda-meta", "pyvenv.cfg", "sbin")
 _SYSTEM = re.compile(r"/(usr/(?!local(/|$))|(usr|lib\w*|s?bin|etc|dev|proc|sys|var/lib)(/|$))")
 _TRIPLE = r"[^/]+-linux-[^/]+"
+_DEFAULT_FOLDER = re.compile(
+    rf"/|/usr|(/usr)?/(s?bin|share|include|lib\d*)(/{_TRIPLE})?(/cmake|/pkgconfig)?"
+)
 
 
 def header_name(path: str) -> str:
@@ -77,16 +81,25 @@ def _is_standard_header(path: str) -> bool:
     return name in f"{_C_FOLDERS} {_GPU_FOLDERS}".split() or bool(_GPU_HEADER.fullmatch(name))
 
 
-def is_toolchain_library(name: str) -> bool:
-    """Whether the file `name`, such as `libm.so`, comes with a compiler or a toolkit."""
-    return bool(_LIBRARY.fullmatch(name))
+def is_gpu_runtime(name: str) -> bool:
+    """Whether the file `name` is a library of CUDA's or HIP's runtime or driver."""
+    return bool(_GPU_RUNTIME.fullmatch(name))
+
+
+def _is_standard_library(path: Path) -> bool:
+    """A name such as libutil.a may be anyone's, so it must also be where a compiler keeps those."""
+    if not _C_LIBRARY.fullmatch(path.name):
+        return False
+    signs = ("crt1.o", "libc.so.6", "libgcc_s.so.1", "libstdc++.so.6", "libc++.so.1")
+    return is_system(path) or any((path.parent / name).exists() for name in signs)
 
 
 def is_toolchain(path: Path) -> bool:
     text = path.as_posix()
     return bool(
         _OWN_FOLDER.search(text)
-        or is_toolchain_library(path.name)
+        or is_gpu_runtime(path.name)
+        or _is_standard_library(path)
         or _is_standard_header(text)
         or _is_in_a_toolkit(path.parent)
     )
@@ -95,3 +108,8 @@ def is_toolchain(path: Path) -> bool:
 def is_system(path: Path) -> bool:
     """Whether `path` is the distribution's, or the kernel's."""
     return path == path.parent or bool(_SYSTEM.match(path.as_posix()))
+
+
+def is_a_default_folder(path: Path) -> bool:
+    """Whether compilers and CMake look in `path` without being told to."""
+    return bool(_DEFAULT_FOLDER.fullmatch(path.as_posix()))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fa_cache.engine.call import split_arguments
+from fa_cache.target.environment import SEARCH_PATHS
 from fa_cache.target.toolchain import TOOL_VARIABLES
 
 # How many steps run at once, and what they print. cmake/detail/lock_fit.cmake has the same.
@@ -23,7 +24,9 @@ _PATH = re.compile(
     r"(?:^|(?<=;)|(?<=^-C)|(?<=;-C))/(?:(?! +[-/])[^;])*"
     r"|(?:(?<![\w.:/~})>])|(?<=-[BIL])|(?<=-isystem))/[^\s;:,\"']+"
 )
-_SEARCH_FLAG = re.compile(r"-([IL]|isystem|idirafter|iquote|rpath(-link)?)[\s,=\"]*\Z")
+_SEARCH_FLAG = re.compile(
+    r"-([IL]|isystem|idirafter|iquote|rpath(-link)?|f\w+-prefix-map)[\s,=\"]*\Z"
+)
 
 
 def paths_in(text: str) -> list[str]:
@@ -31,9 +34,14 @@ def paths_in(text: str) -> list[str]:
 
 
 def paths_not_searched(text: str) -> Iterator[str]:
-    """The paths in `text` that are not simply folders for a compiler or linker to look in."""
+    """The paths in `text` that are not simply folders for a compiler to look in or to hide."""
     found = _PATH.finditer(text)
     return (path[0] for path in found if not _SEARCH_FLAG.search(text, 0, path.start()))
+
+
+def is_a_search_path(name: str) -> bool:
+    """Whether `-DNAME` or `$NAME` is a list such as CMAKE_PREFIX_PATH."""
+    return name.removeprefix("-D").removeprefix("$") in SEARCH_PATHS
 
 
 def replace_folder(text: str, folder: str, new: str) -> str:
@@ -55,6 +63,11 @@ class Arguments:
     def without_paths(self, text: str) -> str:
         """The same, with `<path>` for any other. A hit checks what was found at it instead."""
         return _PATH.sub("<path>", self.with_folder_names(text))
+
+    def keyed_text(self, name: str) -> str:
+        """What the key has of one of `counting`. How many folders are searched does not count."""
+        text = self.without_paths(self.counting[name])
+        return re.sub(r"(<path>;)+<path>", "<path>", text) if is_a_search_path(name) else text
 
     @cached_property
     def python(self) -> str:

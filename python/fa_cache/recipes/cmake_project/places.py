@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fa_cache.recipes.cmake_project.arguments import Arguments, paths_in
+from fa_cache.recipes.cmake_project.arguments import Arguments, is_a_search_path, paths_in
 from fa_cache.recipes.cmake_project.python import package_folders
 from fa_cache.source.base import Source
 from fa_cache.target.compilers import describe_compiler
 from fa_cache.target.environment import COMPILERS, FLAGS, SEARCH_PATHS
-from fa_cache.target.system_files import is_system
+from fa_cache.target.system_files import is_a_default_folder
 from fa_cache.target.toolchain import TOOLCHAIN_FILE, Toolchain
 
 # Stored names. The others are `-DNAME` for an argument, `$NAME` for a variable, and OTHERS.
@@ -24,15 +24,33 @@ SOURCE, PROJECT, BUILD = "source", "project", "build"
 PYTHON = "python"  # its headers and packages
 PATH = "PATH"  # the prefixes of its folders, in which CMake looks for packages
 LOCAL = "/usr/local"
-WRAPPER = "wrapper for "  # and a language: the folders that a compiler's wrapper adds
+WRAPPER = "wrapper for "  # and a language: the paths that a compiler's wrapper adds
 ANYWHERE = ""  # its files are named by absolute paths
 
 # A package is named by its folder of CMake or pkg-config files, and reads from the prefix above.
 _INSIDE_A_PREFIX = re.compile(r"(.+?)/(lib\w*(/[^/]+-linux-[^/]+)?|share)/(cmake|pkgconfig)(/.*)?")
+# Variables that say where a toolchain is or how it runs, and secrets, whose digests could be
+# guessed from a manifest.
+_UNCHECKED_VARIABLE = re.compile(
+    r"(LD_LIBRARY_)?PATH|TMPDIR|TE?MP|VERBOSE|MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL"
+    r"|(CUDA|ROCM|HIP)_(HOME|PATH|ROOT)|CUDA(Toolkit|TOOLKIT)_(ROOT|DIR)|VIRTUAL_ENV"
+    r"|FA_CACHE_\w+|S?CCACHE_\w+"
+    r"|(?i:(\w+_)?(proxy|token|secret|passw(or)?d|credentials?|(api|access|private)_?key)(_\w+)?)"
+)
+
+
+def is_checked_variable(name: str) -> bool:
+    """Whether a hit must have this environment variable as a project that reads it had it."""
+    return not _UNCHECKED_VARIABLE.fullmatch(name)
 
 
 def is_shared_library(path: Path) -> bool:
     return bool(re.search(r"\.so(\.\d+)*$", path.name))
+
+
+def is_searched(place: str) -> bool:
+    """Whether `place` is a list that is searched, so that another machine's may be longer."""
+    return place in (PYTHON, PATH) or place.startswith(WRAPPER) or is_a_search_path(place)
 
 
 def subject(place: str, name: str) -> str:
@@ -71,10 +89,6 @@ class Places:
             return self.toolchain.variables.get("CMAKE_TOOLCHAIN_FILE")
         return self.arguments.passed.get(place)
 
-    def is_a_list(self, place: str) -> bool:
-        """Whether `place` is searched, so that another machine may have more or fewer folders."""
-        return place in (PYTHON, PATH) or place.startswith(WRAPPER) or place[1:] in SEARCH_PATHS
-
     def _named_paths(self, place: str) -> list[Path]:
         if place == PATH:
             folders = map(Path, os.get_exec_path(self.toolchain.environment))
@@ -82,7 +96,7 @@ class Places:
         if place.startswith(WRAPPER):
             language = place.removeprefix(WRAPPER)
             found = describe_compiler(language, self.toolchain) if language in COMPILERS else None
-            return list(found.folders) if found else []
+            return list(found.paths) if found else []
         if place == TOOLCHAIN_FILE:  # its folder, for the scripts that it includes
             return [self.toolchain.file.parent] if self.toolchain.file else []
         text = self.text(place) or ""
@@ -107,7 +121,9 @@ class Places:
             *(p.parent for p in paths if is_shared_library(p)),
         ]
         return [
-            path for path in paths if not is_system(path) and (place, path) != (PATH, Path(LOCAL))
+            path
+            for path in paths
+            if not is_a_default_folder(path) and (place, path) != (PATH, Path(LOCAL))
         ]
 
     def folders(self, place: str) -> list[Path]:
@@ -124,7 +140,7 @@ class Places:
 
     def locate(self, place: str, hint: str) -> Path | None:
         """The folder of `place` that has the file `hint`, or whose position `hint` is."""
-        if self.is_a_list(place):
+        if is_searched(place):
             return next((folder for folder, _ in self.files(subject(place, hint))), None)
         folders = self.folders(place)
         return folders[int(hint)] if hint.isdecimal() and int(hint) < len(folders) else None

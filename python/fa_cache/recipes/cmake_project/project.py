@@ -33,9 +33,8 @@ def _conditions(request: ProjectRequest, toolkit: Toolkit | None) -> str:
     patches = [hashlib.sha256(text).hexdigest() for text in request.patches.values()]
     toolchain = request.toolchain
     tools = [toolchain.arguments(), dict(toolchain.pinned), str(toolkit), request.python.executable]
-    return files.digest(
-        [request.arguments.counting, sorted(map(str, request.archs)), patches, tools]
-    )
+    archs = sorted(map(str, request.archs))
+    return files.digest([request.arguments.counting, archs, patches, tools])
 
 
 def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) -> Project:
@@ -51,13 +50,18 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
     )
     conditions = _conditions(request, toolkit)
     if is_cached:
+        conditions += request.exact_content  # the folder is named after the rest of the source
         if not (space.is_filled and witness.can_resume(conditions)):
             files.remove(scratch)
-        identity = conditions  # the folder is named after the source
+        identity = conditions
     else:
         if request.patches and not witness.was_started_under(conditions):
             files.remove(scratch)  # a file that is no longer patched would seem to be unchanged
         identity = files.digest([conditions, source.stamps if isinstance(source, Checkout) else ""])
+    if in_place and isinstance(source, Checkout) and source.has_absent_submodules:
+        log.warn(
+            "with mode=off, submodules are not fetched: `git submodule update --init --recursive`"
+        )
     witness.start(conditions)
     space.fill(request.patches, identity)
     if not (space.root / request.subdir / "CMakeLists.txt").is_file():

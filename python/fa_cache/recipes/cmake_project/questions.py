@@ -15,7 +15,12 @@ from fa_cache.model.match import OBSERVED, Mismatch
 from fa_cache.model.observations import ARCHS, Observed, Question
 from fa_cache.recipes.cmake_project import places as where
 from fa_cache.recipes.cmake_project.offers import HEADER, PACKAGE, offered
-from fa_cache.recipes.cmake_project.places import Places, describe, parse_subject
+from fa_cache.recipes.cmake_project.places import (
+    Places,
+    describe,
+    is_checked_variable,
+    parse_subject,
+)
 from fa_cache.recipes.compiler_question import COMPILER, compiler_difference
 from fa_cache.source.checkout import Checkout
 from fa_cache.source.content import exact_digest
@@ -133,8 +138,14 @@ class Answers:
         return text_digest(self.places.arguments.with_folder_names(text)) if text else ""
 
     def _variable(self, name: str) -> str:
-        text = self.places.text(f"${name}")
-        return "" if text is None else A_PATH if text.startswith("/") else text_digest(text)
+        environment = self.places.toolchain.environment
+        if name.endswith("*"):  # the project puts the rest of the name together
+            names = [n for n in environment if fnmatchcase(n, name) and is_checked_variable(n)]
+            return _digest([(each, self._text(f"${each}")) for each in sorted(names)])
+        if name not in environment:
+            return ""
+        is_a_path = environment[name].startswith("/") and self.places.folders(f"${name}")
+        return A_PATH if is_a_path else text_digest(environment[name])
 
     def _absent_submodule(self, name: str) -> str:
         source = self.places.source
@@ -160,7 +171,7 @@ class Answers:
         return ""
 
     def answer(self, question: Question) -> str:
-        """ "" stands for a thing that is absent or unset."""
+        """This machine's answer. An empty one stands for a thing that is absent or unset."""
         if question.kind in (HEADER, PACKAGE):
             return self._offers(*question)
         answering = {

@@ -91,8 +91,8 @@ class ProjectRequest(Request):
             return keys.OTHER_ARGUMENTS if name == OTHERS else keys.DEFINITION_PREFIX + name[2:]
 
         return {
-            field_of(name): files.digest(self.arguments.without_paths(text), 16)
-            for name, text in self.arguments.counting.items()
+            field_of(name): files.digest(self.arguments.keyed_text(name), 16)
+            for name in self.arguments.counting
         }
 
     def all_pieces(self, facts: Facts) -> list[Piece]:
@@ -129,7 +129,8 @@ class ProjectRequest(Request):
         source = self.source
         # The first release knew a checkout that lacks a submodule only by its content.
         is_partial = isinstance(source, Checkout) and source.has_absent_submodules
-        if source.revision and not self.inputs and not is_partial:
+        is_empty = isinstance(source, Checkout) and not source.stamps
+        if source.revision and (is_empty or not (self.inputs or is_partial)):
             return None  # the project might read anything, its commit included
         root = source.tree
         if absent := [name for name in self.inputs if not (root / name).exists()]:
@@ -145,11 +146,14 @@ class ProjectRequest(Request):
         places = Places(self.source, self.arguments, self.toolchain, self.python.executable)
         return questions.Answers(places, self.host, self._content_paths, self.python.keyed_folders)
 
+    @cached_property
+    def exact_content(self) -> str:
+        """A digest of what a match by content leaves out, or "" if there can be no such match."""
+        return self.answers.answer(Question(questions.TREE)) if self._content else ""
+
     def observe(self, piece: Piece) -> Observed:
         observed = {ARCHS: ", ".join(piece.arch_names)} if self.arch_variable else {}
-        if self._content:
-            observed[questions.TREE] = self.answers.answer(Question(questions.TREE))
-        return observed
+        return observed | ({questions.TREE: self.exact_content} if self._content else {})
 
     def differences(self, observed: Observed) -> Iterator[Mismatch]:
         return self.answers.differences(observed)
@@ -172,7 +176,8 @@ class ProjectRequest(Request):
 
         if not observed:
             return {}
-        return conditions(observed, self.answers, self.build_type, self.python.watched)
+        python = [Path(self.python.executable)] if self.python.executable else []
+        return conditions(observed, self.answers, self.build_type, [*python, *self.python.watched])
 
     def files_read(self, observed: Observed) -> list[Path]:
         return self.answers.paths(observed)

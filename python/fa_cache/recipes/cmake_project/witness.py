@@ -13,9 +13,11 @@ from fa_cache.compile.reads import Reads, enabled_languages, trace_arguments
 from fa_cache.model.observations import Findings, Observed, Question
 from fa_cache.recipes.cmake_project import places as where
 from fa_cache.recipes.cmake_project import questions as ask
+from fa_cache.recipes.cmake_project.marking import mark_paths
 from fa_cache.recipes.cmake_project.outside import Outside
 from fa_cache.recipes.cmake_project.questions import Answers
 from fa_cache.recipes.cmake_project.survey import Survey
+from fa_cache.recipes.cmake_project.trace import note_trace
 from fa_cache.recipes.cmake_project.workspace import Workspace
 from fa_cache.recipes.compiler_question import COMPILER, compiler_answer
 from fa_cache.source import private_git, snapshot
@@ -44,14 +46,16 @@ class ProjectWitness:
     def _saved(self) -> Path:
         return self.workspace.scratch / "observed.json"
 
-    def _survey(self) -> tuple[Survey, Outside]:
+    def _survey(self) -> Outside:
         space, places = self.workspace, self.answers.places
         reads = Reads(space.build, targets_of(self.components, space.build))
-        library_path = places.toolchain.environment.get("LIBRARY_PATH", "")
         found = Survey([folder.resolve() for folder in self.answers.keyed_folders])
-        found.take(reads, [space.root, space.build], library_path)
-        since = self._started.stat().st_ctime_ns
-        return found, Outside.of(found, space, places, enabled_languages(space.build), since)
+        environment = places.toolchain.environment
+        note_trace(found, reads.traced(), environment)
+        found.note_steps(reads, [space.root, space.build], environment.get("LIBRARY_PATH", ""))
+        outside = Outside(found, space, places, enabled_languages(space.build))
+        outside.ask_about_files(since=self._started.stat().st_ctime_ns)
+        return outside
 
     def _about_the_environment(self, found: Survey) -> Iterator[Question]:
         names = set(found.variables)
@@ -75,15 +79,17 @@ class ProjectWitness:
             return
         with suppress(FaCacheError):
             for path in filter(Path.is_file, private_git.filtered_files(root)):
-                if (self.workspace.source.tree / (name := path.relative_to(root))).is_file():
-                    yield Question(ask.FILE, where.subject(where.SOURCE, name.as_posix()))
+                name = path.relative_to(root).as_posix()
+                yield Question(ask.FILE, where.subject(where.SOURCE, name))
             for folder in private_git.submodules(root):
                 if not (folder / ".git").exists():
                     yield Question(ask.ABSENT_SUBMODULE, folder.relative_to(root).as_posix())
 
-    def _observe(self, found: Survey, questions: Iterable[Question]) -> dict[str, str]:
+    def _observe(self, outside: Outside, exact_places: Iterable[str] = ()) -> dict[str, str]:
+        found = outside.survey
         asked = {
-            *questions,
+            *outside.questions,
+            *(Question(ask.TEXT, place) for place in exact_places),
             *self._about_the_environment(found),
             *self._about_searches(found),
             *self._about_the_repository(found),
@@ -113,8 +119,7 @@ class ProjectWitness:
             saved = json.loads(self._saved.read_bytes())
             if not self.was_started_under(conditions) or any(self.answers.differences(saved)):
                 return False
-            found, outside = self._survey()
-            return not self._changed_file(self._observe(found, outside.questions))
+            return not self._changed_file(self._observe(self._survey()))
         return False
 
     def was_started_under(self, conditions: str) -> bool:
@@ -138,15 +143,13 @@ class ProjectWitness:
         finally:
             snapshot.restore_times(written)
         with suppress(OSError, ValueError, FaCacheError):
-            found, outside = self._survey()
-            observed = self._observe(found, outside.questions)
-            files.write_if_changed(self._saved, json.dumps(observed))
+            files.write_if_changed(self._saved, json.dumps(self._observe(self._survey())))
 
     def finish(self, stage: Path) -> Findings:
         try:
-            found, outside = self._survey()
-            questions = outside.mark_paths(stage, warns=self.is_cached)
-            observed = self._observe(found, questions)
+            outside = self._survey()
+            exact = mark_paths(stage, outside, warns=self.is_cached)
+            observed = self._observe(outside, exact.union(outside.places_whose_paths_count()))
             changed = self._changed_file(observed)
         except (OSError, ValueError, FaCacheError) as error:
             cause = str(error) if isinstance(error, ValueError) else describe_error(error)
