@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +40,6 @@ def enabled_languages(folder: Path) -> list[str]:
 class Command(NamedTuple):
     """A command that CMake ran."""
 
-    file: Path
     folder: Path  # the current source folder, which a relative path starts from
     name: str
     arguments: list[str]
@@ -68,15 +67,14 @@ class Reads:
     def command_lines(self) -> str:
         return self._ninja("commands", *self.targets)
 
-    def traced(self) -> Iterator[Command]:
-        folders: dict[int, Path] = {}  # by the depth of the call
+    def traced(self, is_wanted: Callable[[str], bool]) -> Iterator[Command]:
+        """The commands of each file whose path `is_wanted`, in the order that they ran."""
+        scripts: dict[int, str] = {}  # the current CMakeLists.txt, by the depth of the call
         with (self.folder / _TRACE).open(encoding="utf-8", errors="replace") as lines:
-            for entry in map(json.loads, lines):
-                if "cmd" in entry:
-                    file, depth = Path(entry["file"]), entry["global_frame"]
-                    starts_a_folder = file.name == "CMakeLists.txt" and entry["frame"] == 1
-                    folders[depth] = (
-                        file.parent if starts_a_folder else folders.get(depth - 1, file.parent)
-                    )
+            for entry in (entry for entry in map(json.loads, lines) if "cmd" in entry):
+                file, depth = entry["file"], entry["global_frame"]
+                starts_a_folder = entry["frame"] == 1 and file.endswith("/CMakeLists.txt")
+                scripts[depth] = file if starts_a_folder else scripts.get(depth - 1, file)
+                if is_wanted(file):
                     words = [word for each in entry["args"] for word in each.split(";") if word]
-                    yield Command(file, folders[depth], entry["cmd"].lower(), words)
+                    yield Command(Path(scripts[depth]).parent, entry["cmd"].lower(), words)

@@ -10,7 +10,7 @@ from glob import escape
 from itertools import pairwise
 from pathlib import Path
 
-from fa_cache.compile.reads import Command
+from fa_cache.compile.reads import Command, Reads
 from fa_cache.recipes.cmake_project.offers import HEADER, PACKAGE
 from fa_cache.recipes.cmake_project.places import is_checked_variable
 from fa_cache.recipes.cmake_project.survey import Survey
@@ -134,18 +134,22 @@ class _Reader:
         self._note_files(command)
 
 
-def note_trace(survey: Survey, commands: Iterable[Command], environment: Mapping[str, str]) -> None:
+def note_trace(survey: Survey, reads: Reads, environment: Mapping[str, str]) -> None:
     """Only the project's and its dependencies' files count, and CMake's modules that find those."""
     reader = _Reader(survey, environment)
-    counts: dict[Path, bool] = {}
-    for command in commands:
-        if command.file not in counts:
-            package = re.fullmatch(r"Find(\w+)\.cmake", command.file.name)
+    counts: dict[str, bool] = {}
+
+    def is_wanted(file: str) -> bool:
+        if file not in counts:
+            package = re.search(r"/Find(\w+)\.cmake$", file)
             finds_a_dependency = package and (PACKAGE, package[1].lower()) in survey.sought
-            counts[command.file] = bool(finds_a_dependency) or not survey.is_keyed(command.file)
-        if counts[command.file] and command.arguments:
+            counts[file] = bool(finds_a_dependency) or not survey.is_keyed(Path(file))
+        return counts[file]
+
+    for command in reads.traced(is_wanted):
+        if command.arguments:
             reader.note(command)
-    for script in (path for path in counts if counts[path] and path.is_file()):
+    for script in filter(Path.is_file, (Path(file) for file in counts if counts[file])):
         survey.read.add(script)
         for name, goes_on in _VARIABLE.findall(script.read_text(errors="replace")):
             survey.variables.add(f"{name}*" if goes_on else name)

@@ -51,7 +51,7 @@ class ProjectWitness:
         reads = Reads(space.build, targets_of(self.components, space.build))
         found = Survey([folder.resolve() for folder in self.answers.keyed_folders])
         environment = places.toolchain.environment
-        note_trace(found, reads.traced(), environment)
+        note_trace(found, reads, environment)
         found.note_steps(reads, [space.root, space.build], environment.get("LIBRARY_PATH", ""))
         outside = Outside(found, space, places, enabled_languages(space.build))
         outside.ask_about_files(since=self._started.stat().st_ctime_ns)
