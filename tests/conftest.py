@@ -16,7 +16,7 @@ from fa_cache.util import terminal
 from support.machine import REPOSITORY, Machine
 from support.pieces import without_loader
 from support.projects import HOST_ONLY, Parent, tiny_call, tiny_repository
-from support.release import RELEASES, Release, install_and_use
+from support.release import RELEASES, used_release
 from support.servers import WebServer, running_minio
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -158,9 +158,9 @@ def demo(shared):
 
 
 @pytest.fixture(scope="session")
-def library_store(shared):
+def library_store(isolated):
     """The first release's store: `demo` as a library piece, and a loader with no launcher."""
-    return Release(shared(f"release-{RELEASES[0]}", partial(install_and_use, RELEASES[0]))).store
+    return used_release(RELEASES[0]).store
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from fa_cache.lookup.search import find
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST
 from fa_cache.recipes.flash_attention.layout import SRC, Layout
+from fa_cache.recipes.flash_attention.witness import CompilerWitness
 from fa_cache.util import files
 from support.machine import REPOSITORY
 from support.pieces import session_in, without_loader
@@ -184,12 +185,17 @@ def test_no_search_path_or_option_of_the_shell_reaches_its_compile(tmp_path, mon
 
 
 def test_a_piece_from_a_compiler_with_added_flags_serves_only_such_a_one(tmp_path, monkeypatch):
+    def observe():
+        request = request_in(tmp_path)
+        piece = request.loader_piece({"head dims": "64"})
+        return CompilerWitness(request, [piece]).finish(tmp_path / piece.label).observed
+
     plain = request_in(tmp_path)
-    piece = plain.loader_piece({"head dims": "64"})
-    assert plain.observe(piece) == {}
+    assert observe() == {}
     monkeypatch.setenv("CXX", "g++ -ffast-math")
-    observed = request_in(tmp_path).observe(piece)
+    observed = observe()
     assert not list(request_in(tmp_path).differences(observed))
+    monkeypatch.delenv("CXX")
     assert "C++ compiler was GCC with added flags" in next(plain.differences(observed)).reason
 
 

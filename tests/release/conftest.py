@@ -3,16 +3,14 @@
 These tests drive both sides from outside, so no change of structure is a reason to edit them.
 """
 
-from functools import partial
-
 import pytest
 
-from support.release import RELEASES, Release, install_and_use
+from support.release import RELEASES, used_release
 
 
 @pytest.fixture(scope="session", params=RELEASES)
-def release(request, shared):
-    return Release(shared(f"release-{request.param}", partial(install_and_use, request.param)))
+def release(request, isolated):
+    return used_release(request.param)
 
 
 @pytest.fixture

@@ -5,11 +5,17 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
+from fa_cache.source.content import content_digest, source_files
+from fa_cache.util import files
 from support.machine import REPOSITORY, Machine, part, run
 from support.projects import git, tiny_call, tiny_repository, write
 
 # Add each release's commit. None is ever taken out.
 RELEASES = ["5168f8e"]
+_OUR_PART = ["tests/fixtures/tiny", *(f"tests/support/{n}.py" for n in ("release", "projects"))]
+_tried = set()
 
 DEMO = ["--archs", "80", "--kernels", "demo"]
 TINY_FOR_PADDLE = "ARCHS_VARIABLE NVCC_ARCH_BIN ARCHS_SEPARATOR - HEADERS_ARGS -DSKIP_BUILD_FA=ON"
@@ -143,3 +149,23 @@ def install_and_use(commit, folder):
         release.cli(machine, "lock", "--request", f"build/fa-cache/{name}", *flags)
     _import_from_paddle(release, machine)
     (folder / "settings.toml").write_text(_SETTINGS, encoding="utf-16")
+
+
+def used_release(commit):
+    """What `install_and_use` leaves. A release never changes, so this is kept with the test tools.
+
+    It is made again when these tests' own part of it, a compiler or Python does change.
+    """
+    ours = content_digest(REPOSITORY, source_files(REPOSITORY, _OUR_PART))
+    tools = [sys.version, *(run(name, "--version").out for name in ("nvcc", "c++", "cmake"))]
+    home = Path(part("FA_TEST_TOOLS")) / f"release-{commit}"
+    folder = home / files.digest([ours, tools, part("FA_TEST_TORCH_PYTHON")], 12)
+    with FileLock(f"{home}.lock"):
+        if not (folder / "done").exists():
+            assert folder not in _tried, f"using the release {commit} failed in an earlier test"
+            _tried.add(folder)
+            shutil.rmtree(home, ignore_errors=True)
+            folder.mkdir(parents=True)
+            install_and_use(commit, folder)
+            (folder / "done").touch()
+    return Release(folder)

@@ -55,9 +55,8 @@ def gather(request: Request, session: Session, tree: Tree, *, keep_installed: bo
         _find_and_fetch(Search(plan, session, tree if keep_installed else None), session, tree)
     if keep_installed and mode != "require":  # it may hold a build that could not be cached
         for piece in plan.missing:
-            is_same = (held := tree.build_identity(piece)) and held == plan.build_identity(
-                piece, mode
-            )
+            held = tree.build_identity(piece)
+            is_same = held and held == plan.build_identity(piece, mode)
             if is_same and not any(request.differences(tree.observed(piece))):
                 plan.built[piece] = None
     return plan

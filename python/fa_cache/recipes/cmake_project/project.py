@@ -12,6 +12,7 @@ from fa_cache.recipes.cmake_project.request import ProjectRequest
 from fa_cache.recipes.cmake_project.witness import ProjectWitness
 from fa_cache.recipes.cmake_project.workspace import Workspace
 from fa_cache.source.checkout import Checkout
+from fa_cache.source.content import exact_digest
 from fa_cache.target.toolkit import Toolkit
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, UsageError
@@ -37,9 +38,32 @@ def _conditions(request: ProjectRequest, toolkit: Toolkit | None) -> str:
     return files.digest([request.arguments.counting, archs, patches, tools])
 
 
+def _ready_workspace(
+    request: ProjectRequest, space: Workspace, witness: ProjectWitness, conditions: str
+) -> None:
+    """Keeps what an earlier run left if that is still right, and has the source copied."""
+    source = request.source
+    if not witness.is_cached:  # an incremental build
+        if request.patches and not witness.was_started_under(conditions):
+            files.remove(space.scratch)  # a file that is no longer patched would seem unchanged
+        state = files.digest(source.stamps) if isinstance(source, Checkout) else ""
+    else:
+        # The folder is named after the revision, or else after only a part of the content.
+        conditions += (
+            "" if source.revision else exact_digest(source.tree, ["."]) + request.exact_content
+        )
+        if not (space.is_filled and witness.can_resume(conditions)):
+            files.remove(space.scratch)
+        state = ""
+    witness.start(conditions)
+    space.fill(request.patches, conditions + state)
+
+
 def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) -> Project:
     source, toolkit, arguments = request.source, _toolkit(request), request.arguments
     in_place = isinstance(source, Checkout) and not is_cached and not request.patches
+    if in_place and isinstance(source, Checkout) and source.absent_submodules:
+        log.warn("mode=off fetches no submodule: run `git submodule update --init --recursive`")
     space = Workspace(scratch, source, arguments.folders, in_place)
     witness = ProjectWitness(
         space,
@@ -48,22 +72,7 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
         is_cached=is_cached,
         may_serve_other_commits=not request.inputs,
     )
-    conditions = _conditions(request, toolkit)
-    if is_cached:
-        conditions += request.exact_content  # the folder is named after the rest of the source
-        if not (space.is_filled and witness.can_resume(conditions)):
-            files.remove(scratch)
-        identity = conditions
-    else:
-        if request.patches and not witness.was_started_under(conditions):
-            files.remove(scratch)  # a file that is no longer patched would seem to be unchanged
-        identity = files.digest([conditions, source.stamps if isinstance(source, Checkout) else ""])
-    if in_place and isinstance(source, Checkout) and source.has_absent_submodules:
-        log.warn(
-            "with mode=off, submodules are not fetched: `git submodule update --init --recursive`"
-        )
-    witness.start(conditions)
-    space.fill(request.patches, identity)
+    _ready_workspace(request, space, witness, _conditions(request, toolkit))
     if not (space.root / request.subdir / "CMakeLists.txt").is_file():
         raise UsageError(
             f"{source.tree / request.subdir} has no CMakeLists.txt",

@@ -105,11 +105,8 @@ class ProjectWitness:
         """A file that was read, and has been changed or replaced since the latest run started."""
         since = self._started.stat().st_ctime_ns
         for path in self.answers.paths(observed):
-            links = (step for step in (path, *path.parents) if step.is_symlink())
-            if (
-                max([path.stat().st_ctime_ns, *(link.lstat().st_ctime_ns for link in links)])
-                > since
-            ):
+            links = (step.lstat() for step in (path, *path.parents) if step.is_symlink())
+            if any(found.st_ctime_ns > since for found in (path.stat(), *links)):
                 return path
         return None
 

@@ -30,6 +30,7 @@ from fa_cache.recipes.flash_attention.variables import (
     python,
     rocm,
 )
+from fa_cache.recipes.flash_attention.witness import CompilerWitness
 from fa_cache.source import snapshot
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
@@ -123,6 +124,7 @@ def write_project(
             f"{toolkit} is too old for flash-attention", f"it needs {oldest} or newer"
         )
     arguments += cuda.arguments(toolkit, archs) if vendor == "cuda" else rocm.arguments(toolkit)
+    copies, witness = {source: request.source.tree}, CompilerWitness(request, pieces)
     return Project(
-        folder, arguments, toolchain, toolkit.needs, labels, copies={source: request.source.tree}
+        folder, arguments, toolchain, toolkit.needs, labels, copies=copies, witness=witness
     )

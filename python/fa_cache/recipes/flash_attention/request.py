@@ -17,8 +17,6 @@ from fa_cache.model.request import Facts, Project
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.recipes.compiler_question import (
     COMPILER,
-    adds_flags,
-    compiler_answer,
     compiler_difference,
 )
 from fa_cache.recipes.digests import FIRST_CUBIN_RECIPES, RecipeFiles
@@ -159,16 +157,6 @@ class FlashRequest(PackageRequest):
 
         head_dims = kernel_sets.head_dims_of(self.vendor, self.facts())
         return write_project(self, pieces, head_dims, scratch, is_cached=is_cached)
-
-    def observe(self, piece: Piece) -> Observed:
-        """The compilers that add flags to upstream's. A piece from plain ones serves anyone."""
-        if isinstance(piece.kind, PythonPackage):
-            return {}
-        languages = ["CUDA"] if self.vendor == "cuda" and piece.archs else []
-        if not isinstance(piece.kind, Cubins):
-            languages += ["CXX", "CUDA_HOST"] if languages else ["CXX"]
-        answers = {each: compiler_answer(each, self.toolchain, self.host) for each in languages}
-        return {str(Question(COMPILER, n)): a for n, a in answers.items() if a and adds_flags(a)}
 
     def differences(self, observed: Observed) -> Iterator[Mismatch]:
         for text, built in observed.items():
