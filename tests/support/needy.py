@@ -32,7 +32,7 @@ DEFAULTS = {
     "variable": 1,  # one of the project's own, in the environment
     "wrapper": 1,  # a flag that the compiler's wrapper adds
     "included": 1,  # a script that the toolchain file includes
-    "debug": 0,  # the build type: none, `debug` or `Debug`
+    "debug": 0,  # the build type: none, `debug`, `Debug` or `DEBUG`
 }
 _FUNCTIONS = ("ignored", "globbed", "shared", "prefix", "library_path")
 _CODE = """
@@ -68,6 +68,8 @@ if(CMAKE_BUILD_TYPE STREQUAL "debug")
   target_compile_definitions(needy PRIVATE DEBUG=1)
 elseif(CMAKE_BUILD_TYPE STREQUAL "Debug")
   target_compile_definitions(needy PRIVATE DEBUG=2)
+elseif(CMAKE_BUILD_TYPE STREQUAL "DEBUG")
+  target_compile_definitions(needy PRIVATE DEBUG=3)
 endif()
 target_compile_definitions(needy PRIVATE ARGUMENT=${ARGUMENT} FIRST_FILE=${first}
   SECOND_FILE=${second} VARIABLE=$ENV{NEEDY_VARIABLE} INCLUDED=${INCLUDED}
@@ -173,7 +175,7 @@ class World:
         is_a_commit = not self.numbers or "source" in changes
         numbers = self.numbers = {**DEFAULTS, **self.numbers, **changes}
         self._write_source(is_a_commit)
-        build_type = ["", "debug", "Debug", "Debug"][numbers["debug"]]
+        build_type = ["", "debug", "Debug", "DEBUG"][numbers["debug"]]
         package = f"add_compile_definitions(OPTIONAL_PACKAGE={numbers['optional_package']})"
         contents = {
             "parent/CMakeLists.txt": _PARENT.format(
