@@ -15,6 +15,8 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   else()
     set(package .)
   endif()
+  install(CODE "set(from [==[${flash_attention_INSTALL_DIR}/lib]==])\nset(to ${package}/lib)")
+  install(SCRIPT cmake/detail/remove_old_kernels.cmake)
   install(
     DIRECTORY "${flash_attention_INSTALL_DIR}/"
     DESTINATION ${package}

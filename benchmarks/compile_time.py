@@ -22,13 +22,14 @@ from elftools.elf.elffile import ELFFile
 from fa_cache.config.locations import csrc_dir
 from fa_cache.config.settings import load_settings
 from fa_cache.recipes.flash_attention.kernel_sets import parse_kernels, select
-from fa_cache.recipes.flash_attention.layout import CUTLASS, SRC, Layout
+from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.flash_attention.releases import open_source
-from fa_cache.recipes.flash_attention.variables.kernels import FEATURES, kernel_files
+from fa_cache.recipes.flash_attention.units import CUTLASS, SRC
+from fa_cache.recipes.flash_attention.variables.kernels import FEATURES
 
 
 def nvcc_command(source, kernel, arch):
-    recipe = (csrc_dir() / "kernels/cuda/CMakeLists.txt").read_text()
+    recipe = (csrc_dir() / "common/nvcc_flags.cmake").read_text()
     folders = [
         source / SRC,
         source / CUTLASS,
@@ -36,7 +37,7 @@ def nvcc_command(source, kernel, arch):
         csrc_dir() / "common/standins",
     ]
     return [
-        *("nvcc", "-c", "-w", "-std=c++17", f"-gencode=arch=compute_{arch},code=sm_{arch}"),
+        *("nvcc", "-cubin", "-w", "-std=c++17", f"-arch=sm_{arch}"),
         *re.findall(r"^ +(-[\w-]+)", recipe, re.MULTILINE),
         *(f"-I{folder}" for folder in folders),
         *(f"-DFLASHATTENTION_DISABLE_{feature.upper()}" for feature in FEATURES - kernel.features),
@@ -68,7 +69,7 @@ def main(work, kernels="demo", arch="80"):
     settings = load_settings()
     source = open_source(settings.source, settings.dir / "sources").tree
     (kernel,) = select(parse_kernels(kernels), Layout(source).head_dims)
-    both = [source / name for name in kernel_files(kernel.family, kernel.head_dim, kernel.dtype)]
+    both = [source / name for name in Layout(source).files_of(kernel)]
     apart = [[path] for path in both]
     ways = {
         "the recipe's": ([], apart),

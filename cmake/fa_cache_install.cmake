@@ -36,6 +36,18 @@ function(fa_cache_install name)
     set(component COMPONENT "${arg_COMPONENT}")
   endif()
 
+  if(name STREQUAL "flash_attention")
+    # What an earlier install left could be run in place of these kernels.
+    install(
+      CODE "set(from [==[${install_dir}/lib]==])\nset(to [==[${destination}]==])"
+      ${component}
+    )
+    install(
+      SCRIPT "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/detail/remove_old_kernels.cmake"
+      ${component}
+    )
+  endif()
+
   get_property(folders GLOBAL PROPERTY _fa_cache_${name}_library_folders)
   foreach(folder IN LISTS folders)
     install(
@@ -45,19 +57,10 @@ function(fa_cache_install name)
       USE_SOURCE_PERMISSIONS
       FILES_MATCHING
       REGEX "\\.(so(\\.[0-9]+)*|dylib|dll)$"
-      REGEX "/fa_kernels/[^/]+/([a-z]+\\.cubin|features\\.txt)$"
+      REGEX "/fa_kernels/([^/]+/([a-z0-9]+\\.cubin|features\\.txt)|on-demand/[^/]+)$"
       REGEX "/(cmake|pkgconfig|include|\\.fa-cache)$" EXCLUDE
     )
   endforeach()
-
-  if(name STREQUAL "flash_attention")
-    # Cubins that an earlier install left would be run in place of a library of the same name.
-    install(
-      CODE "set(from [==[${install_dir}/lib]==])\nset(to [==[${destination}]==])"
-      ${component}
-    )
-    install(SCRIPT "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/detail/remove_old_cubins.cmake" ${component})
-  endif()
 
   foreach(target IN LISTS arg_TARGETS)
     get_target_property(type ${target} TYPE)

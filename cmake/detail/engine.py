@@ -58,6 +58,8 @@ def private_folders(wanted: list[str]) -> list[Path]:
     cache = Path(os.environ.get("FA_CACHE_DIR") or Path(home, "fa-cache"))
     identity = repr((wanted, sysconfig.get_config_var("EXT_SUFFIX"))).encode()
     name = f"engine-{hashlib.sha256(identity).hexdigest()[:12]}"
+    if sys.argv[1] == "first-call":  # which has only an install, and that is never written
+        return [cache / name]
     return [cache / name, Path(sys.argv[2]).parent / name]
 
 
@@ -113,7 +115,7 @@ def provide(wanted: list[str]) -> None:
         try:
             install(wanted, folder := folders[0])
         except OSError:
-            install(wanted, folder := folders[1])
+            install(wanted, folder := folders[-1])
     sys.path.insert(0, str(folder))
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(folder / "bin")])
 
@@ -132,7 +134,7 @@ def provide_dependencies() -> None:
 
     try:
         provide(requirements())
-    except FaCacheError as error:
+    except (FaCacheError, OSError) as error:
         sys.exit(f"fa-cache: error: {error}")
     sys.meta_path.insert(0, LateInstaller())
 

@@ -1,56 +1,28 @@
 // Upstream's flash_api.cpp, unchanged, with its kernel launches sent to libfa_kernels.
-// The order of the includes matters, here and below.
-#include <cuda_runtime.h>
-#include <ATen/cuda/CUDAGeneratorImpl.h>
+#include "prelude.h"
+
 #include <dlfcn.h>
 
+#include <cstring>
 #include <string>
 #include <type_traits>
 
-#include "../common/philox_state.h"
 #include "fa_kernels.h"
-
-namespace at {
-
-// PyTorch's Philox state has changed layout between releases, and the kernels serve them all.
-struct PortablePhiloxState {
-    fa::PhiloxState state;
-
-    PortablePhiloxState() = default;
-
-    PortablePhiloxState(const PhiloxCudaState& torch) {
-        // Each union holds a value or a pointer; copying its bytes keeps either.
-        state.seed.value = torch.seed_.val;
-        state.offset.value = torch.offset_.val;
-        state.offset_in_graph = torch.offset_intragraph_;
-        state.captured = torch.captured_;
-    }
-
-    operator PhiloxCudaState() const {
-        PhiloxCudaState torch(state.seed.value, state.offset.value);
-        torch.offset_intragraph_ = state.offset_in_graph;
-        torch.captured_ = state.captured;
-        return torch;
-    }
-};
-
-}  // namespace at
-
-#define PhiloxCudaState PortablePhiloxState
-#include "flash.h"
-#undef PhiloxCudaState
 
 namespace {
 
-using ForwardParams = FLASH_NAMESPACE::Flash_fwd_params;
+// Whether the source keeps PyTorch's struct as raw bytes, which prelude.h does not convert.
+template <class Params, class = void>
+constexpr bool kHasRawPhilox = false;
+template <class Params>
+constexpr bool kHasRawPhilox<Params, std::void_t<decltype(Params::philox_args[0])>> = true;
 
-// A source that keeps PyTorch's struct as raw bytes bypasses the conversion above.
-static_assert(
-    !std::is_array_v<decltype(ForwardParams::philox_args)> ||
-        (sizeof(at::PhiloxCudaState::offset_intragraph_) == sizeof(uint64_t) &&
-         offsetof(at::PhiloxCudaState, offset_) == offsetof(fa::PhiloxState, offset) &&
-         offsetof(at::PhiloxCudaState, captured_) == offsetof(fa::PhiloxState, captured)),
-    "this flash-attention source needs a newer PyTorch: the dropout state's layout differs");
+#ifdef FA_HAS_EXTRA_KERNELS
+// Those are called directly, so nothing converts it for them.
+static_assert(!kHasRawPhilox<FA_UPSTREAM::Flash_fwd_params> ||
+                  sizeof(at::PhiloxCudaState) == sizeof(fa::PhiloxState),
+              "this flash-attention source needs PyTorch 2.10 or newer, for its dropout state");
+#endif
 
 struct Loader {
     decltype(&fa_launch) launch = nullptr;
@@ -72,33 +44,37 @@ const Loader loader = [] {
                   reinterpret_cast<decltype(&fa_last_error)>(dlsym(library, "fa_last_error")), ""};
 }();
 
+// The loader reads the dtype, the head dim and causality from `params`.
 template <class Params>
-void launch_piece(fa_family family, Params& params, cudaStream_t stream) {
+void launch_piece(fa_family family, Params params, cudaStream_t stream) {
     TORCH_CHECK(loader.launch, "flash_attn is damaged, install it again: ", loader.failure);
+    if constexpr (kHasRawPhilox<Params>) {
+        const at::PortablePhiloxState portable(
+            *reinterpret_cast<const at::PhiloxCudaState*>(params.philox_args));
+        static_assert(sizeof params.philox_args >= sizeof portable.state);
+        std::memcpy(params.philox_args, &portable.state, sizeof portable.state);
+    }
     TORCH_CHECK(loader.launch(family, &params, sizeof params, stream) == FA_OK,
                 loader.last_error());
 }
 
+template <fa_family kFamily>
+using ParamsOf = std::conditional_t<kFamily == FA_BWD, FA_UPSTREAM::Flash_bwd_params,
+                                    FA_UPSTREAM::Flash_fwd_params>;
+
 }  // namespace
 
-// The loader reads the dtype, the head dim and causality from `params`.
-namespace FLASH_NAMESPACE {
+namespace cutlass {
+struct half_t;
+struct bfloat16_t;
+}  // namespace cutlass
 
-template <typename T, int Headdim, bool Is_causal>
-void run_mha_fwd_(Flash_fwd_params& params, cudaStream_t stream) {
-    launch_piece(FA_FWD, params, stream);
-}
-
-template <typename T, int Headdim, bool Is_causal>
-void run_mha_fwd_splitkv_dispatch(Flash_fwd_params& params, cudaStream_t stream) {
-    launch_piece(FA_SPLIT, params, stream);
-}
-
-template <typename T, int Headdim, bool Is_causal>
-void run_mha_bwd_(Flash_bwd_params& params, cudaStream_t stream) {
-    launch_piece(FA_BWD, params, stream);
-}
-
-}  // namespace FLASH_NAMESPACE
+// Only these instances: any other that a fork calls is in its own files.
+#define FA_ENTRY(family, head_dim, bf16, plain, causal, ...)                         \
+    template <>                                                                      \
+    void FA_UPSTREAM::__VA_ARGS__(::ParamsOf<family>& params, cudaStream_t stream) { \
+        launch_piece(family, params, stream);                                        \
+    }
+#include "entries.inc"
 
 #include "flash_api.cpp"

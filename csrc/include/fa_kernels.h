@@ -5,6 +5,8 @@
  *
  * - Every call is thread-safe, queues its work on `stream` (a cudaStream_t) and returns at once.
  *   None allocates device memory or synchronises, so all can be captured in a CUDA graph.
+ * - In an install with kernels=on-demand, a kernel's first call waits until fa-cache has got it.
+ *   If that fails the status is FA_MISSING_KERNELS, and a later call tries again.
  * - Every pointer inside a struct is device memory.
  * - Zero-initialise each struct and set its `struct_size`. Zero means "off" or "the default" for
  *   every optional field. Fields are only ever appended, so old programs run on new libraries.

@@ -1,7 +1,7 @@
 # libfa_kernels with a launcher in it, so that it runs cubins as well as library pieces. The launcher
 # is the host code of upstream's files FA_FILES, and needs no more of CUDA than its headers.
 cmake_minimum_required(VERSION 3.25)
-include(../loader/common/loader.cmake)
+include(../loader/cuda/loader.cmake)
 include(host_code.cmake)
 find_package(CUDAToolkit REQUIRED)
 
@@ -9,6 +9,7 @@ set(upstream "${CMAKE_CURRENT_BINARY_DIR}/upstream")
 fa_write_host_code(units "${FA_FILES}" "${upstream}")
 add_library(launches OBJECT ${units})
 fa_standalone_library(launches)
+fa_describe_upstream(launches)
 target_include_directories(launches PRIVATE . "${FA_SOURCE_DIR}/csrc/cutlass/include")
 # CUDA 13 keeps libcu++, which CUTLASS includes, in a folder of its own.
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
@@ -29,13 +30,13 @@ add_custom_command(
   VERBATIM
 )
 
-set(loader backward.cpp forward.cpp params.cpp pieces.cpp)
-list(TRANSFORM loader PREPEND ../loader/cuda/)
-fa_loader(
-  ${loader}
+fa_cuda_loader(
   cubins.cpp
   driver.cpp
+  entries.cpp
+  helper.cpp
   launch.cpp
+  on_demand.cpp
   runtime.cpp
   sum_heads.cpp
   kernel_names.cpp
@@ -47,7 +48,6 @@ if(WIN32)
   )
 endif()
 target_compile_definitions(${FA_PIECE} PRIVATE FA_HAS_LAUNCHER)
-target_include_directories(${FA_PIECE} PRIVATE ../loader/cuda)
 target_include_directories(${FA_PIECE} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(${FA_PIECE} PRIVATE launches)
 

@@ -2,9 +2,13 @@
 #pragma once
 
 #include "kernel_traits.h"
-#include "namespace_config.h"
 
+// A source with no name for its namespace has only the bodies in one.
+#ifdef FLASH_NAMESPACE
 namespace FLASH_NAMESPACE {
+#else
+namespace flash {
+#endif
 
 using namespace cute;
 
@@ -20,4 +24,4 @@ void convert_dQ(const Flash_bwd_params&, int) {}
 template <class Traits>
 void convert_dKV(const Flash_bwd_params&) {}
 
-}  // namespace FLASH_NAMESPACE
+}  // namespace

@@ -6,6 +6,8 @@
 #include <unordered_map>
 
 #include "driver.h"
+#include "on_demand.h"
+#include "philox_state.h"
 #include "pieces.h"
 
 // Nothing here takes a lock, so one thread's first call never holds up another's. Threads that race
@@ -14,14 +16,14 @@ namespace fa {
 namespace {
 
 struct Library {
-    Cubin cubin;
+    ParamsForm form;
     void* handle;  // it belongs to no context, so it serves every context of the device
     const Library* next;
 };
 
 struct Kernel {
     void* handle;
-    const Cubin& cubin;
+    ParamsForm form;
     std::atomic<int> shared_bytes_allowed;
 };
 
@@ -42,6 +44,7 @@ size_t index_of(const void* function) {
     return indexes->at(function);
 }
 
+// Null if no cubin that is loaded has it.
 std::unique_ptr<Kernel> find_kernel(const char* name, int device) {
     constexpr int kNotFound = 500;
     for (const Library* library = libraries[device]; library; library = library->next) {
@@ -49,8 +52,18 @@ std::unique_ptr<Kernel> find_kernel(const char* name, int device) {
         const int status = driver::cuLibraryGetKernel.status(&handle, library->handle, name);
         if (status == kNotFound) continue;
         driver::check(status);
-        return std::unique_ptr<Kernel>(new Kernel{handle, library->cubin, {0}});
+        return std::unique_ptr<Kernel>(new Kernel{handle, library->form, {0}});
     }
+    return nullptr;
+}
+
+std::unique_ptr<Kernel> get_kernel(const char* name, int device) {
+    std::unique_ptr<Kernel> found = find_kernel(name, device);
+    if (!found && is_on_demand()) {
+        demand_kernel(name);
+        found = find_kernel(name, device);
+    }
+    if (found) return found;
     throw Failure{FA_MISSING_KERNELS, "no installed cubin has the kernel " + std::string(name) +
                                           ". Install the kernels again."};
 }
@@ -61,13 +74,14 @@ Kernel& kernel_for(const void* function, int device) {
     Kernel* known = slot;
     if (known) return *known;
     // The first to be found stays, so that its attributes are set on the one that is launched.
-    std::unique_ptr<Kernel> found = find_kernel(kKernelNames[index].name, device);
+    std::unique_ptr<Kernel> found = get_kernel(kKernelNames[index].name, device);
     return slot.compare_exchange_strong(known, found.get()) ? *found.release() : *known;
 }
 
 // Rewrites upstream's struct for kernels that were compiled against PyTorch before 2.10, whose
 // dropout state has a 32-bit offset and is 8 bytes shorter.
-void shorten_philox(ForwardParams& params, size_t size) {
+void shorten_philox([[maybe_unused]] ForwardParams& params, [[maybe_unused]] size_t size) {
+#ifndef FA_LACKS_PHILOX_ARGS
     struct ShortPhiloxState {
         PhiloxState::Word seed, offset;
         uint32_t offset_in_graph;
@@ -83,21 +97,32 @@ void shorten_philox(ForwardParams& params, size_t size) {
                                    static_cast<uint32_t>(state.offset_in_graph), state.captured};
     std::memcpy(start, &shorter, sizeof shorter);
     std::memmove(start + sizeof shorter, rest, reinterpret_cast<char*>(&params) + size - rest);
+#endif
 }
 
-}  // namespace
-
-void load_cubin(const Cubin& cubin) {
+void add_library(void* handle, const ParamsForm& form) {
     std::atomic<const Library*>& first = libraries[driver::current_device()];
-    void* handle = nullptr;
-    driver::cuLibraryLoadFromFile(&handle, cubin.path.c_str(), nullptr, nullptr, 0, nullptr,
-                                  nullptr, 0);
-    Library* const library = new Library{cubin, handle, first};
+    Library* const library = new Library{form, handle, first};
     while (!first.compare_exchange_weak(library->next, library)) {
     }
 }
 
+}  // namespace
+
+void load_cubin_file(const std::string& path, const ParamsForm& form) {
+    void* handle = nullptr;
+    driver::cuLibraryLoadFromFile(&handle, path.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+    add_library(handle, form);
+}
+
+void load_cubin(const std::string& image, const ParamsForm& form) {
+    void* handle = nullptr;  // the driver keeps a copy of its own
+    driver::cuLibraryLoadData(&handle, image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+    add_library(handle, form);
+}
+
 cudaError_t set_attribute(const void* function, cudaFuncAttribute attribute, int value) {
+    if (rehearsal()) return cudaSuccess;
     const int device = driver::current_device();
     Kernel& kernel = kernel_for(function, device);
     // Upstream sets this one before every launch, and the driver takes a lock for it.
@@ -109,9 +134,10 @@ cudaError_t set_attribute(const void* function, cudaFuncAttribute attribute, int
 }
 
 void launch_kernel(const void* function, const Shape& shape, void** arguments) {
+    if (rehearsal()) return rehearsal()->push_back(kKernelNames[index_of(function)].name);
     const Kernel& kernel = kernel_for(function, driver::current_device());
-    if (kernel.cubin.has_short_philox) {
-        shorten_philox(*static_cast<ForwardParams*>(arguments[0]), kernel.cubin.params_size);
+    if (kernel.form.has_short_philox) {
+        shorten_philox(*static_cast<ForwardParams*>(arguments[0]), kernel.form.size);
     }
     launch_handle(kernel.handle, shape, arguments);
 }

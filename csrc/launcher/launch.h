@@ -15,14 +15,15 @@ struct Shape {
     cudaStream_t stream;
 };
 
-struct Cubin {
-    std::string path;
-    size_t params_size;     // of upstream's struct, as the launcher has it
-    bool has_short_philox;  // its kernels take that struct with PyTorch's old dropout state
+// How a cubin's kernels take upstream's struct.
+struct ParamsForm {
+    size_t size;            // of the struct, as the launcher has it
+    bool has_short_philox;  // they take it with PyTorch's old dropout state
 };
 
-// Makes a file's kernels available. It stays loaded.
-void load_cubin(const Cubin& cubin);
+// Each makes a cubin's kernels available. It stays loaded.
+void load_cubin_file(const std::string& path, const ParamsForm& form);
+void load_cubin(const std::string& image, const ParamsForm& form);
 
 cudaError_t set_attribute(const void* function, cudaFuncAttribute attribute, int value);
 

@@ -4,14 +4,24 @@ cmake_minimum_required(VERSION 3.25)
 execute_process(COMMAND "${NM}" ${OBJECTS} OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
 
 set(tag B9fa_kernel) # see prelude.h
-string(REGEX MATCHALL " [TW] _Z[N0-9][A-Za-z0-9_]*${tag}[A-Za-z0-9_]*" symbols "${listing}")
+set(letters "[A-Za-z0-9_]*")
+string(REGEX MATCHALL " [TW] _Z[N0-9]${letters}${tag}${letters}" symbols "${listing}")
+# GCC leaves the tag off a template that is in no namespace, as the kernels were before 2.7.4. Of
+# those that return nothing, the host's own take upstream's struct by reference.
+string(REGEX MATCHALL " W _Z[0-9]${letters}Ev${letters}" untagged "${listing}")
+list(FILTER untagged EXCLUDE REGEX "Ev$|RK?16Flash_.wd_params")
+list(APPEND symbols ${untagged})
 list(TRANSFORM symbols REPLACE "^ . " "")
 list(REMOVE_DUPLICATES symbols)
 list(SORT symbols)
 list(LENGTH symbols count)
+if(count EQUAL 0)
+  message(FATAL_ERROR "no kernel was found in the launch templates")
+endif()
 
 list(TRANSFORM symbols REPLACE ".+" "extern \"C\" void \\0()" OUTPUT_VARIABLE declarations)
-list(TRANSFORM symbols REPLACE "(.+)${tag}(.*)" "{\\0, \"\\1\\2\"}" OUTPUT_VARIABLE entries)
+list(TRANSFORM symbols REPLACE ".+" "{\\0, \"\\0\"}" OUTPUT_VARIABLE entries)
+list(TRANSFORM entries REPLACE "(\".*)${tag}" "\\1")
 list(JOIN declarations ";\n" declarations)
 list(JOIN entries ",\n" entries)
 file(

@@ -52,7 +52,7 @@ void operator|(void (*kernel)(Parameters...), Launch::Call<Arguments...>&& call)
 // Their symbols tell list_kernels.cmake the sizes, with no need to run what was compiled.
 template <size_t kForward, size_t kBackward>
 [[gnu::used]] void params_sizes() {}
-template void params_sizes<sizeof(FLASH_NAMESPACE::Flash_fwd_params),
-                           sizeof(FLASH_NAMESPACE::Flash_bwd_params)>();
+template void
+params_sizes<sizeof(FA_UPSTREAM::Flash_fwd_params), sizeof(FA_UPSTREAM::Flash_bwd_params)>();
 
 }  // namespace fa

@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include "driver.h"
+#include "on_demand.h"
 
 cudaError_t cudaGetDevice(int* device) {
     *device = fa::driver::current_device();
@@ -18,12 +19,14 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                             cudaStream_t stream) {
+    if (fa::rehearsal()) return cudaSuccess;
     fa::driver::require_context();
     fa::driver::cuMemcpyAsync(to, from, bytes, stream);
     return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+    if (fa::rehearsal()) return cudaSuccess;
     fa::driver::require_context();
     fa::driver::cuMemsetD8Async(to, static_cast<unsigned char>(value), bytes, stream);
     return cudaSuccess;

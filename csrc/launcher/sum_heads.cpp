@@ -1,7 +1,7 @@
 // The one kernel of our own. Imported cubins lack it and the launcher has no arch, so it is PTX,
 // which the driver compiles at its first use. It is old PTX, which every driver reads.
-#include "cubins.h"
 #include "driver.h"
+#include "entries.h"
 #include "launch.h"
 
 namespace fa {

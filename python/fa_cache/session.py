@@ -31,6 +31,7 @@ _recording_an_outage = threading.Lock()
 @dataclass(frozen=True)
 class Session:
     settings: Settings
+    as_asked: Settings  # the same, before any folder stood in for the local cache
     local: LocalCache
     remotes: tuple[Catalog, ...]  # the stores in our own format
     foreign: tuple[tuple[str, Store], ...]  # the others, each after the name of its format
@@ -114,6 +115,7 @@ def open_session(settings: Settings, private: Path | None = None) -> Session:
 
     The folder `private` stands in for the local cache when that is off, or cannot be written.
     """
+    as_asked = settings
     if private and settings.mode == "off":
         settings = replace(settings, dir=private, stores=())
     elif private and not _is_writable(settings.dir):
@@ -123,6 +125,7 @@ def open_session(settings: Settings, private: Path | None = None) -> Session:
     stores = [(split_format(each)[0], _open(each, settings)) for each in settings.stores]
     return Session(
         settings,
+        as_asked,
         LocalCache(settings.dir),
         remotes=tuple(Catalog(store) for foreign, store in stores if not foreign),
         foreign=tuple((foreign, store) for foreign, store in stores if foreign),

@@ -1,18 +1,28 @@
-import shutil
-
 import pytest
 
-from fa_cache.recipes.flash_attention.layout import API, CUTLASS
+from support.forks import copy_of
+from support.programs import Program, build_driver
 
 
 @pytest.fixture
 def tree(sources, tmp_path):
     """A copy of what matters of 2.8.3, to edit."""
-    source, folder = sources("2.8.3"), tmp_path / "flash-attention"
-    for part in (API, CUTLASS, "flash_attn"):
-        shutil.copytree(source / part, folder / part)
-    shutil.copy(source / "LICENSE", folder)
-    return folder
+    return copy_of(sources("2.8.3"), tmp_path / "flash-attention")
+
+
+@pytest.fixture
+def program(shared):
+    """Starts a program on a machine, by default with the library that is in its folder `out`."""
+    started = []
+
+    def start(machine, library="out/lib/libfa_kernels.so", arch=80):
+        driver = shared("driver", build_driver)
+        started.append(Program(machine, machine.root / library, driver, arch))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.close()
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import pytest
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kernel_sets import parse_kernels, select
 from fa_cache.recipes.flash_attention.kinds import Binding, Launcher, Loader, PythonPackage
-from fa_cache.recipes.flash_attention.layout import API, CUTLASS, SRC, Layout
+from fa_cache.recipes.flash_attention.layout import Layout
+from fa_cache.recipes.flash_attention.units import API, CUTLASS, SRC
 from fa_cache.util.errors import UsageError
 from support.pieces import session_in
 from support.projects import append, commit, git, write
@@ -131,20 +132,9 @@ def test_no_file_that_only_git_has_is_included(sources):
     assert len(reached) > 150 and includers == []
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (
-            lambda t: write(t, {f"{SRC}/flash_fwd_split_align_hdim64_fp16_sm80.cu": ""}),
-            "unknown source layout",
-        ),
-        (lambda t: (t / SRC / "flash_bwd_hdim96_fp16_sm80.cu").unlink(), "unknown source layout"),
-        (lambda t: shutil.rmtree(t / CUTLASS), "git submodule update"),
-    ],
-)
-def test_a_source_that_cannot_be_built_says_why(tree, change, message):
-    change(tree)
-    with pytest.raises(UsageError, match=message):
+def test_a_source_with_no_cutlass_says_how_to_get_it(tree):
+    shutil.rmtree(tree / CUTLASS)
+    with pytest.raises(UsageError, match="git submodule update"):
         contents(tree)
 
 

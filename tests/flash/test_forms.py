@@ -8,7 +8,8 @@ from fa_cache.engine.call import Call
 from fa_cache.lookup.search import find
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST
-from fa_cache.recipes.flash_attention.layout import SRC, Layout
+from fa_cache.recipes.flash_attention.layout import Layout
+from fa_cache.recipes.flash_attention.units import SRC
 from fa_cache.recipes.flash_attention.witness import CompilerWitness
 from fa_cache.util import files
 from support.machine import REPOSITORY

@@ -8,7 +8,8 @@ from fa_cache.artifact import cubin
 from fa_cache.config import pins
 from fa_cache.recipes.flash_attention.kernel_sets import parse_kernels, select
 from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST
-from fa_cache.recipes.flash_attention.layout import SRC, Layout
+from fa_cache.recipes.flash_attention.layout import Layout
+from fa_cache.recipes.flash_attention.units import SRC
 from support.cubins import machine_code
 from support.machine import REPOSITORY
 from support.projects import append, write

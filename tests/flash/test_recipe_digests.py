@@ -13,7 +13,7 @@ from support.machine import REPOSITORY
 from support.projects import write
 
 RECIPES = [each for name in (*PACKAGES, "any other") for each in recipe_for(name).files]
-CUDA = {"kernels/cuda", "loader/cuda", "cubins", "launcher"}
+CUDA = {"kernels/cuda", "loader/cuda", "cubins", "extra", "launcher"}
 ROCM = {"kernels/rocm", "loader/rocm"}
 VARIABLES = "recipes/flash_attention/variables"
 

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from fa_cache.recipes.flash_attention.layout import SRC
+from fa_cache.recipes.flash_attention.units import SRC
 from support.cubins import wheel_of
 from support.machine import REPOSITORY
 from support.projects import append, commit, write

@@ -1,16 +1,17 @@
 """Run with a Python that has a CUDA PyTorch: `pytest -m gpu tests/gpu`.
 
 The kernels come from FA_TEST_STORES, and are imported if that lacks them. With no network,
-FA_TEST_SOURCE names the sdist, and FA_TEST_UPSTREAM_WHEEL what support/upstream_wheel.py builds.
+FA_TEST_SDISTS names a folder with the sdists of 2.5.9.post1, 2.6.3, 2.7.3 and 2.8.3, and
+FA_TEST_UPSTREAM_WHEEL what support/upstream_wheel.py builds.
 """
 
 import os
-import site
-import sys
 from pathlib import Path
 
 import pytest
 
+from fa_cache.recipes.flash_attention.releases import open_source
+from support.gpu import SCRIPTS, new_environment, release
 from support.machine import Machine
 from support.upstream_wheel import OLD_KERNELS, upstream_wheel
 
@@ -19,9 +20,9 @@ collect_ignore_glob = ["in_environment/*"]
 
 @pytest.fixture(scope="session")
 def gpu_machine(shared):
-    stores, source = (os.environ.get(f"FA_TEST_{name}", "") for name in ("STORES", "SOURCE"))
     machine = Machine(shared("gpu", lambda _: None), FA_CACHE_PREBUILT="pinned")
-    return machine.set(FA_CACHE_STORES=stores, FA_CACHE_SOURCE=source)
+    stores = os.environ.get("FA_TEST_STORES", "")
+    return machine.set(FA_CACHE_STORES=stores, FA_CACHE_SOURCE=release("2.8.3"))
 
 
 @pytest.fixture(scope="session")
@@ -43,9 +44,7 @@ def installed(shared, gpu_machine):
 
     def environment(name):
         def make(folder):
-            gpu_machine.run(sys.executable, "-m", "venv", "--without-pip", folder)
-            (packages,) = folder.glob("lib/python*/site-packages")
-            (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
+            new_environment(folder)
             # With a store or a shared cache, fuller kernels would serve these.
             alone = ["--dir", folder / "cache", "--stores", "none"]
             flags = {
@@ -69,3 +68,18 @@ def installed(shared, gpu_machine):
         return os.environ.get("FA_TEST_UPSTREAM_WHEEL") or upstream_wheel(shared)
 
     return environment
+
+
+@pytest.fixture
+def sample(gpu_machine, record_property):
+    """Runs some of a release's tests, and counts the features of those that passed."""
+
+    def run(python, head_dims, *options, version="2.8.3"):
+        source = open_source(release(version), gpu_machine.cache / "sources")
+        script = [SCRIPTS / "upstream_sample.py", source.tree, "--head-dims", *head_dims, *options]
+        result = gpu_machine.run(python, *script, expect=None).json
+        record_property("passed", result["passed"])
+        assert not result["failed"], "\n".join(result["failed"])
+        return set(result["passed"])
+
+    return run

@@ -1,11 +1,14 @@
-# One kernel piece: upstream's files FA_FILES, unchanged, for FA_FAMILY, FA_HEAD_DIM, FA_DTYPE and
-# FA_ARCH, with the features in FA_DISABLED compiled out.
+# One kernel piece: upstream's files FA_FILES, unchanged, for FA_FAMILY, FA_DTYPE and FA_ARCH,
+# with the features in FA_DISABLED compiled out.
 cmake_minimum_required(VERSION 3.25)
+include(../../common/nvcc_flags.cmake)
 include(../../common/standalone.cmake)
+include(../../common/upstream.cmake)
 
 list(TRANSFORM FA_FILES PREPEND "${FA_SOURCE_DIR}/")
 add_library(${FA_PIECE} MODULE ${FA_FILES} entry.cu)
 fa_standalone_library(${FA_PIECE})
+fa_describe_upstream(${FA_PIECE})
 target_include_directories(${FA_PIECE} PRIVATE "${FA_SOURCE_DIR}/csrc/cutlass/include")
 set_target_properties(
   ${FA_PIECE}
@@ -16,24 +19,11 @@ set_target_properties(
     CUDA_STANDARD 17
     CUDA_EXTENSIONS OFF
 )
-
-# The flags of upstream's setup.py.
-target_compile_options(
-  ${FA_PIECE}
-  PRIVATE
-    -O3
-    -U__CUDA_NO_HALF_OPERATORS__
-    -U__CUDA_NO_HALF_CONVERSIONS__
-    -U__CUDA_NO_HALF2_OPERATORS__
-    -U__CUDA_NO_BFLOAT16_CONVERSIONS__
-    --expt-relaxed-constexpr
-    --expt-extended-lambda
-    --use_fast_math
-)
+target_compile_options(${FA_PIECE} PRIVATE ${FA_NVCC_FLAGS})
 
 string(TOUPPER "FA_${FA_FAMILY};FA_${FA_DTYPE}" selectors)
 string(TOUPPER "${FA_DISABLED}" disabled)
 list(TRANSFORM disabled PREPEND FLASHATTENTION_DISABLE_)
-target_compile_definitions(${FA_PIECE} PRIVATE FA_HEAD_DIM=${FA_HEAD_DIM} ${selectors} ${disabled})
+target_compile_definitions(${FA_PIECE} PRIVATE ${selectors} ${disabled})
 
 install(TARGETS ${FA_PIECE} LIBRARY DESTINATION lib/fa_kernels)

@@ -1,4 +1,4 @@
-// A kernel piece's one export, in front of the two template instances in upstream's files.
+// A kernel piece's one export, in front of the template instances in upstream's files.
 #include <c10/cuda/CUDAException.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -15,22 +15,15 @@ struct bfloat16_t;
 namespace {
 
 #ifdef FA_BF16
-using Element = cutlass::bfloat16_t;
 using Storage = __nv_bfloat16;
 #else
-using Element = cutlass::half_t;
 using Storage = __half;
 #endif
 
-#if defined(FA_FWD)
-using Params = FLASH_NAMESPACE::Flash_fwd_params;
-#define FA_RUN FLASH_NAMESPACE::run_mha_fwd_
-#elif defined(FA_SPLIT)
-using Params = FLASH_NAMESPACE::Flash_fwd_params;
-#define FA_RUN FLASH_NAMESPACE::run_mha_fwd_splitkv_dispatch
+#ifdef FA_BWD
+using Params = FA_UPSTREAM::Flash_bwd_params;
 #else
-using Params = FLASH_NAMESPACE::Flash_bwd_params;
-#define FA_RUN FLASH_NAMESPACE::run_mha_bwd_
+using Params = FA_UPSTREAM::Flash_fwd_params;
 #endif
 
 // From the macros that upstream's code sees, so that a piece cannot claim what it lacks.
@@ -55,8 +48,11 @@ constexpr uint32_t kFeatures = 0
 
 const char* launch(void* erased, void* stream) {
     Params& params = *static_cast<Params*>(erased);
-    const auto run =
-        params.is_causal ? FA_RUN<Element, FA_HEAD_DIM, true> : FA_RUN<Element, FA_HEAD_DIM, false>;
+    void (*run)(Params&, cudaStream_t) = nullptr;
+#define FA_ENTRY(family, head_dim, bf16, plain, causal, ...) \
+    if (params.is_causal ? causal : plain) run = FA_UPSTREAM::__VA_ARGS__;
+#include "entries.inc"
+    if (!run) return "this flash-attention source has no kernel for the call's mask";
     try {
         run(params, static_cast<cudaStream_t>(stream));
     } catch (cudaError_t status) {

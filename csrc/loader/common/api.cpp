@@ -10,7 +10,7 @@
 
 namespace {
 
-thread_local char last_error[1024];
+thread_local char last_error[8192];
 
 fa_status fail(fa_status status, const char* message) {
     std::snprintf(last_error, sizeof last_error, "%s", message);

@@ -72,6 +72,8 @@ size_t head_dim_index(int head_dim) {
     throw Failure{FA_INVALID_ARGUMENT, "head_dim is larger than any kernel's"};
 }
 
+const fs::path& pieces_folder() { return folder; }
+
 fs::path piece_path(const PieceName& name) {
     const std::string dim = std::to_string(kernel_head_dim(name.head_dim));
     return folder /

@@ -25,6 +25,8 @@ struct PieceName {
     std::string arch;  // as in a file's name: sm90, gfx942
 };
 
+const std::filesystem::path& pieces_folder();
+
 // A folder of cubins has this path, and a library has it with a suffix.
 std::filesystem::path piece_path(const PieceName& name);
 

@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-include(../common/loader.cmake)
+include(loader.cmake)
 find_package(CUDAToolkit REQUIRED)
 
-fa_loader(backward.cpp forward.cpp params.cpp pieces.cpp)
+fa_cuda_loader()
 target_link_libraries(${FA_PIECE} PRIVATE CUDA::cudart_static)

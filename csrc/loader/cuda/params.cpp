@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "philox_state.h"
+
 namespace fa {
 namespace {
 
@@ -22,15 +24,24 @@ void set_shape(ForwardParams& params, const fa_attention& call) {
     params.is_seqlens_k_cumulative = true;
 
     if (!call.cu_seqlens_q) return;
+#if defined(FA_LACKS_UNPADDED_LSE) || defined(FA_LACKS_TOTAL_Q)
+    require(false,
+            "this source pads softmax_lse: variable lengths need flash-attention 2.6 or newer");
+#else
     params.cu_seqlens_q = const_cast<int*>(call.cu_seqlens_q);
     params.cu_seqlens_k = const_cast<int*>(call.cu_seqlens_k);
     params.total_q = call.total_q;
     params.unpadded_lse = true;
+#endif
 }
 
 void set_scale(ForwardParams& params, const fa_attention& call) {
+#ifdef FA_LACKS_SOFTCAP
+    require(call.softcap == 0, "this source has no softcap: use flash-attention 2.6 or newer");
+#else
     // With a cap, the kernels scale by `softcap` before the tanh and by `scale_softmax` after it.
     params.softcap = call.softcap > 0 ? call.scale / call.softcap : 0;
+#endif
     params.scale_softmax = call.softcap > 0 ? call.softcap : call.scale;
     params.scale_softmax_log2 = params.scale_softmax * M_LOG2E;
 }
@@ -52,11 +63,15 @@ void set_dropout(ForwardParams& params, const fa_attention& call) {
     params.scale_softmax_rp_dropout = params.scale_softmax / keep;
     params.rng_state = call.rng_state;
 
+#ifdef FA_LACKS_PHILOX_ARGS
+    require(call.dropout == 0, "this source has no dropout");
+#else
     PhiloxState state;
     state.seed.value = call.seed;
     state.offset.value = call.offset;
     static_assert(sizeof params.philox_args == sizeof state, "unknown layout of the dropout state");
     std::memcpy(static_cast<void*>(&params.philox_args), &state, sizeof state);
+#endif
 }
 
 }  // namespace

@@ -47,17 +47,13 @@ PieceName name_for(fa_family family, const ForwardParams& params, int arch) {
     return {family, params.d, params.is_bf16, "sm" + std::to_string(arch)};
 }
 
-size_t params_size(fa_family family) {
-    return family == FA_BWD ? sizeof(BackwardParams) : sizeof(ForwardParams);
-}
-
 const Piece* load(fa_family family, const ForwardParams& params) {
     const int device = current_arch();
     for (int arch = device; arch / 10 == device / 10; --arch) {
         if (!runs_on(arch, device)) continue;
         const PieceName name = name_for(family, params, arch);
 #ifdef FA_HAS_LAUNCHER
-        if (const Piece* piece = open_cubins(name, params_size(family))) return piece;
+        if (const Piece* piece = open_cubins(name)) return piece;
 #endif
         if (const Piece* piece = open_piece(name, params_size(family))) return piece;
     }
@@ -75,25 +71,58 @@ const Piece& installed(fa_family family, const ForwardParams& params) {
     return *piece;
 }
 
-// The same conditions as the switches in upstream's launch templates.
-uint32_t features_used(const ForwardParams& params) {
-    uint32_t used = 0;
-    if (params.p_dropout < 1.f) used |= kDropout;
-    if (params.alibi_slopes_ptr) used |= kAlibi;
-    if (params.softcap > 0.f) used |= kSoftcap;
-    if ((params.window_size_left >= 0 || params.window_size_right >= 0) && !params.is_causal) {
-        used |= kLocal;
-    }
-    return used;
-}
-
 bool serves(const Piece& piece, const ForwardParams& params) {
     return piece.launch && (features_used(params) & ~piece.features) == 0;
+}
+
+// Null unless the install gets kernels at their first call.
+const Piece* on_demand([[maybe_unused]] fa_family family, [[maybe_unused]] bool bf16) {
+#ifdef FA_HAS_LAUNCHER
+    return on_demand_piece(family, bf16);
+#else
+    return nullptr;
+#endif
+}
+
+// Runs a call for which splitting the keys is only a choice of speed, with no `split` piece
+// installed that serves it.
+void launch_split_or_whole(ForwardParams& params, void* stream) {
+    static std::atomic<bool> has_failed[std::size(kHeadDims)][2];
+    std::atomic<bool>& failed = has_failed[head_dim_index(params.d)][params.is_bf16];
+    if (const Piece* split = on_demand(FA_SPLIT, params.is_bf16)) {
+        const bool has_whole = serves(installed(FA_FWD, params), params);
+        try {
+            if (!has_whole || !failed) return check_cuda(split->launch(&params, stream));
+        } catch (const Failure& failure) {
+            if (!has_whole || failure.status != FA_MISSING_KERNELS) throw;
+            failed = true;  // what is installed works, so it must not wait for every call to fail
+        }
+    }
+    params.num_splits = 1;
+    check_cuda(piece_for(FA_FWD, params).launch(&params, stream));
 }
 
 }  // namespace
 
 int multiprocessors() { return attribute(cudaDevAttrMultiProcessorCount); }
+
+PieceName name_for(fa_family family, const ForwardParams& params) {
+    return name_for(family, params, current_arch());
+}
+
+// The same conditions as the switches in upstream's launch templates.
+uint32_t features_used(const ForwardParams& params) {
+    uint32_t used = 0;
+    if (params.p_dropout < 1.f) used |= kDropout;
+    if (params.alibi_slopes_ptr) used |= kAlibi;
+#ifndef FA_LACKS_SOFTCAP
+    if (params.softcap > 0.f) used |= kSoftcap;
+#endif
+    if ((params.window_size_left >= 0 || params.window_size_right >= 0) && !params.is_causal) {
+        used |= kLocal;
+    }
+    return used;
+}
 
 const Piece& piece_for(fa_family family, const ForwardParams& params) {
     // For this case upstream launches nothing, and would leave the gradients unwritten.
@@ -102,7 +131,8 @@ const Piece& piece_for(fa_family family, const ForwardParams& params) {
             "this GPU has too little shared memory for backward with dropout above head dim 192");
     const Piece& piece = installed(family, params);
     if (serves(piece, params)) return piece;
-    throw missing(name_for(family, params, current_arch()),
+    if (const Piece* later = on_demand(family, params.is_bf16)) return *later;
+    throw missing(name_for(family, params),
                   piece.launch ? features_used(params) & ~piece.features : 0);
 }
 
@@ -110,8 +140,7 @@ void launch(fa_family family, ForwardParams& params, void* stream) {
     // Unless the call pages, appends to or indexes a cache, splitting is only a choice of speed.
     const bool needs_split = params.block_table || params.knew_ptr || params.cache_batch_idx;
     if (family == FA_SPLIT && !needs_split && !serves(installed(FA_SPLIT, params), params)) {
-        family = FA_FWD;
-        params.num_splits = 1;
+        return launch_split_or_whole(params, stream);
     }
     const Piece& piece = piece_for(family, params);
     void* erased = family == FA_BWD ? static_cast<void*>(&static_cast<BackwardParams&>(params))

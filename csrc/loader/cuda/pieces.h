@@ -8,8 +8,8 @@
 
 namespace fa {
 
-using ForwardParams = FLASH_NAMESPACE::Flash_fwd_params;
-using BackwardParams = FLASH_NAMESPACE::Flash_bwd_params;
+using ForwardParams = FA_UPSTREAM::Flash_fwd_params;
+using BackwardParams = FA_UPSTREAM::Flash_bwd_params;
 
 inline void check_cuda(const char* error) {
     if (error) throw Failure{FA_CUDA_ERROR, std::string("CUDA error: ") + error};
@@ -21,7 +21,18 @@ inline void check_cuda(cudaError_t status) {
 
 int multiprocessors();
 
-// Throws FA_MISSING_KERNELS unless a piece is installed and has every feature that `params` uses.
+// The piece that would serve `params`, if it were built for the current device's very arch.
+PieceName name_for(fa_family family, const ForwardParams& params);
+
+// Those of `Feature` that a call uses.
+uint32_t features_used(const ForwardParams& params);
+
+inline size_t params_size(fa_family family) {
+    return family == FA_BWD ? sizeof(BackwardParams) : sizeof(ForwardParams);
+}
+
+// The piece that has every feature that `params` uses, or gets its kernels as they are called.
+// Throws FA_MISSING_KERNELS if there is none.
 const Piece& piece_for(fa_family family, const ForwardParams& params);
 
 // For FA_BWD, `params` must be a BackwardParams.

@@ -133,6 +133,10 @@ def publish(to_file: Path, folders: Sequence[Path]) -> int:
 
 def main(argv: Sequence[str]) -> int:
     step, first, *rest = (argv[0], *filter(None, argv[1:]))
+    if step == "first-call":
+        from fa_cache.cli import first_call
+
+        return first_call.main(argv[1:])
     if step == "build":
         return run_guarded(lambda: build(Path(first)))
     if step == "publish":

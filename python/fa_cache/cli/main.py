@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from fa_cache import __version__
-from fa_cache.cli import doctor, fill, obtain, upkeep
+from fa_cache.cli import doctor, fill, first_call, obtain, upkeep
 from fa_cache.cli.guard import run_guarded
 from fa_cache.util.redaction import printable
 
@@ -25,6 +26,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    if words and words[0] == "first-call":
+        return first_call.main(words[1:])
     arguments, unknown = build_parser().parse_known_args(argv)
     if unknown:  # with the command's own usage, which parse_args would not show
         arguments.parser.error(printable(f"unrecognized arguments: {' '.join(unknown)}"))

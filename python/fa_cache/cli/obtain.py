@@ -23,7 +23,7 @@ from fa_cache.config.locations import LATEST_INSTALL, cmake_dir
 from fa_cache.config.settings import Mode, Settings
 from fa_cache.engine import provide
 from fa_cache.engine.call import saved_call
-from fa_cache.lookup import explain
+from fa_cache.lookup import estimate, explain
 from fa_cache.lookup.plan import Plan
 from fa_cache.lookup.search import find
 from fa_cache.model.piece import Piece
@@ -138,7 +138,8 @@ def fetch(arguments: Arguments) -> None:
 def _summary(plan: Plan, session: Session) -> str:
     if not plan.missing:
         return explain.describe_hit(plan)
-    return f"{explain.describe_miss(plan, session)}\n  a build means {explain.workload(plan)}"
+    lines = [explain.describe_miss(plan, session), f"a build means {estimate.workload(plan)}"]
+    return "\n  ".join(lines + ([] if "source" in plan.notes else estimate.quicker_ways(plan)))
 
 
 def status(arguments: Arguments) -> None:
@@ -220,7 +221,7 @@ def install(arguments: Arguments) -> None:
         interpreter = probe(arguments.python)
         request = package_recipe().request(session, interpreter=interpreter)
         with files.temporary(session.local.scratch) as folder:
-            path, plan = obtain_wheel(request, session, folder, compress=False)
+            path, plan = obtain_wheel(request, session, folder, stays_here=True)
             log.say(f"installing {path.name}")
             install_wheel(path, request.wheel, interpreter)
     version = str(parse_wheel_filename(path.name)[1])

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 
 import psutil
@@ -46,7 +47,7 @@ def heartbeat(pid: int, doing: str) -> Iterator[Callable[[], None]]:
                 what = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
                 log.say(f"still {f'{doing} {what}'.strip()}, after {wording.duration(silence)}")
 
-    thread = threading.Thread(target=beat, daemon=True)
+    thread = threading.Thread(target=copy_context().run, args=[beat], daemon=True)
     thread.start()
     try:
         yield heard

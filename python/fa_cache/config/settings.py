@@ -178,7 +178,8 @@ class Settings:
         default="all",
         metadata=_about(
             _text,
-            "`all`, `inference`, `demo`, `none`, or a filter such as `fwd,bwd:64,128:bf16`",
+            "`all`, `inference`, `demo`, `on-demand`, `none`, or a filter such as "
+            "`fwd,bwd:64,128:bf16`",
             "#kernel-sets",
         ),
     )

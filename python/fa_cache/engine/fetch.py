@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from fa_cache.engine.tree import Tree
 from fa_cache.lookup.plan import LOCAL, Candidate, Plan
+from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest, Origin
 from fa_cache.model.piece import Piece
 from fa_cache.session import Session
@@ -88,7 +89,8 @@ class _Fetcher:
         revision = request.source.revision
         if revision and manifest.source.revision != revision and not request.source.edited():
             with _updating_the_cache():
-                facts = {**manifest.source.facts, **request.facts()}
+                theirs = {k: v for k, v in manifest.source.facts.items() if k != keys.LAYOUT}
+                facts = {**theirs, **request.facts()}
                 origin = Origin(revision, manifest.source.content, facts)
                 own = self.local.ownership(manifest) or "derived"
                 self.local.add(replace(manifest.unsigned, source=origin), own)

@@ -7,13 +7,14 @@ compiler. It is staged, and the folder changes only when all are ready.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from fa_cache.engine import later
 from fa_cache.engine.fetch import fetch
 from fa_cache.engine.tree import Tree, open_tree
-from fa_cache.lookup import explain, offers
+from fa_cache.lookup import estimate, explain, offers
 from fa_cache.lookup.plan import Plan
 from fa_cache.lookup.search import Search
 from fa_cache.model.manifest import Manifest
@@ -132,17 +133,18 @@ def _import(
 
 def announce(plan: Plan, session: Session, advice: str = "") -> None:
     """Says what was found and what comes next. Under `mode=require` a miss stops here."""
-    if not plan.missing:
-        log.say(explain.describe_hit(plan))
-    elif session.settings.mode == "require":
+    if plan.missing and session.settings.mode == "require":
         origin = session.settings.origins.get("mode")
         allow = f"set {origin} to auto" if origin else "run `fa-cache build`"
         raise MissError(
             explain.describe_miss(plan, session),
             f"compiling is not allowed here: name a store that has them, or {allow}",
         )
-    else:
-        log.say(explain.describe_compile(plan, session, advice))
+    if plan.missing:
+        plan.request.check_can_compile(plan.missing)
+    if not plan.request.notice:
+        describe = explain.describe_compile
+        log.say(describe(plan, session, advice) if plan.missing else explain.describe_hit(plan))
 
 
 def compile_missing(
@@ -152,7 +154,7 @@ def compile_missing(
     with _falling_back(plan, session, tree):
         _compile(plan, session, tree, part, on_packed)
     if plan.missing:
-        log.say(explain.workload(plan))
+        log.say(estimate.workload(plan))
         _compile(plan, session, tree, part, on_packed)
 
 
@@ -180,15 +182,18 @@ def _compile(
     with building.build_folder(plan, session, part) as folder:
         if session.settings.mode == "auto":  # a build that we waited for may have made them
             _find_and_fetch(Search(plan, session.offline()), session, tree)
-        if plan.missing:
-            building.compile_pieces(plan, session, tree, folder, on_packed)
-        else:
-            log.say(explain.describe_hit(plan))
+        if plan.missing and (notice := plan.request.notice):
+            log.say(notice)
+        with log.only_warnings() if plan.request.notice else nullcontext():
+            if plan.missing:
+                building.compile_pieces(plan, session, tree, folder, on_packed)
+            else:
+                log.say(explain.describe_hit(plan))
 
 
-def install(plan: Plan, session: Session, tree: Tree) -> None:
-    """Moves the staged pieces into place."""
-    tree.commit(plan.pieces)
+def install(plan: Plan, session: Session, tree: Tree, *, stays_here: bool = True) -> None:
+    """Moves the staged pieces into place. Unless it `stays_here`, it names no folder of ours."""
+    tree.commit(plan.pieces, later.files_for(plan, session, tree, stays_here=stays_here))
     trim_cache(plan, session)
 
 

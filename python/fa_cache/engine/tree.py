@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 
 _STATE = ".fa-cache"
+_TEXTS = ".texts"  # stands for a label, for the files that are of no piece
 
 
 def _stamp(path: Path) -> list[int] | None:
@@ -135,10 +136,17 @@ class Tree:
             "places": places,
         }
 
-    def commit(self, pieces: Iterable[Piece]) -> None:
-        """Makes the folder hold `pieces` and no others. Files that we never put there stay."""
+    def commit(self, pieces: Iterable[Piece], texts: Mapping[str, str] | None = None) -> None:
+        """Makes the folder hold `pieces`, the files `texts`, and nothing else that we put there."""
+        labels = [piece.label for piece in pieces]
+        if texts:
+            files.remove(self._staging / _TEXTS)
+            for name, text in texts.items():
+                files.write_if_changed(self._staging / _TEXTS / name, text)
+            self._staged[_TEXTS] = {}
+            labels.append(_TEXTS)
         record, moves = {}, []
-        for label in (piece.label for piece in pieces):
+        for label in labels:
             stage = self._staging / label
             record[label] = dict(self._installed.get(label, {}))
             if label in self._staged:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
+from fa_cache.lookup.estimate import quicker_ways, workload
 from fa_cache.lookup.plan import LOCAL, TARBALL, Candidate, Plan
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
@@ -36,7 +37,7 @@ def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
 
     result = {}
     for piece in plan.missing:
-        named = (each for each in local if each.name == piece.name)
+        named = filter(piece.is_candidate, local)
         judged = (plan.judge(piece.forms, manifest, LOCAL, session) for manifest in named)
         candidates = plan.rejected.get(piece, []) + [each for each in judged if each.mismatches]
         result[piece] = min(candidates, key=distance, default=None)
@@ -59,19 +60,6 @@ def notes(plan: Plan, session: Session) -> list[str]:
     if plan.missing and source.why_no_revision:
         found.append(f"{source.tree} is not taken for its commit: {source.why_no_revision}")
     return list(dict.fromkeys(found))
-
-
-def workload(plan: Plan) -> str:
-    """What compiling the missing pieces would take on this machine."""
-    budget = plan.budget()
-    jobs = wording.plural(budget.jobs, "job")
-    if budget.threads > 1:
-        jobs += f" of {budget.threads} nvcc threads"
-    seconds = [each for piece in plan.missing for each in piece.seconds]
-    if not seconds:
-        return f"compiling with {jobs}"
-    about = wording.duration(max(sum(seconds) / budget.jobs, *seconds))
-    return f"compiling {wording.plural(len(seconds), 'file')} with {jobs}, about {about}"
 
 
 def _origins(origins: Iterable[str]) -> list[str]:
@@ -121,10 +109,12 @@ def describe_compile(plan: Plan, session: Session, advice: str = "") -> str:
     """Why there is about to be a compile, how long it will take, and how to avoid the next."""
     mode = session.settings.mode
     if mode != "auto":
-        return f"mode={mode} for {title(plan.request)}: {workload(plan)}"
+        first = f"mode={mode} for {title(plan.request)}: {workload(plan)}"
+        return "\n  ".join([first, *quicker_ways(plan)])
     lines = [
         describe_miss(plan, session),
         f"{workload(plan)}; mode=require would stop here instead",
+        *quicker_ways(plan),
     ]
     if not session.settings.stores:
         lines.append("to compile once for many machines: `fa-cache publish`, then set stores")

@@ -231,7 +231,7 @@ class Search:
             return
         store = self._name(catalog)
         for piece in self.plan.missing:
-            for manifest in (each for each in ranked if each.name == piece.name):
+            for manifest in filter(piece.is_candidate, ranked):
                 candidate = replace(self._judge(piece, manifest, store), catalog=catalog)
                 if candidate.mismatches:
                     if (

@@ -17,6 +17,7 @@ MACHINE = "machine"
 GPU = "gpu"
 RECIPE = "recipe"
 CXX11_ABI = "C++11 ABI"
+PART = "part"  # only in a piece that is a part of the one of its name: a digest that says which
 
 # Fields of a CMake project's install tree.
 BUILD_TYPE = "build type"
@@ -37,6 +38,7 @@ OBSERVED_PREFIX = "observed "
 
 # Facts of a source.
 VERSION = "version"
+LAYOUT = "layout"  # how its files differ from the usual ones, if they do
 ARCHS_AS_GIVEN = "archs as given"  # in the user's order, which some formats name folders by
 IMPORTED = "imported"  # the format of the foreign store that the binaries came from
 PREBUILT = "prebuilt"  # the package that the machine code was taken from, and its SHA-256

@@ -126,7 +126,8 @@ class Manifest(_Stored):
 
     @property
     def label(self) -> str:
-        return piece_label(self.name, self.archs)
+        part = self.key.get(keys.PART)
+        return piece_label(self.name, self.archs) + (f".{part[:8]}" if part else "")
 
     @property
     def platform(self) -> str:

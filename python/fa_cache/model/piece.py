@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from fa_cache.model import keys
-from fa_cache.model.manifest import piece_label
+from fa_cache.model.manifest import Manifest, piece_label
 from fa_cache.target.archs import Arch
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
@@ -85,6 +85,11 @@ class Piece:
     @property
     def label(self) -> str:
         return piece_label(self.name, self.arch_names)
+
+    def is_candidate(self, manifest: Manifest) -> bool:
+        """Whether `manifest` is of this piece at all, whatever it was built from or for."""
+        parts = (form.key.get(keys.PART) for form in self.forms)
+        return manifest.name == self.name and manifest.key.get(keys.PART) in parts
 
     def require_files(self, root: Path) -> None:
         """Raises DamagedError unless the folder `root` has all of `files`."""

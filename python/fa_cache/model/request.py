@@ -97,6 +97,22 @@ class Importer(Protocol):
         """
 
 
+class Alternative(NamedTuple):
+    """A request that a user could make instead, to compile less."""
+
+    setting: str  # as they would type it
+    pieces: Sequence[Piece]
+    remark: str = ""  # follows its time in a message
+
+
+class ForLater(NamedTuple):
+    """What an install must keep to get more pieces while a program runs."""
+
+    folder: str  # relative to the install
+    record: Mapping[str, object]  # JSON, which the recipe is given back
+    texts: Mapping[str, str]  # other files for that folder, by name
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request(ABC):
     """A source, for some archs, to run on a host. Each recipe has a subclass."""
@@ -111,6 +127,7 @@ class Request(ABC):
     kernels: str = ""  # the setting as typed, if this request has kernel sets
     importers: Iterable[Importer] = ()  # asked in order, after the stores
     waits_for_targets: bool = False  # the parent's build makes files that this one reads
+    notice: str = ""  # if set, the one line that a compile says, and a hit says nothing
     share: Callable[[list[Piece]], list[Piece]] = list  # picks this machine's part of the pieces
 
     @abstractmethod
@@ -158,6 +175,19 @@ class Request(ABC):
     def can_build(self, piece: Piece) -> bool:
         """False if the fallback of `piece` must be compiled instead. This may fetch the source."""
         return True
+
+    def check_can_compile(self, pieces: Sequence[Piece]) -> None:  # noqa: B027
+        """Raises an error if a compile of `pieces` is known to be in vain."""
+
+    def alternatives(self, missing: Sequence[Piece]) -> list[list[Alternative]]:
+        """Ways around a long compile. Of each list, the first that saves enough is offered."""
+        return []
+
+    def for_later(
+        self, folders: Mapping[Piece, Path], facts: Callable[[], Facts]
+    ) -> ForLater | None:
+        """What to install beside the pieces, which are ready in these folders."""
+        return None
 
     def pieces(self, facts: Facts) -> list[Piece]:
         """The pieces that this machine wants."""

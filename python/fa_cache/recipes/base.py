@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from fa_cache.config.settings import Settings
 from fa_cache.engine.call import Call
@@ -67,6 +67,24 @@ class PackageRequest(Request):
         """All that decides the wheel but its interpreter. Stores name wheels by a digest of it."""
 
 
+class FirstCall(NamedTuple):
+    """A running program's request for a kernel that its install does not have."""
+
+    folder: Path  # of the install's `ForLater`
+    record: Mapping[str, Any]  # and its record
+    piece: str  # the label of the piece that would have the kernel, with the GPU's own arch
+    features: frozenset[str]  # that the call uses
+    needed: str  # the kernel's mangled name
+    others: Sequence[str]  # those of all that the call launches
+
+
+class MachineCode(NamedTuple):
+    """The answer to a `FirstCall`."""
+
+    cubins: list[bytes]
+    has_short_philox: bool  # they were compiled against PyTorch's older dropout state
+
+
 class PackageRecipe(Recipe):
     """The recipe of a named package, whose requests need no CMake call."""
 
@@ -83,6 +101,10 @@ class PackageRecipe(Recipe):
     @abstractmethod
     def machine_key(self) -> dict[str, str]:
         """What this installation and environment put in keys. A cluster's workers must agree."""
+
+    @abstractmethod
+    def first_call(self, call: FirstCall, session: Session) -> MachineCode:
+        """Gets a kernel for an install whose request left something `for_later`."""
 
     @abstractmethod
     def try_out(self, libraries: Path) -> str:

@@ -16,18 +16,41 @@ from fa_cache.util import files
 # add the new digest to the end of its row. After any other edit, replace the whole row with it.
 SAME_BINARIES: dict[str, tuple[str, ...]] = {
     "cmake project": ("10ea58270e1d5161",),
-    "kernels/cuda": ("ca59f01f1c8488cf", "5a45efef09acbbbf", "678e6c6f76075d86"),
-    "loader/cuda": ("721a10e23c5b2697", "89f702758874a63e", "5ce595cef0edaf40", "e620cdc45e5517a4"),
-    "kernels/rocm": ("7ceb0ea01bf0a1a8", "40d56fa371987cd2", "f5bc394dafaea9d4"),
-    "loader/rocm": ("c59808606418dce6", "80ab07daec4dacbd", "41877c7ff462170f", "520596e6c533ff94"),
-    "cubins": ("b830a32c0186c939", "3a2fcc0581d89068"),
-    "launcher": ("4e83df47365d801c", "5832dceb02333c96"),
-    "binding": ("6060f376a0655916", "94a2a7e3ac5237d0", "25699a70686c306f"),
+    "kernels/cuda": (
+        "ca59f01f1c8488cf",
+        "5a45efef09acbbbf",
+        "678e6c6f76075d86",
+        "ae0b426d764fd542",
+    ),
+    "loader/cuda": (
+        "721a10e23c5b2697",
+        "89f702758874a63e",
+        "5ce595cef0edaf40",
+        "e620cdc45e5517a4",
+        "d639dd5e47650b9d",
+    ),
+    "kernels/rocm": (
+        "7ceb0ea01bf0a1a8",
+        "40d56fa371987cd2",
+        "f5bc394dafaea9d4",
+        "4f023a0f6a22606d",
+    ),
+    "loader/rocm": (
+        "c59808606418dce6",
+        "80ab07daec4dacbd",
+        "41877c7ff462170f",
+        "520596e6c533ff94",
+        "8b3f7daeac836ed5",
+    ),
+    "cubins": ("b830a32c0186c939", "3a2fcc0581d89068", "e49ad40fe9b10816"),
+    "launcher": ("0253fcbdc5d048bd",),
+    "binding": ("6060f376a0655916", "94a2a7e3ac5237d0", "25699a70686c306f", "7bb4a07d7023a5bb"),
     "python": ("2bfb0ba1377cca46", "f208f92492485f1a"),
+    "extra": ("14c9a2c992c66d8a",),
 }
 # A wheel from these recipes does what one from the library pieces does, so a store need not have
-# both. Leave this alone when one of them changes, and its wheels will be made again.
-FIRST_CUBIN_RECIPES = ("b830a32c0186c939", "4e83df47365d801c")
+# both. When one of them gets a new row, put it here to keep those wheels, or else they are remade.
+FIRST_CUBIN_RECIPES = ("b830a32c0186c939", "0253fcbdc5d048bd")
 # The module that decides the environment of every compile.
 ENVIRONMENT = "target/environment.py"
 

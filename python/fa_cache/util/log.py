@@ -13,7 +13,7 @@ LOGGER = logging.getLogger("fa_cache")
 # Is told how much of some work is done, and how much there is.
 Progress = Callable[[float, float], None]
 
-_quiet = ContextVar("quiet", default=False)
+_lowest_shown = ContextVar("lowest_shown", default=logging.INFO)
 
 
 class Display(logging.Handler):
@@ -24,7 +24,7 @@ class Display(logging.Handler):
 
 
 def _log(level: int, message: str) -> None:
-    if not _quiet.get():
+    if level >= _lowest_shown.get():
         LOGGER.log(level, printable(message))  # here, so that no handler sees a secret
 
 
@@ -41,13 +41,22 @@ def error(message: str) -> None:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Drops this thread's messages."""
-    token = _quiet.set(True)
+def _showing_from(level: int) -> Iterator[None]:
+    token = _lowest_shown.set(level)
     try:
         yield
     finally:
-        _quiet.reset(token)
+        _lowest_shown.reset(token)
+
+
+def quiet() -> AbstractContextManager[None]:
+    """Drops this thread's messages."""
+    return _showing_from(logging.CRITICAL)
+
+
+def only_warnings() -> AbstractContextManager[None]:
+    """Drops those of this thread's messages that report no fault."""
+    return _showing_from(logging.WARNING)
 
 
 def no_progress() -> AbstractContextManager[Progress]:

@@ -17,9 +17,12 @@ _ADVICE = "--upstream-wheels would first try the wheel that upstream may have fo
 
 
 def obtain_wheel(
-    request: PackageRequest, session: Session, out: Path, *, compress: bool = True
+    request: PackageRequest, session: Session, out: Path, *, stays_here: bool = False
 ) -> tuple[Path, Plan]:
-    """Puts the wheel for the request's interpreter in the folder `out`, and returns its path."""
+    """Puts the wheel for the request's interpreter in the folder `out`, and returns its path.
+
+    One that `stays_here` is about to be installed, so it may name this machine's folders.
+    """
     interpreter, settings = request.interpreter, session.settings
     assert interpreter
     with files.temporary(session.local.scratch) as root:
@@ -32,6 +35,8 @@ def obtain_wheel(
             provide.import_missing(plan, session, tree)
             provide.announce(plan, session, "" if settings.upstream_wheels else _ADVICE)
             provide.compile_missing(plan, session, tree)
-            provide.install(plan, session, tree)
-        path = assemble(root, request.wheel, interpreter, request.host, out, compress=compress)
+            provide.install(plan, session, tree, stays_here=stays_here)
+        path = assemble(
+            root, request.wheel, interpreter, request.host, out, compress=not stays_here
+        )
         return path, plan

@@ -1,10 +1,14 @@
 """Checks of an installed flash_attn, each run in a process of its own: `checks.py NAME`."""
 
 import hashlib
+import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import pytest
 import torch
 from flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
@@ -102,6 +106,32 @@ def threads():
         list(pool.map(work, range(together.parties)))
 
 
+def while_another_thread_waits():
+    """With on-demand kernels: a kernel that is ready keeps running while another is compiled."""
+    ready, other = tensors(width=32), tensors(width=96)
+    flash_attn_func(*ready)
+    with ThreadPoolExecutor() as pool:
+        waiting, calls_while_nvcc_ran = pool.submit(flash_attn_func, *other), 0
+        while not waiting.done():
+            assert_right(flash_attn_func(*ready), *ready)
+            with suppress(psutil.Error):
+                children = psutil.Process().children(recursive=True)
+                calls_while_nvcc_ran += any(each.name() == "nvcc" for each in children)
+            time.sleep(0.1)
+    assert_right(waiting.result(), *other)
+    assert calls_while_nvcc_ran > 10
+
+
+def added_by_the_fork():
+    """The two functions that support/forks.py adds."""
+    import flash_attn_2_cuda
+
+    values = torch.zeros(128, device="cuda")
+    flash_attn_2_cuda.fwd_sparse(values, 41)
+    flash_attn_2_cuda.add_one(values)
+    assert values.tolist() == [42] * 128
+
+
 def llama():
     """A small random Llama trains and generates as it does with PyTorch's own attention."""
     from transformers import AutoModelForCausalLM, LlamaConfig
@@ -137,6 +167,7 @@ def llama():
     torch.testing.assert_close(ours, theirs, rtol=0.03, atol=0.01)
     assert torch.equal(made, expected) and torch.equal(made, tokens[:, :70])
     print(f"loss {ours[0]:.3f} to {ours[-1]:.3f}, at most {(ours - theirs).abs().max():.4f} off")
+    print(f"child processes took {sum(os.times()[2:4]):.0f} core seconds")
 
 
 def demo_forward():

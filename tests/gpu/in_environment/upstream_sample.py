@@ -6,6 +6,7 @@ from their own marks, with the head dims narrowed to those that one kernel size 
 
 import argparse
 import contextlib
+import inspect
 import io
 import json
 import random
@@ -15,11 +16,31 @@ import time
 import traceback
 from collections import Counter
 
+import flash_attn
 import pytest
 import torch
+from flash_attn import bert_padding
 
 # Upstream's own kernel is just outside its test's tolerance here, in a library piece too.
 TOO_STRICT = {"seqlen_k": 100000, "d": 96, "causal": True, "alibi": True, "dtype": torch.float16}
+
+
+def adapt_an_older_release():
+    """Lets 2.7.3's tests call a release that lacks an argument, as long as they leave it unused."""
+
+    def without_unknown_arguments(function):
+        known = inspect.signature(function).parameters
+
+        def call(*arguments, **named):
+            assert all(named[name] in (None, 0) for name in named.keys() - known)
+            return function(*arguments, **{name: named[name] for name in named if name in known})
+
+        return call
+
+    for name in [name for name in vars(flash_attn) if name.endswith(("_func", "_with_kvcache"))]:
+        setattr(flash_attn, name, without_unknown_arguments(getattr(flash_attn, name)))
+    unpad = bert_padding.unpad_input  # it has since gained a fifth result
+    bert_padding.unpad_input = lambda *arguments: (*unpad(*arguments), None)[:5]
 
 
 def draw(function, rng, head_dims, only):
@@ -82,12 +103,17 @@ def main():
     parser.add_argument("--head-dims", type=int, nargs=2, default=(33, 64), metavar=("FROM", "TO"))
     parser.add_argument("--only", nargs="*", default=[], metavar="PARAMETER=VALUE")
     parser.add_argument("--skip", nargs="*", default=[], metavar="PART-OF-A-TEST'S-NAME")
+    parser.add_argument("--having", metavar="PARAMETER", help="only the tests that have it")
     arguments = parser.parse_args()
     only = dict(each.split("=") for each in arguments.only)
 
+    if flash_attn.__version__ < "2.7":
+        adapt_an_older_release()
     module = runpy.run_path(f"{arguments.source}/tests/test_flash_attn.py")
     tests = {name: each for name, each in sorted(module.items()) if name.startswith("test_")}
     tests = {name: tests[name] for name in tests if not any(s in name for s in arguments.skip)}
+    if wanted := arguments.having:
+        tests = {name: f for name, f in tests.items() if wanted in inspect.signature(f).parameters}
     # The few that repeat one call hundreds of times are drawn less often.
     weights = [
         1 if "race" in name or "deterministic" in name or "bwd" in name else 8 for name in tests

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
+from fa_cache.recipes.flash_attention.inventory import Inventory
 from fa_cache.recipes.flash_attention.kernel_sets import (
+    ON_DEMAND,
     for_vendor,
-    head_dims_of,
     parse_kernels,
     select,
 )
-from fa_cache.recipes.flash_attention.kinds import Binding, Kernel
+from fa_cache.recipes.flash_attention.kinds import Binding, Extra, Kernel
 from fa_cache.recipes.flash_attention.releases import RELEASES
 from fa_cache.util.errors import UsageError
 
@@ -37,7 +38,10 @@ def _source(manifest: Manifest) -> str:
 def _kernels(manifests: Sequence[Manifest]) -> str:
     """The `kernels` setting for these pieces: a named set if they make one up, or else filters."""
     vendor = "rocm" if manifests[0].key.get(keys.GPU) == "rocm" else "cuda"
-    head_dims = head_dims_of(vendor, manifests[0].source.facts)
+    head_dims = Inventory.from_facts(vendor, manifests[0].source.facts).head_dims
+    later = [ON_DEMAND] if any(keys.PART in each.key for each in manifests) else []
+    extra = [Extra.name] if any(each.name == Extra.name for each in manifests) else []
+    manifests = [each for each in manifests if keys.PART not in each.key]
 
     def is_held(text: str) -> bool:
         try:
@@ -56,14 +60,15 @@ def _kernels(manifests: Sequence[Manifest]) -> str:
 
     kernels = filter(None, map(Kernel.from_name, sorted({each.name for each in manifests})))
     filters = "+".join(filter(None, map(fullest_filter, kernels)))
-    return next(filter(is_held, ("all", "inference")), filters)
+    held = next(filter(is_held, ("all", "inference")), filters)
+    return "+".join(filter(None, [held, *extra, *later]))
 
 
 def command_for(manifests: Sequence[Manifest], url: str) -> str:
     """`fetch` for kernels and `install` for a binding. The other pieces come with those."""
     first = manifests[0]
     common = ["--stores", url, "--source", _source(first)]
-    if first.archs:
+    if first.archs and first.name != Binding.name:
         chosen = ["--archs", ";".join(first.archs), "--kernels", _kernels(manifests)]
         return shlex.join(["fa-cache", "fetch", *common, *chosen])
     return shlex.join(["fa-cache", "install", *common]) if first.name == Binding.name else ""

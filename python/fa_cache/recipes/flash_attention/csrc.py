@@ -32,8 +32,10 @@ _STANDALONE = _in("common", "standalone.cmake exports.map piece.h")
 _PYTORCH_STAND_INS = (
     "common/philox_state.h",
     *_in("common/standins/ATen/cuda", "CUDAGeneratorImpl.h PhiloxCudaState.h detail/UnpackRaw.cuh"),
-    "common/standins/c10/cuda/CUDAException.h",
+    *_in("common/standins/ATen/cuda", "CUDAContext.h CUDAGraphsUtils.cuh"),
+    *_in("common/standins", "c10/cuda/CUDAException.h torch/csrc/stable/macros.h"),
 )
+_NVCC_FLAGS, _UPSTREAM = _in("common", "nvcc_flags.cmake upstream.cmake")
 _COMPOSABLE_KERNEL = _in("kernels/rocm", "composable_kernel.cmake forward_call.h backward_call.h")
 _LOADER = (
     *_STANDALONE,
@@ -43,14 +45,19 @@ _LOADER = (
 )
 _VENDORS_PART = "backward.cpp backward.h forward.cpp pieces.cpp pieces.h"
 _CUDA_LOADER = (
-    *_in("loader/cuda", f"{_VENDORS_PART} params.cpp params.h"),
+    *_in("loader/cuda", f"{_VENDORS_PART} params.cpp params.h refusals.cpp loader.cmake"),
+    _UPSTREAM,
     *_LOADER,
     *_PYTORCH_STAND_INS,
 )
 
 KERNELS = {
     "cuda": _files(
-        "kernels/cuda", "cuda kernels", "kernels/cuda/entry.cu", *_STANDALONE, *_PYTORCH_STAND_INS
+        "kernels/cuda",
+        "cuda kernels upstream",
+        *("kernels/cuda/entry.cu", _NVCC_FLAGS, _UPSTREAM),
+        *_STANDALONE,
+        *_PYTORCH_STAND_INS,
     ),
     "rocm": _files(
         "kernels/rocm",
@@ -61,7 +68,7 @@ KERNELS = {
     ),
 }
 LOADER = {
-    "cuda": _files("loader/cuda", "cuda loader", *_CUDA_LOADER),
+    "cuda": _files("loader/cuda", "cuda loader upstream", *_CUDA_LOADER),
     "rocm": _files(
         "loader/rocm",
         "rocm loader",
@@ -70,25 +77,31 @@ LOADER = {
         *_COMPOSABLE_KERNEL,
     ),
 }
-CUBINS = _files("cubins", "cuda kernels cubins", *_PYTORCH_STAND_INS)
+CUBINS = _files(
+    "cubins", "cuda kernels cubins", "cubins/named_kernels.cmake", _NVCC_FLAGS, *_PYTORCH_STAND_INS
+)
+EXTRA = _files("extra", "cuda extra", _NVCC_FLAGS, *_PYTORCH_STAND_INS)
 LAUNCHER = _files(
     "launcher",
-    "cuda loader launcher",
+    "cuda loader launcher upstream",
     *_in("launcher", "host_code.cmake list_kernels.cmake prelude.h empty_kernels.h runtime.cpp"),
     *_in("launcher", "cubins.cpp cubins.h driver.cpp driver.h launch.cpp launch.h sum_heads.cpp"),
+    *_in("launcher", "entries.cpp entries.h helper.cpp helper.h on_demand.cpp on_demand.h"),
     *_CUDA_LOADER,
 )
 BINDING = _files(
     "binding",
-    "cuda binding",
-    "binding/binding.cpp",
+    "cuda binding extra upstream",
+    *_in("binding", "binding.cpp prelude.h"),
+    _NVCC_FLAGS,
+    _UPSTREAM,
     "include/fa_kernels.h",
     "common/philox_state.h",
 )
 PYTHON = RecipeFiles(  # only copied, so no compiler's environment matters
     "python", _modules("python"), (_TOP, "python/CMakeLists.txt")
 )
-ALL = (*KERNELS.values(), *LOADER.values(), CUBINS, LAUNCHER, BINDING, PYTHON)
+ALL = (*KERNELS.values(), *LOADER.values(), CUBINS, EXTRA, LAUNCHER, BINDING, PYTHON)
 
 
 def _copy(name: str, folder: Path) -> None:

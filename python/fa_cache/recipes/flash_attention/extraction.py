@@ -8,25 +8,15 @@ from pathlib import Path
 
 from fa_cache.artifact import binary, cubin
 from fa_cache.model.piece import Piece
-from fa_cache.recipes.flash_attention.kernel_names import Place, Switches, place_of
-from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST, Kernel
+from fa_cache.recipes.flash_attention.kernel_names import KernelList, Switches, place_of
+from fa_cache.recipes.flash_attention.kinds import Kernel, Place
+from fa_cache.recipes.flash_attention.variables.cubins import cubin_names
 from fa_cache.recipes.flash_attention.variables.kernels import FEATURES
 from fa_cache.target.version import Version
 from fa_cache.util.errors import DamagedError
 
 # By how much PyTorch's dropout state, and so upstream's struct, was shorter before about 2.10.
 _SHORT_PHILOX = 8
-
-
-class Expected:
-    """The kernels that a launcher may ask for, and the size of the struct that it gives each."""
-
-    def __init__(self, launcher: Path) -> None:
-        forward, backward, *names = (launcher / KERNEL_LIST).read_text().split()
-        self.sizes = {"fwd": int(forward), "split": int(forward), "bwd": int(backward)}
-        self.names: dict[Place | None, set[str]] = {}
-        for name in names:
-            self.names.setdefault(place_of(name), set()).add(name)
 
 
 @dataclass
@@ -41,23 +31,33 @@ class Found:
     def place(self) -> Place:
         kind = self.piece.kind
         assert isinstance(kind, Kernel)
-        return Place(kind.family, kind.head_dim, kind.dtype)
+        return kind.place
 
     def path(self, name: str) -> Path:
         """Where the piece's file of that name goes."""
-        return next(self.folder / each for each in self.piece.files if each.endswith(f"/{name}"))
+        return (self.folder / self.piece.files[0]).with_name(name)
 
-    def check_and_finish(self, expected: Expected, switches: Switches) -> tuple[Piece, Version]:
+    def add(self, code: bytes, kernels: dict[str, cubin.KernelInfo], *, is_causal: bool) -> None:
+        """Writes a cubin, under the name that a compile would give it where there are two."""
+        names = cubin_names(len(self.kernels) + 2)
+        names[:2] = names[1::-1] if is_causal else names[:2]
+        path = next(path for path in map(self.path, names) if not path.exists())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(code)
+        self.kernels |= kernels
+
+    def check_and_finish(self, expected: KernelList, switches: Switches) -> tuple[Piece, Version]:
         """Writes its list of features. Returns the piece with those, and the CUDA that built it.
 
         Raises DamagedError, which finishes "not imported, because", unless it serves the piece.
         """
         if not self.kernels:
             raise DamagedError("it has no such kernels")
-        wanted = expected.names.get(self.place, set())
+        wanted = expected.of(self.place)
         if self.kernels.keys() - wanted:
             raise DamagedError("it has kernels that this source does not")
         features = FEATURES & frozenset().union(*map(switches.of, self.kernels))
+        features |= self.piece.features - switches.features  # which no build of the source has
         needed = switches.features_needed(wanted)
         if any(needed[name] <= features for name in wanted - self.kernels.keys()):
             raise DamagedError("it lacks kernels that the launcher would ask for")
@@ -86,11 +86,9 @@ def sort_cubins(
     for arch, code in binary.cubins_in(library, {arch for arch, _ in by_place}):
         kernels = cubin.kernels_in(code)
         place = next(map(place_of, kernels), None)
-        if place and (found := by_place.get((arch, place))):
-            is_causal = any("causal" in switches.of(name) for name in kernels)
-            path = found.path("causal.cubin" if is_causal else "plain.cubin")
-            if not path.exists():  # upstream has two files for a piece, so a third adds nothing
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(code)
-                found.kernels |= kernels
+        found = by_place.get((arch, place)) if place else None
+        if found and kernels.keys() - found.kernels.keys():
+            with_switches = filter(switches.has_any, kernels)
+            is_causal = all("causal" in switches.of(name) for name in with_switches)
+            found.add(code, kernels, is_causal=is_causal)
     return every

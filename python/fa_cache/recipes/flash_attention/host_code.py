@@ -11,11 +11,13 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from fa_cache.recipes.flash_attention import cxx
+from fa_cache.recipes.flash_attention.units import LAUNCH_TEMPLATES
 from fa_cache.source.content import Includes
 
 # These four lists say what csrc/launcher/ replaces and provides.
 _BODIES = {"flash_fwd_kernel.h", "flash_bwd_kernel.h", "flash_bwd_preprocess_kernel.h"}
-_TEMPLATES = {"flash_fwd_launch_template.h", "flash_bwd_launch_template.h"}
+_TEMPLATES = set(LAUNCH_TEMPLATES)
 _EMPTIED = {
     *("compute_attn", "compute_attn_splitkv", "combine_attn_seqk_parallel", "compute_dq_dk_dv"),
     *("compute_dq_dk_dv_seqk_parallel", "compute_dot_do_o", "clear_dKVaccum"),
@@ -26,8 +28,6 @@ _RUNTIME = {
     *("cudaMemsetAsync", "cudaGetLastError", "cudaGetErrorString"),
 }
 
-_COMMENT_OR_TEXT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")  # not a member's, nor the suffix of a number
 _CUDA_CALL = re.compile(r"\b(cu(?:da)?[A-Z]\w*)\s*\(")
 _NEEDS_NVCC = re.compile(
     r"\b(?:__(?:device|shared|constant|NVCC|CUDA_ARCH_LIST)__|__CUDACC_(?!RTC_)\w+|__sync\w+"
@@ -62,7 +62,7 @@ class HostCode:
         return reached
 
     def _code(self, name: str) -> str:
-        return _COMMENT_OR_TEXT.sub(" ", (self._root / name).read_text(errors="replace"))
+        return cxx.code_of(self._root / name)
 
     def obstacle(self) -> str:
         """Why the launcher cannot stand for this source's host code, or "" if it can."""
@@ -80,7 +80,7 @@ class HostCode:
                 *(_KERNEL.findall(code) if short not in _TEMPLATES else ()),
                 *(_PRIVATE_TO_A_FILE.findall(code) if short.endswith(".cu") else ()),
                 *sorted(set(_CUDA_CALL.findall(code)) - _RUNTIME),
-                *sorted(gone.intersection(_NAME.findall(code))),
+                *sorted(gone & cxx.names_in(code)),
             ]
             if uses:
                 return f"its {short} uses `{uses[0]}`"

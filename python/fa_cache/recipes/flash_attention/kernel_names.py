@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from fa_cache.recipes.flash_attention.layout import SRC
+from fa_cache.recipes.flash_attention.kinds import Place
+from fa_cache.recipes.flash_attention.units import SRC
 
 _TRAITS = re.compile(r"Flash_(fwd|bwd)_kernel_traitsILi(\d+)E")
 _DEFINITION = re.compile(r"^DEFINE_FLASH_\w+_KERNEL\((\w+),(.*)\)", re.MULTILINE)
+_HAS_SWITCHES = re.compile(r"(?:Lb[01]E){4}EE?v")  # its template arguments end in many flags
 # The launch templates' parameters, by the words that features.txt and the kernel sets use.
 _SWITCHES = {
     "Is_dropout": "dropout",
@@ -21,10 +22,27 @@ _SWITCHES = {
 }
 
 
-class Place(NamedTuple):
-    family: str
-    head_dim: int
-    dtype: str
+class KernelList:
+    """The kernels that a launcher may ask for, and the size of the struct that it gives each."""
+
+    def __init__(self, path: Path) -> None:
+        forward, backward, *self.names = path.read_text().split()
+        self.sizes = {"fwd": int(forward), "split": int(forward), "bwd": int(backward)}
+
+    def of(self, place: Place | None) -> set[str]:
+        return {name for name in self.names if place_of(name) == place}
+
+    def group_for(self, needed: str, of_the_call: Sequence[str]) -> tuple[str, ...]:
+        """What to compile together so as to have `needed`: a kernel, and then its helpers.
+
+        Parsing is most of a compile, so helpers cost little. If `needed` is itself a helper, the
+        kernel is the one that it helps in this call.
+        """
+        shape, place = _shape(needed), place_of(needed)
+        alike = [n for n in sorted(self.of(place)) if _shape(n) == shape] if place else [needed]
+        helpers = [name for name in alike if not _HAS_SWITCHES.search(name)]
+        called = [name for name in (needed, *of_the_call) if name in alike and name not in helpers]
+        return (*called[:1], *helpers)
 
 
 def place_of(name: str) -> Place | None:
@@ -52,9 +70,17 @@ class Switches:
             for kernel, parameters in _DEFINITION.findall(text)
         }
 
+    @property
+    def features(self) -> set[str]:
+        """Those that this source has at all."""
+        return {_SWITCHES.get(name, "") for found in self._parameters.values() for name in found}
+
     def _parameters_of(self, name: str) -> list[str]:
         """Empty for a helper kernel, which has no switches."""
         return next((found for kernel, found in self._parameters.items() if kernel in name), [])
+
+    def has_any(self, name: str) -> bool:
+        return bool(self._parameters_of(name))
 
     def of(self, name: str) -> frozenset[str]:
         """The features that the kernel `name` is for, and `causal` if it is."""
@@ -68,13 +94,11 @@ class Switches:
 
         Some tile shapes are only for dropout. Their other kernels do not say so in their names.
         """
-        plain = [
-            name for name in names if self._parameters_of(name) and self.of(name) <= {"causal"}
-        ]
+        plain = [name for name in names if self.has_any(name) and self.of(name) <= {"causal"}]
         used = {(_shape(name), self.of(name)) for name in plain}
 
         def is_only_for_dropout(name: str) -> bool:
-            if self._parameters_of(name):
+            if self.has_any(name):
                 return (_shape(name), self.of(name) & {"causal"}) not in used
             return all(shape != _shape(name) for shape, _ in used)
 

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 from fa_cache.recipes.flash_attention.kinds import DTYPES, FAMILIES, Kernel
-from fa_cache.recipes.flash_attention.variables import rocm
 from fa_cache.recipes.flash_attention.variables.kernels import FEATURES, features_of
 from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
 
-HEAD_DIMS = "head dims"  # the stored name of a fact: see model/keys.py
+# The sets that are not filters.
+ON_DEMAND, EXTRA, _NONE = _WORDS = ("on-demand", "extra", "none")
 _SYNONYMS = {"forward": "fwd", "backward": "bwd", "splitkv": "split", "half": "fp16"}
 _SYNONYMS |= {"float16": "fp16", "bfloat16": "bf16"}
-_GRAMMAR = "use all, inference, demo, none, or families:head dims:dtypes as in fwd,bwd:64,128:bf16"
+_GRAMMAR = (
+    "use all, inference, demo, on-demand, none, or families:head dims:dtypes as in "
+    "fwd,bwd:64,128:bf16, and join them with +"
+)
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,10 @@ _NAMED = {
 
 def _parse_filter(text: str) -> Filter:
     words = [_SYNONYMS.get(word, word) for word in re.split("[:,]", text) if word not in ("", "*")]
-    known = [*_NAMED, "none", *FAMILIES, *DTYPES]
+    known = [*_NAMED, *_WORDS, *FAMILIES, *DTYPES]
     for word in words:
-        if word == "none" or not (word in known or re.fullmatch("[0-9]{1,4}", word)):
-            hint = wording.suggest(word, known) if word != "none" else ""
+        if word in _WORDS or not (word in known or re.fullmatch("[0-9]{1,4}", word)):
+            hint = wording.suggest(word, known) if word not in _WORDS else ""
             fix = f"{hint} " if hint.endswith("?") else ""
             raise UsageError(f"kernels cannot have `{word}` in {text!r}", fix + _GRAMMAR)
     # A named set may be narrowed, as in inference:128.
@@ -55,17 +58,15 @@ def _parse_filter(text: str) -> Filter:
     )
 
 
+def parts_of(text: str) -> list[str]:
+    """The sets and filters in `text`, which joins them with `+` or `;`."""
+    parts = re.split(r"[+;\s]+", re.sub(r"\s*([:,])\s*", r"\1", text.lower()))
+    return [part for part in parts if part not in ("", _NONE)]
+
+
 def parse_kernels(text: str) -> list[Filter]:
-    """The filters in `text`, which joins them with `+` or `;`. `none` has no filter."""
-    parts = re.sub(r"\s*([:,])\s*", r"\1", text.lower())
-    return [_parse_filter(part) for part in re.split(r"[+;\s]+", parts) if part not in ("", "none")]
-
-
-def head_dims_of(vendor: str, facts: Mapping[str, str]) -> Sequence[int]:
-    """The head dims that a source has kernels for. Empty if its `facts` do not say."""
-    if vendor == "rocm":
-        return rocm.HEAD_DIMS
-    return [int(dim) for dim in re.findall(r"[0-9]{1,4}", facts.get(HEAD_DIMS, ""))]
+    """The filters among the parts of `text`."""
+    return [_parse_filter(part) for part in parts_of(text) if part not in _WORDS]
 
 
 def select(filters: Iterable[Filter], head_dims: Sequence[int]) -> list[Kernel]:
@@ -89,3 +90,12 @@ def for_vendor(filters: Sequence[Filter], vendor: str) -> list[Filter]:
     """`filters` less what the vendor's kernels never have: on ROCm, as upstream's, softcap."""
     lacking = {"softcap"} if vendor == "rocm" else set()
     return [replace(each, features=each.features - lacking) for each in filters]
+
+
+def narrower_sets(kernels: Sequence[Kernel]) -> list[str]:
+    """Ever smaller sets around the likeliest of `kernels` to be used, to suggest in their place."""
+    if not kernels:
+        return []
+    best = min(kernels, key=lambda k: (abs(k.head_dim - 128), k.dtype != "bf16", k.family != "fwd"))
+    shape = f"{best.head_dim}:{best.dtype}"
+    return [shape, f"inference:{shape}", f"inference:fwd:{shape}", f"demo:{shape}"]

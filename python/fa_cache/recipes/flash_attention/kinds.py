@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fa_cache.model import keys
 from fa_cache.model.piece import Kind
@@ -12,14 +13,27 @@ from fa_cache.recipes.flash_attention.variables.kernels import features_of
 
 FAMILIES = ("fwd", "split", "bwd")
 DTYPES = ("fp16", "bf16")
-CUBIN_FILES = ("plain.cubin", "causal.cubin", "features.txt")
+CUBIN_FILES = ("plain.cubin", "features.txt")  # that every such piece has
 KERNEL_LIST = "share/fa_kernels/kernels.txt"  # the launcher's
 
 # Seconds for the plain and the causal file at head dim 64, on one ordinary server core.
 _SECONDS = {"fwd": (270, 200), "split": (520, 340), "bwd": (390, 260)}
 _SECONDS_WITH_NO_FEATURE = (55, 55)
+SECONDS_FOR_ONE_KERNEL = {"fwd": 40, "split": 50, "bwd": 60}
 # At head dim 64: the attention files, which ALiBi and dropout each double, and the small others.
 _ROCM_FILES = {"fwd": (6, 0), "split": (16, 20), "bwd": (40, 18)}
+
+
+class Place(NamedTuple):
+    """What tells a source's kernel pieces apart, besides the arch."""
+
+    family: str
+    head_dim: int
+    dtype: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}-hdim{self.head_dim}-{self.dtype}"
 
 
 @dataclass(frozen=True)
@@ -32,8 +46,12 @@ class Kernel(Kind):
     features: frozenset[str] = frozenset()
 
     @property
+    def place(self) -> Place:
+        return Place(self.family, self.head_dim, self.dtype)
+
+    @property
     def name(self) -> str:
-        return f"{self.family}-hdim{self.head_dim}-{self.dtype}"
+        return self.place.name
 
     @classmethod
     def from_name(cls, text: str) -> Kernel | None:
@@ -62,6 +80,20 @@ class Kernel(Kind):
 @dataclass(frozen=True)
 class Cubins(Kernel):
     """The same as machine code alone, for any platform. A plain `Kernel` is a library."""
+
+
+@dataclass(frozen=True)
+class OneKernel(Cubins):
+    """Of those, just one kernel and its helpers, as compiled at its first call."""
+
+    names: tuple[str, ...] = ()  # mangled
+
+
+@dataclass(frozen=True)
+class Extra(Kind):
+    """libfa_extra: the source's files that are of no known family, and need no PyTorch."""
+
+    name = "extra"
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fa_cache.model.manifest import Content
 from fa_cache.model.piece import Kind
+from fa_cache.recipes.flash_attention.composable_kernel import CK
+from fa_cache.recipes.flash_attention.inventory import Inventory
 from fa_cache.recipes.flash_attention.kinds import (
     DTYPES,
     FAMILIES,
     Binding,
+    Extra,
     Kernel,
     Launcher,
     Loader,
+    Place,
     PythonPackage,
 )
-from fa_cache.recipes.flash_attention.variables.kernels import kernel_files
+from fa_cache.recipes.flash_attention.units import API, API_FILE, CUTLASS, SRC, Units
 from fa_cache.recipes.flash_attention.variables.python import TEXTS, package_files
 from fa_cache.source.content import Includes, content_digest, source_files
 from fa_cache.util import files
@@ -28,16 +33,11 @@ from fa_cache.util.errors import UsageError
 if TYPE_CHECKING:
     from fa_cache.recipes.flash_attention.host_code import HostCode
 
-API, SRC, CUTLASS = "csrc/flash_attn", "csrc/flash_attn/src", "csrc/cutlass/include"
-_CK = "csrc/composable_kernel"
-_FMHA = f"{_CK}/example/ck_tile/01_fmha"
 # Nothing outside these can change a piece.
 SCOPES = {
     "cuda": (API, "csrc/cutlass", "flash_attn", *TEXTS),
-    "rocm": (API, _CK, "flash_attn", *TEXTS),
+    "rocm": (API, CK, "flash_attn", *TEXTS),
 }
-
-_SUPPORTED = "fa-cache knows the layout of releases 2.7.4 to 2.8.3: set source to one like those"
 
 
 def check_is_flash_attention(root: Path) -> None:
@@ -63,24 +63,40 @@ class Layout:
         self._includes = Includes(root, (API, SRC, CUTLASS))
         self._files = source_files(root, [API])
         self._shared_digests: dict[str, str] = {}
-        units = {name for name in self._files if name.endswith(".cu")}
-        found = (re.search(r"_hdim(\d+)_", name) for name in units)
-        self.head_dims = sorted({int(match[1]) for match in found if match})
+        self.units = units = Units(root, self._files, self._includes)
+        self.head_dims = units.head_dims
+        if not self.head_dims:
+            raise UsageError(
+                f"{root} has no kernel file such as {SRC}/flash_fwd_hdim64_fp16_sm80.cu",
+                "if the source generates them, do that first; for one with a CMake project of its "
+                "own, use fa_cache_external_project",
+            )
         # What each group of pieces hands to the compiler.
-        self._entries = {
-            family: [n for d in self.head_dims for t in DTYPES for n in kernel_files(family, d, t)]
-            for family in FAMILIES
-        }
-        expected = {name for names in self._entries.values() for name in names}
-        if odd := sorted(units ^ expected) or ([] if units else [f"{SRC}/*.cu"]):
-            state = "does not know" if odd[0] in units else "misses"
-            raise UsageError(f"unknown source layout: fa-cache {state} {odd[0]}", _SUPPORTED)
-        if not (root / SRC / "namespace_config.h").is_file():
-            raise UsageError("unknown source layout: it has no namespace_config.h", _SUPPORTED)
+        self._entries = {family: list(units.helpers) for family in FAMILIES}
+        for place, names in units.kernels.items():
+            self._entries[place.family] += names
+        self._binding_kernels = [name for name in units.of_binding if name.endswith(".cu")]
         self._entries |= {
             Loader().group: [f"{SRC}/flash.h"],
-            Binding().group: [f"{API}/flash_api.cpp"],
+            Binding().group: [API_FILE, *self._binding_kernels],
+            Extra().group: units.extra,
         }
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        kernels = self.units.kernels
+        places = map(Place._make, product(FAMILIES, self.head_dims, DTYPES))
+        return Inventory(
+            head_dims=tuple(self.head_dims),
+            absent=frozenset(place.name for place in places if place not in kernels),
+            longer=frozenset(place.family for place, names in kernels.items() if len(names) > 2),
+            has_extra=bool(self.units.extra),
+            has_kernels_in_binding=bool(self._binding_kernels),
+        )
+
+    def files_of(self, kernel: Kernel) -> list[str]:
+        """The files that a kernel piece hands to the compiler."""
+        return [*self.units.kernels.get(kernel.place, ()), *self.units.helpers]
 
     @cached_property
     def version(self) -> str:
@@ -110,16 +126,23 @@ class Layout:
         """Why this source's kernels cannot run as cubins, or "" if they can."""
         if self._reached(FAMILIES) is None:
             return "a macro names one of this source's headers"
+        if self.units.helpers:
+            return f"this source's launch templates call {self.units.helpers[0]}"
+        if not self.units.kernels:
+            return "this source's kernels are called in a way of its own"
         obstacle = self._host_code.obstacle()
         return obstacle and f"this source needs nvcc for its host code: {obstacle}"
 
     def _launcher_digest(self) -> str:
-        """The digest of every file but the kernels' bodies and what only the binding includes."""
-        of_binding = (self._reached([Binding().group]) or set()) - self._host_code.files
+        """The digest of every file but the kernels' bodies and what only other pieces include."""
+        of_others = (
+            self._reached([Binding().group, Extra().group]) or set()
+        ) - self._host_code.files
         names = {name for name in self._files if not name.endswith((".py", ".md"))}
-        names = names - self._host_code.left_out - of_binding | {"LICENSE"}
+        names = names - self._host_code.left_out - of_others | {"LICENSE"}
         of_cutlass = {name for name in self._reached(FAMILIES) or () if name.endswith(".inl")}
-        return files.digest([content_digest(self.root, names | of_cutlass), self._cutlass])
+        digest = content_digest(self.root, names | of_cutlass)
+        return files.digest([digest, self._cutlass, self.head_dims])
 
     def _reached(self, groups: Iterable[str]) -> set[str] | None:
         """The files that these groups of pieces may include; None if that cannot be told."""
@@ -127,7 +150,7 @@ class Layout:
         return self._includes.reached_from([name for name in entries if name in self._files])
 
     def _shared(self, kind: Kind) -> str:
-        """The digest of what a piece compiles from, less a kernel piece's own two files.
+        """The digest of what a piece compiles from, less a kernel piece's own files.
 
         It errs towards a miss: a file is left out only if other groups of pieces include it and
         this group cannot. So a new header, which might shadow a system one, counts for every group.
@@ -135,6 +158,8 @@ class Layout:
         group = kind.group
         if group not in self._shared_digests:
             ours, anyones = self._reached([group]), self._reached(self._entries)
+            if ours is not None and isinstance(kind, Binding):
+                ours = self._includes.reached_from([*ours, *self.units.of_binding])
             names = {name for name in self._files if not name.endswith((".py", ".md"))}
             if ours is None or anyones is None:
                 names |= set(source_files(self.root, [CUTLASS]))
@@ -149,7 +174,7 @@ class Layout:
     def content(self, kind: Kind) -> Content:
         """The files that a CUDA piece of this kind is made from."""
         if isinstance(kind, Kernel):
-            shared, own = self._shared(kind), kernel_files(kind.family, kind.head_dim, kind.dtype)
+            shared, own = self._shared(kind), self.files_of(kind)
             return Content(files.digest([shared, content_digest(self.root, own)]), shared)
         if isinstance(kind, Launcher):
             digest = self._launcher_digest()
@@ -157,19 +182,6 @@ class Layout:
             digest = content_digest(self.root, package_files(self.root))
         else:
             licence = content_digest(self.root, ["LICENSE"]) if isinstance(kind, Loader) else None
-            digest = files.digest([self._shared(kind), self.head_dims, licence])
-        return Content(digest, digest)
-
-    @cached_property
-    def rocm_content(self) -> Content:
-        """The files that every ROCm piece is made from: Composable Kernel and its generator."""
-        if not (self.root / _FMHA / "generate.py").is_file():
-            raise UsageError(
-                f"{self.root} has no Composable Kernel in {_CK}",
-                f"run `git submodule update --init {_CK}` there",
-            )
-        # Not the kinds of file that the sdist leaves out, none of which these kernels include.
-        left_out = (".inc", ".md", ".txt", ".sh", ".png", ".in")
-        names = source_files(self.root, [f"{_CK}/include", _FMHA, "LICENSE"])
-        digest = content_digest(self.root, [name for name in names if not name.endswith(left_out)])
+            links = ["extra"] if isinstance(kind, Binding) and self.units.extra else []
+            digest = files.digest([self._shared(kind), self.head_dims, licence, *links])
         return Content(digest, digest)

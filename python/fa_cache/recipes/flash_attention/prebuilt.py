@@ -86,7 +86,6 @@ class _Prebuilt(ABC):
             piece: f"this source's files differ from {release}'s"
             for piece in pieces
             if not isinstance(piece.kind, Kernel)
-            or piece.kind.head_dim not in layout.head_dims
             or layout.content(piece.kind) != request.content(piece)
         }
 
@@ -96,9 +95,7 @@ class _Prebuilt(ABC):
         if kernels and (why := request.why_no_launcher or request.layout.why_no_launcher):
             return Offer(why_not_the_rest=_summary(dict.fromkeys(kernels, why)))
         refused = self._refusals(kernels, request) if kernels else {}
-        # The binding is not needed, but it has a core to itself while the launcher compiles.
-        others = [piece for piece in pieces if not isinstance(piece.kind, Kernel)]
-        first = list(dict.fromkeys([request.loader_piece(request.facts()), *others]))
+        first = request.needed_for_import(pieces)
         offered = [piece for piece in kernels if piece not in refused]
         return Offer(offered, self.is_certain, _summary(refused), first)
 
@@ -117,11 +114,11 @@ class _Prebuilt(ABC):
     def unpack(
         self, pieces: Sequence[Piece], request: Request, scratch: Path, first: Mapping[Piece, Path]
     ) -> Iterator[Imported]:
-        from fa_cache.recipes.flash_attention.extraction import Expected, sort_cubins
-        from fa_cache.recipes.flash_attention.kernel_names import Switches
+        from fa_cache.recipes.flash_attention.extraction import sort_cubins
+        from fa_cache.recipes.flash_attention.kernel_names import KernelList, Switches
 
         assert isinstance(request, FlashRequest)
-        expected = Expected(first[request.loader_piece(request.facts())])
+        expected = KernelList(request.kernel_list(first))
         library, origin = self._library(request, scratch)
         switches, refused = Switches(request.source.tree), {}
         every = sort_cubins(library, pieces, switches, scratch)

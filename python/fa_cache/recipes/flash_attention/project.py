@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fa_cache.compile.toolkits import require_toolkit
@@ -14,21 +14,27 @@ from fa_cache.recipes.flash_attention import csrc
 from fa_cache.recipes.flash_attention.kinds import (
     Binding,
     Cubins,
+    Extra,
     Kernel,
     Launcher,
     Loader,
+    OneKernel,
     PythonPackage,
 )
+from fa_cache.recipes.flash_attention.layout import Layout
+from fa_cache.recipes.flash_attention.units import Entry
 from fa_cache.recipes.flash_attention.variables import (
     binding,
     cubins,
     cuda,
+    extra,
     kernels,
     launcher,
     loader,
     project,
     python,
     rocm,
+    upstream,
 )
 from fa_cache.recipes.flash_attention.witness import CompilerWitness
 from fa_cache.source import snapshot
@@ -39,28 +45,44 @@ from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import cmake_set
 
+_Recipe = tuple[RecipeFiles, dict[str, object]]
 _OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
 
 
-def _recipe(
-    request: PackageRequest, piece: Piece, head_dims: Sequence[int], source: Path
-) -> tuple[RecipeFiles, dict[str, object]]:
+def _upstream(layout: Layout, entries: Iterable[Entry] = ()) -> dict[str, object]:
+    return upstream.variables(layout.units.namespace, entries)
+
+
+def _kernel_recipe(kind: Kernel, piece: Piece, layout: Layout) -> _Recipe:
+    (arch,), own = piece.archs, layout.files_of(kind)
+    variables = kernels.variables(*kind.place, kind.features, arch, own)
+    if isinstance(kind, Cubins):
+        names = kind.names if isinstance(kind, OneKernel) else ()
+        return csrc.CUBINS, variables | cubins.variables(piece.features, len(own), names)
+    if arch.vendor == "cuda":
+        variables |= _upstream(layout, layout.units.entries(kind.place))
+    return csrc.KERNELS[arch.vendor], variables
+
+
+def _recipe(request: PackageRequest, piece: Piece, layout: Layout, source: Path) -> _Recipe:
     """The files that build `piece`, and the variables that they read."""
-    vendor = request.archs[0].vendor
+    vendor, units = request.archs[0].vendor, layout.units
+    head_dims = loader.variables(rocm.HEAD_DIMS if vendor == "rocm" else layout.head_dims)
     match piece.kind:
-        case Kernel(family, head_dim, dtype, features):
-            (arch,) = piece.archs
-            variables = kernels.variables(family, head_dim, dtype, features, arch)
-            if isinstance(piece.kind, Cubins):
-                return csrc.CUBINS, variables | cubins.variables(features)
-            return csrc.KERNELS[vendor], variables
+        case Kernel():
+            return _kernel_recipe(piece.kind, piece, layout)
+        case Extra():
+            return csrc.EXTRA, extra.variables(units.extra, piece.archs)
         case Launcher():
-            variables = loader.variables(head_dims) | launcher.variables(source)
-            return csrc.LAUNCHER, variables
+            entries = [entry for place in units.kernels for entry in units.entries(place)]
+            variables = launcher.variables(units.kernels.values()) | _upstream(layout, entries)
+            return csrc.LAUNCHER, head_dims | variables
         case Loader():
-            return csrc.LOADER[vendor], loader.variables(head_dims)
+            return csrc.LOADER[vendor], head_dims | _upstream(layout)
         case Binding() if request.interpreter:
-            return csrc.BINDING, binding.variables(request.interpreter)
+            variables = binding.variables(request.interpreter, links_extra=bool(units.extra))
+            variables |= extra.variables(units.of_binding, piece.archs)
+            return csrc.BINDING, variables | _upstream(layout, units.possible_entries())
         case PythonPackage():
             return csrc.PYTHON, python.variables(source)
     raise AssertionError(piece)
@@ -88,19 +110,19 @@ def _fixed_source(source: Source, scratch: Path) -> Path:
 def write_project(
     request: PackageRequest,
     pieces: Sequence[Piece],
-    head_dims: Sequence[int],
+    layout: Layout,
     scratch: Path,
     *,
     is_cached: bool,
 ) -> Project:
-    """Writes into `scratch`. `head_dims` are all that the source has, built here or not."""
+    """Writes into `scratch`."""
     source = _fixed_source(request.source, scratch) if is_cached else request.source.tree
     folder, pieces_file = scratch / "csrc", scratch / "pieces.cmake"
     lines = [cmake_set(*each) for each in project.variables(source).items()]
     labels = {}
     # The launcher goes first: if it cannot be compiled, cubins are of no use.
     for piece in sorted(pieces, key=lambda piece: not isinstance(piece.kind, Launcher)):
-        recipe, variables = _recipe(request, piece, head_dims, source)
+        recipe, variables = _recipe(request, piece, layout, source)
         subfolder = csrc.copy_into(folder, recipe)
         # Short, for Windows.
         binary_dir = files.digest([piece.label, recipe.name, sorted(piece.features)], 8)

@@ -10,7 +10,7 @@ from fa_cache.config.settings import Settings
 from fa_cache.engine.call import Call
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.request import Importer
-from fa_cache.recipes.base import PackageRecipe
+from fa_cache.recipes.base import FirstCall, MachineCode, PackageRecipe
 from fa_cache.recipes.flash_attention import csrc, kernel_sets
 from fa_cache.recipes.flash_attention.archs import kernel_archs
 from fa_cache.recipes.flash_attention.releases import open_source
@@ -27,6 +27,14 @@ from fa_cache.util.errors import UsageError
 def _toolchain(call: Call | None) -> Toolchain:
     """The caller's compilers. The flags are upstream's, whatever CXXFLAGS and its like say."""
     return (call.toolchain() if call else Toolchain()).compilers_alone()
+
+
+def _request_type(kernels: str) -> type[FlashRequest]:
+    if kernel_sets.ON_DEMAND not in kernel_sets.parts_of(kernels):
+        return FlashRequest
+    from fa_cache.recipes.flash_attention.on_demand.install import OnDemandRequest
+
+    return OnDemandRequest
 
 
 @dataclass(frozen=True)
@@ -48,8 +56,7 @@ class FlashAttention(PackageRecipe):
         self, session: Session, call: Call | None = None, interpreter: Interpreter | None = None
     ) -> FlashRequest:
         settings, toolchain = session.settings, _toolchain(call)
-        filters = kernel_sets.parse_kernels(settings.kernels)
-        if not filters:
+        if not self.wants_pieces(settings):
             raise UsageError(
                 "kernels is none, which leaves nothing to build", "name a set, such as all"
             )
@@ -62,7 +69,7 @@ class FlashAttention(PackageRecipe):
                 "fa-cache makes the flash_attn wheel only for CUDA on Linux",
                 "`fa-cache build` gets the kernels, with their C API",
             )
-        return FlashRequest(
+        return _request_type(settings.kernels)(
             package="flash-attention",
             source=open_source(settings.source, session.local.sources, vendor),
             source_text=settings.source,
@@ -72,13 +79,14 @@ class FlashAttention(PackageRecipe):
             toolkits=session.toolkits,
             kernels=settings.kernels,
             importers=_Importers(session) if vendor == "cuda" else (),
-            filters=kernel_sets.for_vendor(filters, vendor),
             wheel=WHEEL,
             interpreter=interpreter,
         )
 
     def wants_pieces(self, settings: Settings) -> bool:
-        return bool(kernel_sets.parse_kernels(settings.kernels))
+        return bool(
+            kernel_sets.parse_kernels(settings.kernels) or kernel_sets.parts_of(settings.kernels)
+        )
 
     def machine_key(self) -> dict[str, str]:
         return _toolchain(None).key() | {f"recipe for {each.name}": each.key for each in self.files}
@@ -92,6 +100,11 @@ class FlashAttention(PackageRecipe):
         from fa_cache.recipes.flash_attention.commands import command_for
 
         return command_for(manifests, url)
+
+    def first_call(self, call: FirstCall, session: Session) -> MachineCode:
+        from fa_cache.recipes.flash_attention.on_demand.first_call import get_kernel
+
+        return get_kernel(call, session, _Importers(session))
 
     def try_out(self, libraries: Path) -> str:
         from fa_cache.recipes.flash_attention.smoke import run_a_kernel

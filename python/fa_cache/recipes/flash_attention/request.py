@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,20 +14,23 @@ from fa_cache.model.manifest import Content, piece_label
 from fa_cache.model.match import Mismatch
 from fa_cache.model.observations import Observed, Question
 from fa_cache.model.piece import Piece
-from fa_cache.model.request import Facts, Project
+from fa_cache.model.request import Alternative, Facts, Project
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.recipes.compiler_question import (
     COMPILER,
     compiler_difference,
 )
 from fa_cache.recipes.digests import FIRST_CUBIN_RECIPES, RecipeFiles
-from fa_cache.recipes.flash_attention import csrc, kernel_sets
+from fa_cache.recipes.flash_attention import composable_kernel, csrc, kernel_sets
 from fa_cache.recipes.flash_attention.archs import archs_served
+from fa_cache.recipes.flash_attention.inventory import Inventory
 from fa_cache.recipes.flash_attention.kinds import (
     CUBIN_FILES,
     KERNEL_LIST,
+    SECONDS_FOR_ONE_KERNEL,
     Binding,
     Cubins,
+    Extra,
     Kernel,
     Launcher,
     Loader,
@@ -36,15 +40,24 @@ from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.target.archs import Arch
 from fa_cache.target.environment import NVCC_FLAGS
+from fa_cache.util import wording
+from fa_cache.util.errors import UsageError
 
 _LAUNCHER_SECONDS = (25, 25)
+_EXTRA_SECONDS = (120,)  # nothing is known of its files
 # The ways in which a toolchain file gives nvcc a flag.
 _SETS_FLAGS = re.compile(rb"(?i)CUDA_?FLAGS|\badd_(compile_options|(compile_)?definitions)\s*\(")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FlashRequest(PackageRequest):
-    filters: Sequence[kernel_sets.Filter]
+    @cached_property
+    def filters(self) -> list[kernel_sets.Filter]:
+        return kernel_sets.for_vendor(kernel_sets.parse_kernels(self.kernels), self.vendor)
+
+    @property
+    def is_on_demand(self) -> bool:
+        return kernel_sets.ON_DEMAND in kernel_sets.parts_of(self.kernels)
 
     @cached_property
     def layout(self) -> Layout:
@@ -55,8 +68,7 @@ class FlashRequest(PackageRequest):
         return self.archs[0].vendor
 
     def facts(self) -> Facts:
-        head_dims = ",".join(map(str, self.layout.head_dims))
-        return {kernel_sets.HEAD_DIMS: head_dims, keys.VERSION: self.layout.version}
+        return {**self.layout.inventory.facts(), keys.VERSION: self.layout.version}
 
     def _key(self, recipe: RecipeFiles) -> dict[str, str]:
         key = {**keys.platform_key(self.host), keys.GPU: self.vendor, keys.RECIPE: recipe.key}
@@ -80,7 +92,7 @@ class FlashRequest(PackageRequest):
             return "on Windows, the launcher needs MinGW"
         return ""
 
-    def _kernel_piece(self, kernel: Kernel, arch: Arch) -> Piece:
+    def _kernel_piece(self, kernel: Kernel, arch: Arch, inventory: Inventory) -> Piece:
         path = f"lib/fa_kernels/{piece_label(kernel.name, (str(arch),))}"
         library = Piece(
             kernel,
@@ -88,7 +100,7 @@ class FlashRequest(PackageRequest):
             frozenset([arch]),
             kernel.features,
             files=(f"{path}{'.dll' if self.host.os == 'windows' else '.so'}",),
-            seconds=kernel.seconds(self.vendor),
+            seconds=kernel.seconds(self.vendor) * (2 if kernel.family in inventory.longer else 1),
         )
         if self.why_no_launcher:
             return library
@@ -101,9 +113,16 @@ class FlashRequest(PackageRequest):
             fallback=library,
         )
 
-    def _kernel_pieces(self, facts: Facts) -> list[Piece]:
-        selected = kernel_sets.select(self.filters, kernel_sets.head_dims_of(self.vendor, facts))
-        return [self._kernel_piece(kernel, arch) for kernel in selected for arch in self.archs]
+    def _kernel_pieces(self, inventory: Inventory) -> list[Piece]:
+        selected = kernel_sets.select(self.filters, inventory.head_dims)
+        present = [kernel for kernel in selected if kernel.name not in inventory.absent]
+        if selected and not present and not inventory.has_extra:
+            raise UsageError(
+                f"this source has no files for {selected[0].name}", "name other kernels"
+            )
+        return [
+            self._kernel_piece(each, arch, inventory) for each in present for arch in self.archs
+        ]
 
     def loader_piece(self, facts: Facts) -> Piece:
         name = "fa_kernels.dll" if self.host.os == "windows" else "libfa_kernels.so"
@@ -111,37 +130,56 @@ class FlashRequest(PackageRequest):
         plain = Piece(Loader(), key, files=(f"lib/{name}",), links_runtime=True)
         if self.why_no_launcher:
             return plain
-        return Piece(
-            Launcher(),
-            self._key(csrc.LAUNCHER),
-            files=(*plain.files, KERNEL_LIST),
-            seconds=_LAUNCHER_SECONDS,
+        files = (*plain.files, KERNEL_LIST)
+        launcher = Piece(
+            Launcher(), self._key(csrc.LAUNCHER), files=files, seconds=_LAUNCHER_SECONDS
+        )
+        if self.is_on_demand:
+            return launcher
+        kernels = self._kernel_pieces(Inventory.from_facts(self.vendor, facts))
+        return replace(
+            launcher,
             fallback=plain,
             fallback_flaw="it has no launcher, which kernels that come as cubins need",
-            fallback_needs=frozenset(piece.label for piece in self._kernel_pieces(facts)),
+            fallback_needs=frozenset(piece.label for piece in kernels),
         )
 
-    def _wheel_pieces(self, interpreter: Interpreter) -> list[Piece]:
+    def _extra_pieces(self, inventory: Inventory) -> list[Piece]:
+        """The binding is linked to it, so a wheel has it whichever kernels are asked for."""
+        is_named = kernel_sets.EXTRA in kernel_sets.parts_of(self.kernels)
+        is_wanted = is_named or self.interpreter or kernel_sets.Filter() in self.filters
+        if not (inventory.has_extra and is_wanted) or self.host.os == "windows":
+            return []
+        key, files = self._key(csrc.EXTRA), ("lib/libfa_extra.so",)
+        return [Piece(Extra(), key, frozenset(self.archs), files=files, seconds=_EXTRA_SECONDS)]
+
+    def _wheel_pieces(self, interpreter: Interpreter, inventory: Inventory) -> list[Piece]:
         binding = Piece(
             Binding(),
             self._key(csrc.BINDING) | interpreter.key,
+            frozenset(self.archs if inventory.has_kernels_in_binding else ()),
             files=(f"python/{self.wheel.extension}{interpreter.suffix}",),
-            keyed_libraries=("libtorch", "libc10", "libcudart"),
+            keyed_libraries=("libtorch", "libc10", "libcudart", "libfa_extra"),
             seconds=(self.wheel.binding_seconds,),
         )
         package = (f"python/{self.wheel.name}/__init__.py",)
         return [binding, Piece(PythonPackage(), {keys.RECIPE: csrc.PYTHON.key}, files=package)]
 
     def all_pieces(self, facts: Facts) -> list[Piece]:
-        if not kernel_sets.head_dims_of(self.vendor, facts):
+        inventory = Inventory.from_facts(self.vendor, facts)
+        if not inventory.head_dims:
             return []
-        pieces = self._kernel_pieces(facts)
-        pieces += self._wheel_pieces(self.interpreter) if self.interpreter else []
+        pieces = self._kernel_pieces(inventory) + self._extra_pieces(inventory)
+        pieces += self._wheel_pieces(self.interpreter, inventory) if self.interpreter else []
         return sorted([*pieces, self.loader_piece(facts)], key=lambda piece: -sum(piece.seconds))
+
+    @cached_property
+    def _rocm_content(self) -> Content:
+        return composable_kernel.content_of(self.source.tree)
 
     def content(self, piece: Piece) -> Content | None:
         if self.vendor == "rocm":
-            return self.layout.rocm_content
+            return self._rocm_content
         if piece.fallback and self.layout.why_no_launcher:
             return None  # so that no other source's cubins are taken for this one's
         return self.layout.content(piece.kind)
@@ -152,11 +190,41 @@ class FlashRequest(PackageRequest):
         is_too_old = isinstance(piece.kind, Cubins) and toolkit and toolkit.major < 12
         return not is_too_old and not self.layout.why_no_launcher
 
+    def check_can_compile(self, pieces: Sequence[Piece]) -> None:
+        if self.vendor == "rocm":
+            families = {piece.kind.family for piece in pieces if isinstance(piece.kind, Kernel)}
+            composable_kernel.check_can_generate(self.source.tree, families)
+
+    def needed_for_import(self, missing: Sequence[Piece]) -> list[Piece]:
+        """The pieces to get before importing kernels, which are checked against the launcher."""
+        # The binding is not needed, but it has a core to itself while the launcher compiles.
+        others = [piece for piece in missing if not isinstance(piece.kind, Kernel)]
+        return list(dict.fromkeys([self.loader_piece(self.facts()), *others]))
+
+    def kernel_list(self, folders: Mapping[Piece, Path]) -> Path:
+        """The launcher's list of kernels, given the folder of each of those pieces."""
+        return folders[self.loader_piece(self.facts())] / KERNEL_LIST
+
+    def alternatives(self, missing: Sequence[Piece]) -> list[list[Alternative]]:
+        def alternative(kernels: str, remark: str = "") -> Alternative:
+            pieces = replace(self, kernels=kernels).all_pieces(self.facts())
+            return Alternative(f"kernels={kernels}", pieces, remark)
+
+        kernels = [piece.kind for piece in missing if isinstance(piece.kind, Kernel)]
+        narrower = []
+        for text in kernel_sets.narrower_sets(kernels):
+            with suppress(UsageError):  # the source may lack those
+                narrower.append(alternative(text))
+        if self.why_no_launcher or self.layout.why_no_launcher or self.host.os == "windows":
+            return [narrower]
+        each = wording.duration(max(SECONDS_FOR_ONE_KERNEL.values()))
+        remark = f"now, and {each} at each kernel's first call (a model uses about ten)"
+        return [[alternative(kernel_sets.ON_DEMAND, remark)], narrower]
+
     def project(self, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool = True) -> Project:
         from fa_cache.recipes.flash_attention.project import write_project
 
-        head_dims = kernel_sets.head_dims_of(self.vendor, self.facts())
-        return write_project(self, pieces, head_dims, scratch, is_cached=is_cached)
+        return write_project(self, pieces, self.layout, scratch, is_cached=is_cached)
 
     def differences(self, observed: Observed) -> Iterator[Mismatch]:
         for text, built in observed.items():
@@ -178,4 +246,5 @@ class FlashRequest(PackageRequest):
             list(map(str, self.archs)),
             sorted(filters),
             [recipe.key for recipe in recipes] + newer,
+            *([kernel_sets.ON_DEMAND] if self.is_on_demand else []),
         ]

@@ -17,7 +17,7 @@ def _standard(torch: Path) -> str:
     return max(re.findall(r"-std=c\+\+(\d\d)", helper), default="17")
 
 
-def variables(interpreter: Interpreter) -> dict[str, object]:
+def variables(interpreter: Interpreter, *, links_extra: bool) -> dict[str, object]:
     torch, cudart = Path(interpreter.torch_dir), Path(interpreter.cudart)
     python_include = Path(interpreter.python_include)
     if not (python_include / "Python.h").is_file():
@@ -32,6 +32,7 @@ def variables(interpreter: Interpreter) -> dict[str, object]:
         includes.append(cudart.parent.parent / "include")
     pybind = interpreter.pybind
     return {
+        "FA_LINKS_EXTRA": int(links_extra),
         "FA_PYTHON_SUFFIX": interpreter.suffix,
         "FA_TORCH_STANDARD": _standard(torch),
         "FA_TORCH_CXX11_ABI": int(interpreter.cxx11_abi),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from fa_cache.target.archs import Arch
 
 FEATURES = frozenset({"dropout", "alibi", "softcap", "local"})
-_STEMS = {"fwd": "flash_fwd", "split": "flash_fwd_split", "bwd": "flash_bwd"}
 
 
 def features_of(family: str) -> frozenset[str]:
@@ -13,20 +14,19 @@ def features_of(family: str) -> frozenset[str]:
     return FEATURES - {"dropout"} if family == "split" else FEATURES
 
 
-def kernel_files(family: str, head_dim: int, dtype: str) -> list[str]:
-    """Upstream's two files for one piece: the plain kernels and the causal ones."""
-    stem = f"csrc/flash_attn/src/{_STEMS[family]}_hdim{head_dim}_{dtype}"
-    return [f"{stem}_sm80.cu", f"{stem}_causal_sm80.cu"]
-
-
 def variables(
-    family: str, head_dim: int, dtype: str, features: frozenset[str], arch: Arch
+    family: str,
+    head_dim: int,
+    dtype: str,
+    features: frozenset[str],
+    arch: Arch,
+    files: Sequence[str],
 ) -> dict[str, object]:
     return {
         "FA_FAMILY": family,
         "FA_HEAD_DIM": head_dim,
         "FA_DTYPE": dtype,
         "FA_ARCH": arch.bare,
-        "FA_FILES": kernel_files(family, head_dim, dtype),
+        "FA_FILES": files,
         "FA_DISABLED": sorted(features_of(family) - features),
     }

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 
-def variables(source: Path) -> dict[str, object]:
-    """The launcher is made of every kernel file, whichever kernels are installed."""
-    return {"FA_FILES": sorted(path.name for path in source.glob("csrc/flash_attn/src/*.cu"))}
+def variables(pieces: Iterable[Sequence[str]]) -> dict[str, object]:
+    """The launcher is made of the files of all kernel `pieces`, whichever are installed."""
+    return {"FA_FILES": [name for files in pieces for name in files]}

@@ -1,0 +1,67 @@
+#include "on_demand.h"
+
+#include "cubins.h"
+#include "entries.h"
+#include "helper.h"
+#include "launch.h"
+#include "pieces.h"
+
+namespace fa {
+namespace {
+
+thread_local const CurrentCall* current_call = nullptr;
+thread_local std::vector<std::string>* rehearsed = nullptr;
+
+// What fa-cache left to say which source this is.
+std::filesystem::path record() { return pieces_folder() / "on-demand"; }
+
+// The kernels that a call launches. A backward call starts with a small helper, and knowing the
+// rest lets one compile make them all.
+template <class Params>
+std::vector<std::string> rehearse(const CurrentCall& call) {
+    Params params = *static_cast<Params*>(call.params);
+    std::vector<std::string> names;
+    struct Ending {
+        ~Ending() { rehearsed = nullptr; }
+    } ending;
+    rehearsed = &names;
+    run_host_code(call.family, &params, nullptr);
+    return names;
+}
+
+}  // namespace
+
+bool is_on_demand() {
+    static const bool is_recorded = std::filesystem::exists(record() / "request.json");
+    return is_recorded;
+}
+
+CurrentCall::CurrentCall(fa_family family, void* params) : family(family), params(params) {
+    current_call = this;
+}
+
+CurrentCall::~CurrentCall() { current_call = nullptr; }
+
+std::vector<std::string>* rehearsal() { return rehearsed; }
+
+void demand_kernel(const char* name) {
+    const CurrentCall& call = *current_call;
+    const ForwardParams& params = *static_cast<ForwardParams*>(call.params);
+    const std::string piece = piece_path(name_for(call.family, params)).filename().string();
+    std::vector<std::string> arguments{piece, "--features=" + feature_words(features_used(params)),
+                                       name};
+    const auto others =
+        call.family == FA_BWD ? rehearse<BackwardParams>(call) : rehearse<ForwardParams>(call);
+    arguments.insert(arguments.end(), others.begin(), others.end());
+    try {
+        const Answer answer = ask_helper(record(), arguments);
+        for (const std::string& cubin : answer.cubins) {
+            load_cubin(cubin, {params_size(call.family), answer.has_short_philox});
+        }
+    } catch (const Failure& failure) {
+        throw Failure{FA_MISSING_KERNELS,
+                      "cannot get a flash-attention kernel of " + piece + ": " + failure.message};
+    }
+}
+
+}  // namespace fa

@@ -1,0 +1,50 @@
+"""What the launcher runs to get a kernel: `fa-cache first-call`. It is not for people.
+
+    first-call RECORD PIECE --features=A,B NEEDED [OTHERS...]
+
+It prints a line `fa-cache-answer KIND SIZE...` and then a part of each size: cubins, or the text of
+an error. Launchers outlive the fa-cache that installed them, so this may only be added to.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fa_cache.cli.command import working_session
+from fa_cache.cli.guard import run_guarded
+from fa_cache.engine import later
+from fa_cache.recipes import package_recipe
+from fa_cache.recipes.base import FirstCall
+from fa_cache.util.redaction import printable
+
+
+def _answer(kind: str, parts: Sequence[bytes]) -> None:
+    line = " ".join(["fa-cache-answer", kind, *(str(len(part)) for part in parts)])
+    sys.stdout.buffer.writelines([line.encode(), b"\n", *parts])
+
+
+def _get(arguments: argparse.Namespace) -> None:
+    saved = later.read(arguments.record)
+    features = frozenset(arguments.features.split(","))
+    needed, *others = arguments.kernels
+    call = FirstCall(arguments.record, saved.record, arguments.piece, features, needed, others)
+    with working_session(saved.settings) as session:
+        code = package_recipe(saved.package).first_call(call, session)
+    _answer("short-philox" if code.has_short_philox else "cubins", code.cubins)
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="fa-cache first-call", description=__doc__)
+    parser.add_argument("record", type=Path)
+    parser.add_argument("piece")
+    parser.add_argument("--features", default="")
+    parser.add_argument("kernels", nargs="+")
+    arguments = parser.parse_args(argv)
+
+    def report(message: str) -> None:
+        _answer("error", [printable(message).encode(errors="replace")])
+
+    return run_guarded(lambda: _get(arguments), report)

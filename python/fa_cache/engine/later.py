@@ -1,0 +1,86 @@
+"""The record with which an install gets more pieces while a program runs."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fa_cache.config.locations import cmake_dir
+from fa_cache.config.settings import Settings, load_settings, variable
+from fa_cache.engine.tree import Tree
+from fa_cache.lookup.plan import Plan
+from fa_cache.model import keys
+from fa_cache.session import Session
+from fa_cache.util import log
+from fa_cache.util.errors import FaCacheError
+from fa_cache.util.redaction import printable
+
+_FORMAT = 1
+_REQUEST, _COMMAND = "request.json", "command.txt"  # csrc/launcher/ looks for these
+_KEPT = (
+    *("stores", "prebuilt", "upstream-url", "mode", "trusted-keys"),
+    *("dir", "timeout", "max-size", "download-toolkit"),
+)
+
+
+class Saved(NamedTuple):
+    package: str
+    settings: Settings
+    record: Mapping[str, Any]  # the recipe's own
+
+
+def _kept_settings(settings: Settings, *, stays_here: bool) -> dict[str, str]:
+    """Those that are not at their defaults, and that go on mattering after the install."""
+    defaults = Settings()
+    kept = {name: text for name in _KEPT if (text := settings.spell(name)) != defaults.spell(name)}
+    if settings.mode == "rebuild" or "mode" not in settings.origins:  # as with `fetch`
+        kept.pop("mode", None)
+    if not stays_here:
+        kept.pop("dir", None)
+    for name in [name for name, text in kept.items() if printable(text) != text]:
+        log.warn(f"{name} has a secret, so it is not kept: set {variable(name)} for the program")
+        del kept[name]
+    return kept
+
+
+def files_for(plan: Plan, session: Session, tree: Tree, *, stays_here: bool) -> dict[str, str]:
+    """The files to install beside the staged pieces, by their paths. Most requests have none."""
+    request = plan.request
+
+    def facts() -> Mapping[str, str]:
+        """From a manifest if one has them, so that a hit needs no source."""
+        revision = request.source.revision
+        origins = (each.source for each in plan.manifests)
+        found = next((each.facts for each in origins if revision and each.revision == revision), {})
+        return {k: v for k, v in found.items() if k != keys.PREBUILT} or request.facts()
+
+    later = request.for_later({piece: tree.folder_of(piece) for piece in plan.pieces}, facts)
+    if not later:
+        return {}
+    document = {
+        "format": _FORMAT,
+        "package": request.package,
+        "settings": _kept_settings(session.as_asked, stays_here=stays_here),
+        "record": later.record,
+    }
+    texts = {**later.texts, _REQUEST: json.dumps(document, indent=1, sort_keys=True)}
+    if stays_here:
+        texts[_COMMAND] = f"{sys.executable}\n{cmake_dir() / 'detail' / 'engine.py'}\n"
+    return {f"{later.folder}/{name}": text for name, text in texts.items()}
+
+
+def read(folder: Path) -> Saved:
+    """What an install has in `folder`. The environment overrides the settings that it kept."""
+    fix = "install again, with the fa-cache that is here now"
+    try:
+        document = json.loads((folder / _REQUEST).read_bytes())
+        if document["format"] != _FORMAT:
+            raise FaCacheError(f"a newer fa-cache wrote {folder / _REQUEST}", fix)
+        kept = {n: v for n, v in document["settings"].items() if not os.environ.get(variable(n))}
+        return Saved(document["package"], load_settings(kept, "{variable}"), document["record"])
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise FaCacheError(f"{folder / _REQUEST} is damaged", fix) from None

@@ -1,0 +1,122 @@
+"""Gets one kernel for a program that is waiting for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fa_cache.engine.provide import provide
+from fa_cache.model import keys
+from fa_cache.model.manifest import Content
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Facts, Importer, Project
+from fa_cache.recipes.base import FirstCall, MachineCode
+from fa_cache.recipes.flash_attention.archs import kernel_archs
+from fa_cache.recipes.flash_attention.inventory import Inventory
+from fa_cache.recipes.flash_attention.kernel_names import KernelList
+from fa_cache.recipes.flash_attention.kinds import SECONDS_FOR_ONE_KERNEL, Kernel, OneKernel
+from fa_cache.recipes.flash_attention.on_demand.record import KERNELS, InstalledSource, Record
+from fa_cache.recipes.flash_attention.request import FlashRequest
+from fa_cache.recipes.flash_attention.variables.kernels import features_of
+from fa_cache.recipes.flash_attention.wheel import WHEEL
+from fa_cache.session import Session
+from fa_cache.target.archs import parse_archs
+from fa_cache.target.environment import NVCC_FLAGS
+from fa_cache.target.host import this_host
+from fa_cache.target.toolchain import Toolchain
+from fa_cache.util import files, wording
+from fa_cache.util.errors import FaCacheError, UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelRequest(FlashRequest):
+    """A request for one piece: the whole of it if that needs no compile, or else one kernel."""
+
+    source: InstalledSource
+    folder: Path  # of the record
+    kernel: Kernel  # with the features that the call uses
+    names: tuple[str, ...]  # the kernel and its helpers
+
+    def facts(self) -> Facts:
+        return self.source.record.facts
+
+    def all_pieces(self, facts: Facts) -> list[Piece]:
+        whole = self._kernel_piece(self.kernel, self.archs[0], Inventory(()))
+        one = replace(
+            whole,
+            kind=OneKernel(*self.kernel.place, features_of(self.kernel.family), self.names),
+            key={**whole.key, keys.PART: files.digest(self.names[0])},
+            features=frozenset(),
+            fallback=None,
+        )
+        return [replace(whole, fallback=one)]
+
+    def content(self, piece: Piece) -> Content | None:
+        return self.source.record.contents.get(piece.name) or super().content(piece)
+
+    def can_build(self, piece: Piece) -> bool:
+        return isinstance(piece.kind, OneKernel)
+
+    def check_can_compile(self, pieces: Sequence[Piece]) -> None:
+        if (toolkit := self.host.toolkit) and toolkit.major < 12:
+            raise FaCacheError(f"CUDA {toolkit} cannot compile it", "set CUDA_HOME to 12 or newer")
+
+    def needed_for_import(self, missing: Sequence[Piece]) -> list[Piece]:
+        return []
+
+    def kernel_list(self, folders: Mapping[Piece, Path]) -> Path:
+        return self.folder / KERNELS
+
+    def project(self, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool = True) -> Project:
+        from fa_cache.recipes.flash_attention.project import write_project
+
+        found = replace(self, source=self.source.found)  # type: ignore[arg-type]
+        return write_project(found, pieces, self.layout, scratch, is_cached=is_cached)
+
+
+def _request(call: FirstCall, session: Session, importers: Iterable[Importer]) -> KernelRequest:
+    known, record = KernelList(call.folder / KERNELS), Record.from_document(call.record)
+    piece = Kernel.from_name(call.piece)
+    if not piece or call.needed not in known.names:
+        raise UsageError(f"this install has no kernel {call.needed} in {call.piece}")
+    kernel = replace(piece, features=call.features & features_of(piece.family))
+    archs = kernel_archs(parse_archs(call.piece.rpartition("-")[2]))
+    about = wording.duration(SECONDS_FOR_ONE_KERNEL[kernel.family])
+    return KernelRequest(
+        package="flash-attention",
+        source=InstalledSource(record, lambda: record.find_source(kernel, session)),
+        source_text=record.location,
+        archs=archs,
+        host=this_host(archs),
+        # The launcher was built with no flags, whatever this program's environment has.
+        toolchain=Toolchain()
+        .compilers_alone()
+        .with_variables(dict.fromkeys(NVCC_FLAGS, ""))
+        .for_vendor("cuda"),
+        toolkits=session.toolkits,
+        importers=importers,
+        notice=f"compiling a kernel of {call.piece} for its first call, about {about}",
+        wheel=WHEEL,
+        folder=call.folder,
+        kernel=kernel,
+        names=known.group_for(call.needed, call.others),
+    )
+
+
+def get_kernel(call: FirstCall, session: Session, importers: Iterable[Importer]) -> MachineCode:
+    """Cubins that have the call's kernel, from the first place that has it."""
+    request = _request(call, session, importers)
+    with files.temporary(session.local.scratch) as out:
+        plan = provide(
+            request, session, out, part=files.digest([str(request.archs[0]), request.names[0]])
+        )
+        if None in plan.built.values() and request.source.edited():
+            raise FaCacheError(
+                "the source was edited while it compiled", "undo that, or install again"
+            )
+        folder = (out / plan.pieces[0].files[0]).parent
+        return MachineCode(
+            cubins=[path.read_bytes() for path in sorted(folder.glob("*.cubin"))],
+            has_short_philox="short-philox" in (folder / "features.txt").read_text().split(),
+        )

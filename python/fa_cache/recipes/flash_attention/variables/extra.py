@@ -1,0 +1,11 @@
+"""The variables of csrc/extra/, which csrc/binding/ has too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from fa_cache.target.archs import Arch
+
+
+def variables(files: Sequence[str], archs: Iterable[Arch]) -> dict[str, object]:
+    return {"FA_FILES": files, "FA_ARCHS": [arch.bare for arch in sorted(archs)]}

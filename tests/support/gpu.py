@@ -1,0 +1,23 @@
+"""What the tests on a GPU share."""
+
+import os
+import site
+import sys
+
+from support.machine import REPOSITORY, run
+
+SCRIPTS = REPOSITORY / "tests/gpu/in_environment"
+
+
+def release(version):
+    """The `source` setting for a release."""
+    folder = os.environ.get("FA_TEST_SDISTS")
+    return f"{folder}/flash_attn-{version}.tar.gz" if folder else version
+
+
+def new_environment(folder):
+    """The Python of a new environment that sees this one's PyTorch."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
+    return folder / "bin/python"

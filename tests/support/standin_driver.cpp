@@ -1,0 +1,54 @@
+// Stands in for NVIDIA's driver, as one GPU of the arch STANDIN_ARCH that runs nothing.
+// It finds kernels by name in real cubins, and prints the name of each that is launched.
+#include <elf.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <string>
+
+static int give(int* place, int value) { return *place = value, 0; }
+static int give(void** place, void* value) { return *place = value, 0; }
+
+extern "C" {
+
+int cuInit(unsigned) { return 0; }
+int cuDriverGetVersion(int* version) { return give(version, 13000); }
+int cuGetErrorString(int, const char** text) { return *text = "refused by the stand-in", 0; }
+int cuCtxGetCurrent(void** context) { return give(context, stdout); }
+int cuCtxGetDevice(int* device) { return give(device, 0); }
+int cuKernelSetAttribute(int, int, void*, int) { return 0; }
+int cuMemcpyAsync(void*, const void*, size_t, void*) { return 0; }
+int cuMemsetD8Async(void*, unsigned char, size_t, void*) {
+    return std::puts("launched memset") < 0;
+}
+
+int cuDeviceGetAttribute(int* value, int which, int) {
+    constexpr int kMultiprocessors = 16, kMajor = 75, kMinor = 76;
+    const int arch = std::atoi(std::getenv("STANDIN_ARCH"));
+    if (which == kMajor || which == kMinor)
+        return give(value, which == kMajor ? arch / 10 : arch % 10);
+    return give(value, which == kMultiprocessors ? 108 : 163 * 1024);  // or else shared memory
+}
+
+int cuLibraryLoadData(void** library, const char* image) {
+    const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(image);
+    if (std::memcmp(image, ELFMAG, SELFMAG) != 0) return 200;
+    const size_t size = header.e_shoff + size_t{header.e_shnum} * header.e_shentsize;
+    return give(library, new std::string(image, size));
+}
+
+int cuLibraryLoadFromFile(void** library, const char* path) {
+    std::ifstream file(path);
+    return give(library, new std::string(std::istreambuf_iterator<char>(file), {}));
+}
+
+int cuLibraryGetKernel(void** kernel, const std::string* library, const char* name) {
+    const bool is_there = library->find(".text." + std::string(name) + '\0') != std::string::npos;
+    return is_there ? give(kernel, strdup(name)) : 500;
+}
+
+int cuLaunchKernel(const char* kernel) { return std::printf("launched %s\n", kernel) < 0; }
+}
