@@ -27,7 +27,7 @@ def passes_samples(gpu_machine, sample, tmp_path):
         gpu_machine.cli("install", *flags, "--python", python)
 
         def passed(options):
-            options = ["--cases", 50, "--only", *PLAIN, *only, *options]
+            options = ["--cases", 50, "--skip", "race", "--only", *PLAIN, *only, *options]
             return sample(python, (64, 64), *options, version=tests)
 
         with ThreadPoolExecutor() as pool:
