@@ -88,7 +88,5 @@ def sort_cubins(
         place = next(map(place_of, kernels), None)
         found = by_place.get((arch, place)) if place else None
         if found and kernels.keys() - found.kernels.keys():
-            with_switches = filter(switches.has_any, kernels)
-            is_causal = all("causal" in switches.of(name) for name in with_switches)
-            found.add(code, kernels, is_causal=is_causal)
+            found.add(code, kernels, is_causal=switches.are_causal(kernels))
     return every

@@ -89,6 +89,11 @@ class Switches:
         pairs = zip(reversed(parameters), reversed(values), strict=False)
         return frozenset(_SWITCHES[p] for p, value in pairs if value == "1" and p in _SWITCHES)
 
+    def are_causal(self, names: Collection[str]) -> bool:
+        """Whether each of these kernels is for causal calls, if it has such a switch."""
+        switched = [name for name in names if "Is_causal" in self._parameters_of(name)]
+        return all("causal" in self.of(name) for name in switched)
+
     def features_needed(self, names: Collection[str]) -> dict[str, frozenset[str]]:
         """For each of a piece's kernels, the features without which a build leaves it out.
 
