@@ -17,14 +17,14 @@ from speed.links import LOOPBACK, WebServer
 
 def main(work):
     full = build("all", work / "full", FA_CACHE_DIR=str(work / "full-cache"))
-    fa_cache("publish", "--to", work / "pieces", "--dir", work / "full-cache")
+    fa_cache("copy", "local", work / "pieces", "--dir", work / "full-cache")
     on_demand = build("on-demand", work / "on-demand", FA_CACHE_DIR=str(work / "full-cache"))
     first_call, cache = program("first_call", work), work / "cache"
 
-    def settings(store=None):
+    def settings(store=None, mode="require"):
         stores = WebServer(store).urls[LOOPBACK] if store else "none"
         ours = {"FA_CACHE_DIR": str(cache), "FA_CACHE_STORES": stores, "FA_CACHE_PREBUILT": "none"}
-        return os.environ | ours
+        return os.environ | ours | {"FA_CACHE_MODE": mode}
 
     def row(title, env, *, library=on_demand, rounds=7, keeps_cache=False):
         times = []
@@ -40,7 +40,7 @@ def main(work):
     print("| The kernel is in | `fwd` | `split` | `bwd` |\n| --- | --- | --- | --- |")
     row("a full install", settings(), library=full)
     row("a store, with its whole piece", settings(work / "pieces"))
-    row("no place, so it is compiled", settings(), rounds=1)
+    row("no place, so it is compiled", settings(mode="auto"), rounds=1)
     row("the local cache", settings(), keeps_cache=True)
     fa_cache("publish", "--to", work / "kernels", "--dir", cache)
     row("a store, alone", settings(work / "kernels"))

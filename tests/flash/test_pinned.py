@@ -36,6 +36,8 @@ def test_pip_installs_every_kernel_that_the_launcher_can_ask_for(imported):
     cubins = list(imported.prefix.glob("lib/fa_kernels/*-sm90/*.cubin"))
     held = {name for path in cubins for name in cubin.kernels_in(path.read_bytes())}
     assert (len(cubins), len(held)) == (72, 2540)
+    split = sorted(imported.prefix.glob("lib/fa_kernels/split-hdim64-fp16-sm90/*.cubin"))
+    assert [len(cubin.kernels_in(path.read_bytes())) for path in split] == [42, 66]  # causal first
     assert held == set((imported.prefix / KERNEL_LIST).read_text().split()[2:])
 
 

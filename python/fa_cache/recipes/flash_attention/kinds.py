@@ -16,10 +16,14 @@ DTYPES = ("fp16", "bf16")
 CUBIN_FILES = ("plain.cubin", "features.txt")  # that every such piece has
 KERNEL_LIST = "share/fa_kernels/kernels.txt"  # the launcher's
 
-# Seconds for the plain and the causal file at head dim 64, on one ordinary server core.
-_SECONDS = {"fwd": (270, 200), "split": (520, 340), "bwd": (390, 260)}
-_SECONDS_WITH_NO_FEATURE = (55, 55)
-SECONDS_FOR_ONE_KERNEL = {"fwd": 40, "split": 50, "bwd": 60}
+# Seconds for the plain and the causal file at head dim 128, and other head dims' share of that.
+# docs/performance.md says how these were measured.
+_SECONDS = {"fwd": (243, 191), "split": (388, 229), "bwd": (298, 202)}
+_SHARE = {32: 0.75, 96: 0.8, 192: 0.75, 256: 1.05}
+# The slowest full build that was timed took this much longer, and an estimate should err that way.
+_SLOW_MACHINE = 1.7
+_SECONDS_WITH_NO_FEATURE = 55
+SECONDS_FOR_ONE_KERNEL = {"fwd": 45, "split": 50, "bwd": 70}
 # At head dim 64: the attention files, which ALiBi and dropout each double, and the small others.
 _ROCM_FILES = {"fwd": (6, 0), "split": (16, 20), "bwd": (40, 18)}
 
@@ -72,8 +76,9 @@ class Kernel(Kind):
             seconds = (110 if self.family == "bwd" else 35) * (6 if self.features else 1)
             return (seconds,) * attention + (30,) * helpers
         if not self.features:
-            return _SECONDS_WITH_NO_FEATURE
-        share = 0.6 ** len(features_of(self.family) - self.features)
+            return (_SECONDS_WITH_NO_FEATURE,) * 2
+        lacking = len(features_of(self.family) - self.features)
+        share = _SLOW_MACHINE * _SHARE.get(self.head_dim, 1) * 0.6**lacking
         return tuple(seconds * share for seconds in _SECONDS[self.family])
 
 
