@@ -141,6 +141,6 @@ class Plan:
         """`manifest` as a candidate for the nearest of `forms`, with every reason against it."""
         candidates = [
             Candidate(manifest, form, store, None, self._mismatches(form, manifest, session))
-            for form in forms
+            for form in [each for each in forms if each.is_same_part(manifest)] or forms
         ]
         return min(candidates, key=_distance)

@@ -86,10 +86,13 @@ class Piece:
     def label(self) -> str:
         return piece_label(self.name, self.arch_names)
 
+    def is_same_part(self, manifest: Manifest) -> bool:
+        """Whether this and `manifest` are both whole pieces, or else the same part of one."""
+        return self.key.get(keys.PART) == manifest.key.get(keys.PART)
+
     def is_candidate(self, manifest: Manifest) -> bool:
         """Whether `manifest` is of this piece at all, whatever it was built from or for."""
-        parts = (form.key.get(keys.PART) for form in self.forms)
-        return manifest.name == self.name and manifest.key.get(keys.PART) in parts
+        return manifest.name == self.name and any(f.is_same_part(manifest) for f in self.forms)
 
     def require_files(self, root: Path) -> None:
         """Raises DamagedError unless the folder `root` has all of `files`."""
