@@ -1,6 +1,6 @@
 """The core time of compiling each file of some kernel pieces, beside what fa-cache estimates.
 
-    python benchmarks/piece_times.py KERNELS [ARCH [JOBS]]      # fwd,bwd:128:fp16 90 16
+python benchmarks/piece_times.py KERNELS [ARCH [JOBS]]      # fwd,bwd:128:fp16 90 16
 """
 
 import os

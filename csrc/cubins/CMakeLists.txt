@@ -1,6 +1,6 @@
 # One kernel piece as cubins: the machine code of each of upstream's files FA_FILES, for FA_ARCH, with
 # the features FA_FEATURES and without those in FA_DISABLED. If FA_KERNELS has any mangled names,
-# it is one cubin with just those kernels.
+# it is one cubin with just those kernels, from the headers that the lines FA_INCLUDES name.
 #
 # nvcc is run by hand, so that no flag of a toolchain file reaches a piece that has no platform.
 cmake_minimum_required(VERSION 3.25)
@@ -16,9 +16,8 @@ endif()
 
 list(TRANSFORM FA_FILES PREPEND "${FA_SOURCE_DIR}/" OUTPUT_VARIABLE units)
 if(FA_KERNELS)
-  list(GET units 0 first)
   set(units "${CMAKE_CURRENT_BINARY_DIR}/kernels.cu")
-  fa_write_named_kernels("${units}" "${first}" "${FA_KERNELS}")
+  fa_write_named_kernels("${units}" "${FA_INCLUDES}" "${FA_KERNELS}")
 endif()
 
 set(common "${CMAKE_CURRENT_SOURCE_DIR}/../common")

@@ -5,6 +5,7 @@ include(../common/nvcc_flags.cmake)
 
 list(TRANSFORM FA_FILES PREPEND "${FA_SOURCE_DIR}/")
 list(TRANSFORM FA_ARCHS APPEND -real)
+set_source_files_properties(${FA_FILES} PROPERTIES LANGUAGE CUDA) # a helper may be a .cpp
 add_library(${FA_PIECE} SHARED ${FA_FILES})
 target_include_directories(
   ${FA_PIECE}
@@ -16,7 +17,7 @@ target_include_directories(
     "${FA_SOURCE_DIR}/csrc/cutlass/include"
 )
 target_compile_options(${FA_PIECE} PRIVATE ${FA_NVCC_FLAGS})
-target_link_options(${FA_PIECE} PRIVATE -s "LINKER:--as-needed")
+target_link_options(${FA_PIECE} PRIVATE -s "LINKER:--as-needed" "LINKER:--no-undefined")
 set_target_properties(
   ${FA_PIECE}
   PROPERTIES

@@ -14,12 +14,15 @@ fa::Answer fa::ask_helper(const std::filesystem::path&, const std::vector<std::s
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <optional>
 #include <sstream>
 
 namespace fa {
@@ -84,34 +87,22 @@ struct Descriptor {
     ~Descriptor() { close(number); }
 };
 
-// All that fa-cache prints, given these arguments.
-std::string output_of(const fs::path& record, const Command& arguments) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC)) fail(std::string("cannot run fa-cache: ") + std::strerror(errno));
-    const Descriptor reading{ends[0]};
-    pid_t child = 0;
-    {
-        const Descriptor writing{ends[1]};
-        for (Command command : commands(record)) {
-            command.insert(command.end(), {"first-call", record});
-            command.insert(command.end(), arguments.begin(), arguments.end());
-            if ((child = start(command, writing.number))) break;
-        }
+// What `command` printed; nothing if there is no such program, or it is too old for its arguments.
+std::optional<std::string> output_of(const Command& command) {
+    // Not a pipe, whose end another thread's fork() could keep open.
+    constexpr unsigned kCloseOnExec = 1;
+    const Descriptor file{static_cast<int>(syscall(SYS_memfd_create, "fa-cache", kCloseOnExec))};
+    if (file.number < 0) fail(std::string("cannot run fa-cache: ") + std::strerror(errno));
+    const pid_t child = start(command, file.number);
+    if (!child) return std::nullopt;
+    int status = 0;  // it stays so if the program that we are in collects the child first
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
     }
-    if (!child) {
-        fail(
-            "it is not installed, and neither is fa-cache, which gets it. Install fa-cache in "
-            "this environment or on PATH, or install flash-attention again with kernels=all");
-    }
-    std::string output;
-    std::vector<char> buffer(1 << 16);
-    for (ssize_t count; (count = read(reading.number, buffer.data(), buffer.size())) != 0;) {
-        if (count > 0) output.append(buffer.data(), count);
-        if (count < 0 && errno != EINTR) break;
-    }
-    // Its status is not used, because the program that we are in may collect that first.
-    while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
-    }
+    std::string output(lseek(file.number, 0, SEEK_END), '\0');
+    output.resize(std::max<ssize_t>(0, pread(file.number, output.data(), output.size(), 0)));
+    constexpr int kBadUsage = 2;
+    if (output.empty() && WIFEXITED(status) && WEXITSTATUS(status) == kBadUsage)
+        return std::nullopt;
     return output;
 }
 
@@ -169,7 +160,14 @@ Answer parse(const std::string& output) {
 
 Answer ask_helper(const fs::path& record, const std::vector<std::string>& arguments) {
     const WithoutPythonsLock unlocked;
-    return parse(output_of(record, arguments));
+    for (Command command : commands(record)) {
+        command.insert(command.end(), {"first-call", record});
+        command.insert(command.end(), arguments.begin(), arguments.end());
+        if (const auto output = output_of(command)) return parse(*output);
+    }
+    fail(
+        "it is not installed, and neither is a fa-cache that can get it. Install fa-cache in this "
+        "environment or on PATH, or install flash-attention again with kernels=all");
 }
 
 }  // namespace fa

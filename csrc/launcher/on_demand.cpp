@@ -48,8 +48,9 @@ void demand_kernel(const char* name) {
     const CurrentCall& call = *current_call;
     const ForwardParams& params = *static_cast<ForwardParams*>(call.params);
     const std::string piece = piece_path(name_for(call.family, params)).filename().string();
-    std::vector<std::string> arguments{piece, "--features=" + feature_words(features_used(params)),
-                                       name};
+    std::string words = feature_words(features_used(params));
+    if (params.is_causal) words = words.empty() ? "causal" : "causal," + words;
+    std::vector<std::string> arguments{piece, "--features=" + words, name};
     const auto others =
         call.family == FA_BWD ? rehearse<BackwardParams>(call) : rehearse<ForwardParams>(call);
     arguments.insert(arguments.end(), others.begin(), others.end());
@@ -59,8 +60,9 @@ void demand_kernel(const char* name) {
             load_cubin(cubin, {params_size(call.family), answer.has_short_philox});
         }
     } catch (const Failure& failure) {
-        throw Failure{FA_MISSING_KERNELS,
-                      "cannot get a flash-attention kernel of " + piece + ": " + failure.message};
+        throw Failure{FA_MISSING_KERNELS, "cannot get a flash-attention kernel of " + piece +
+                                              (words.empty() ? "" : " (" + words + ")") + ": " +
+                                              failure.message};
     }
 }
 

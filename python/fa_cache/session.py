@@ -92,7 +92,8 @@ def _open(location: str, settings: Settings) -> Store:
     return open_store(among[-1], settings.timeout, among)
 
 
-def _is_writable(folder: Path) -> bool:
+def is_writable(folder: Path) -> bool:
+    """Whether this user can keep a local cache in `folder`."""
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         # In a shared cache, another user may have made these.
@@ -118,7 +119,7 @@ def open_session(settings: Settings, private: Path | None = None) -> Session:
     as_asked = settings
     if private and settings.mode == "off":
         settings = replace(settings, dir=private, stores=())
-    elif private and not _is_writable(settings.dir):
+    elif private and not is_writable(settings.dir):
         log.warn(f"the local cache {settings.dir} cannot be written, so nothing is added to it")
         readable = (str(settings.dir),) if settings.dir.is_dir() else ()
         settings = replace(settings, dir=private, stores=readable + settings.stores)

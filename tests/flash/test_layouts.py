@@ -8,12 +8,12 @@ import pytest
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kinds import Binding, Extra, Kernel, Launcher
 from fa_cache.recipes.flash_attention.layout import Layout
-from fa_cache.recipes.flash_attention.units import API, SRC
+from fa_cache.recipes.flash_attention.units import API, API_FILE, SRC
 from fa_cache.util.errors import UsageError
 from support import forks
 from support.machine import Machine, part
 from support.pieces import session_in
-from support.projects import commit, write
+from support.projects import append, commit, write
 
 INVALID_ARGUMENT = 1
 SPLIT = Kernel("split", 64, "fp16")
@@ -45,6 +45,7 @@ def test_a_release_is_read_as_its_setup_py_lists_it(
     assert (len(layout.head_dims), units.namespace) == (head_dims, namespace)
     assert units.possible_entries()[-1].function == last_entry
     assert not (layout.why_no_launcher or units.extra or units.of_binding or units.helpers)
+    assert all(map(units.includes_for_one_kernel, units.kernels))
 
 
 def test_files_that_a_pieces_own_files_call_join_that_piece(tree):
@@ -87,6 +88,49 @@ def test_each_other_file_goes_where_it_can_be_called(tree):
     )
 
 
+@pytest.mark.parametrize("result", ["unsigned int", "const char *", "std::array<int, 2> "])
+def test_a_helper_is_found_through_another_whatever_it_returns(tree, result):
+    forks.edit(forks.with_a_helper(tree) / SRC / "tuning.cu", "return value", "return *table()")
+    unrelated = "int tuned(int);\nvoid unused() {}"
+    write(tree, {f"{SRC}/table.cpp": f"{result} table() {{}}", f"{SRC}/other.cu": unrelated})
+    units = Layout(tree).units
+    assert units.helpers == [f"{SRC}/table.cpp", f"{SRC}/tuning.cu"] and not units.of_binding
+    assert units.extra == [f"{SRC}/other.cu", *units.helpers]
+
+
+@pytest.mark.parametrize("state", ["int knob = 1;", "int& knob() {\n  static int it;\n}"])
+def test_the_binding_gets_a_helper_that_it_calls_unless_that_has_state(machine, tree, state):
+    append(forks.with_a_helper(tree) / API_FILE, "int twice() { return 2 * tuned(1); }")
+    append(tree / SRC / "tuning.cu", "static const int kLimit = 3;\nconstexpr int kOther = 4;\n")
+    units = Layout(tree).units
+    assert units.of_binding == units.helpers and not units.shared_state()
+    append(tree / SRC / "tuning.cu", state)
+    flags = ["--archs=80", "--kernels=demo", "--python", part("FA_TEST_TORCH_PYTHON")]
+    assert "tuning.cu has variables" in machine.cli("wheel", *flags, "--source", tree, expect=2).err
+
+
+def test_a_forks_spare_copies_are_left_out(tree):
+    shutil.copy(tree / API_FILE, tree / API / "flash_api_old.cpp")
+    shutil.copytree(tree / SRC, tree / API / "old")
+    units = Layout(tree).units
+    assert not (units.extra or units.of_binding or units.helpers)
+
+
+@pytest.mark.parametrize(
+    ("name", "added", "is_alone"),
+    [
+        ("fp16", "/*\n#define UNFUSE_FMA\n*/", True),
+        ("fp16", '#include "tune.h"', False),
+        ("fp16_causal", '#include "tune.h"', False),
+        ("fp16_causal", "template<> struct Tuning<64> {};", False),
+    ],
+)
+def test_a_kernel_compiles_alone_only_where_its_own_file_adds_nothing(tree, name, added, is_alone):
+    append(tree / SRC / f"flash_fwd_split_hdim64_{name}_sm80.cu", f"\n{added}\n")
+    usual = ['#include "namespace_config.h"', '#include "flash_fwd_launch_template.h"']
+    assert Layout(tree).units.includes_for_one_kernel(SPLIT.place) == usual * is_alone
+
+
 def test_a_family_that_is_called_in_another_way_is_left_to_its_own_files(tree, tmp_path):
     forks.edit(tree / SRC / "flash.h", r"(run_mha_bwd_\(.*)\)", r"\1, bool configure)")
     assert len(Layout(tree).units.extra) == 24
@@ -123,7 +167,7 @@ def test_a_hit_on_a_forks_commit_knows_its_pieces_with_no_source(machines, demo,
 
 
 @pytest.mark.parametrize(
-    ("version", "kernels"), [("2.6.3", "demo"), ("2.7.4.post1", "demo"), ("2.8.2", "all")]
+    ("version", "kernels"), [("2.6.3", "demo"), ("2.8.0.post2", "demo"), ("2.8.2", "all")]
 )
 def test_rocm_says_which_releases_it_needs_before_compiling(machine, sources, version, kernels):
     flags = ["--archs", "gfx942", "--kernels", kernels, "--source", sources(version)]
@@ -199,7 +243,10 @@ def test_a_fork_with_a_helper_and_other_fields_gets_libraries_and_no_c_calls(whe
     def change(tree):
         for path in [*tree.glob(f"{SRC}/*.h"), *tree.glob(f"{API}/*.cpp")]:
             path.write_text(path.read_text().replace("rp_dropout", "keep_scale"))
-        return forks.with_a_helper(tree)
+        (forks.with_a_helper(tree) / SRC / "tuning.cu").rename(tree / SRC / "tuning.cpp")
+        calls = "int tuned(int);\nstatic const int at_import = tuned(1);"
+        append(tree / API_FILE, forks.in_namespace(calls))
+        return tree
 
     machine = wheels("helper", change)
     assert "fwd" in imported_names(machine)
@@ -221,3 +268,13 @@ def test_one_kernel_compiles_at_its_first_call(machine, sources, tree, program, 
     running = program(machine)
     status, error, launched = running.call(function, causal=1)
     assert (status, error, running.said.count("compiling")) == (0, "", 1) and len(launched) > 1
+
+
+@pytest.mark.slow
+def test_the_whole_piece_compiles_where_a_kernel_alone_would_differ(machine, tree, program):
+    write(tree, {f"{SRC}/tune.h": "#define UNFUSE_FMA\n"})
+    forks.edit(tree / SRC / "flash_fwd_hdim64_fp16_causal_sm80.cu", r"\A", '#include "tune.h"\n')
+    machine.cli("build", "--archs=80", "--kernels=on-demand", "--out=out", "--source", tree)
+    assert program(machine).call(causal=1).kernels == ["fwd"]
+    listed = machine.cli("list").out
+    assert "fwd-hdim64-fp16" in listed and "one kernel" not in listed

@@ -199,10 +199,30 @@ def test_trusted_keys_are_kept(user, demo, compiled, program):
     assert running.call("backward").kernels == BACKWARD
 
 
-def test_a_secret_is_not_kept(machine, demo, serve):
+def kept_settings(machine):
+    return json.loads((machine.root / RECORD / "request.json").read_text())["settings"]
+
+
+def test_a_secret_is_not_kept_and_the_other_stores_are(machine, demo, serve):
     url = serve(demo.store).url.replace("//", "//me:hunter2@")
-    assert "set FA_CACHE_STORES for the program" in install(machine, demo, "--stores", url).err
-    assert "hunter2" not in (machine.root / RECORD / "request.json").read_text()
+    said = install(machine, demo, "--stores", f"{url},{demo.store}", "--prebuilt", f"{url}/a.whl")
+    assert "set FA_CACHE_STORES for the program" in said.err and "hunter2" not in said.err
+    assert kept_settings(machine).items() >= {("stores", str(demo.store)), ("prebuilt", "none")}
+    install(machine, demo, "--stores=none")
+    assert kept_settings(machine)["stores"] == "none"  # or a settings file's would be used
+
+
+def test_a_cache_that_cannot_be_written_is_read_and_the_users_own_is_filled(
+    machine, demo, compiled, program
+):
+    install(machine, demo)
+    machine.cli("copy", compiled.store, "local")
+    assert "one kernel only" in machine.cli("list").out
+    shutil.rmtree(machine.cache / "locks")
+    (machine.cache / "locks").touch()  # unlike a permission, this stops root too
+    running = program(machine.set(FA_CACHE_DIR="", XDG_CACHE_HOME=machine.root / "own"))
+    assert running.call("backward").kernels == BACKWARD and "warning" not in running.said
+    assert list(machine.root.glob("own/fa-cache/v1/blobs/*"))
 
 
 def test_with_fa_cache_gone_what_is_installed_works_and_the_rest_names_the_fix(
@@ -223,7 +243,11 @@ def test_a_moved_install_finds_fa_cache(machine, demo, compiled, program, where)
     moved = "env/lib/python3.12/site-packages/libs"
     shutil.copytree(machine.root / "out/lib", machine.root / moved)
     scripts = machine.root / ("env/bin" if where == "environment" else "on-path")
-    scripts.mkdir()
+    (machine.root / "env/bin").mkdir()
+    if where == "PATH":  # the environment has a release from before `first-call`
+        write(machine.root, {"env/bin/fa-cache": "#!/bin/sh\nexit 2\n"})
+        (machine.root / "env/bin/fa-cache").chmod(0o755)
+        scripts.mkdir()
     (scripts / "fa-cache").symlink_to(Path(sys.executable).with_name("fa-cache"))
     running = program(machine.set(PATH=machine.root / "on-path"), f"{moved}/libfa_kernels.so")
     assert running.call("backward").kernels == BACKWARD
@@ -237,7 +261,9 @@ def test_a_checkout_that_changed_since_the_install_is_never_compiled(
     append(tree / SRC / "softmax.h", "#define CHANGED\n")
     running = program(machine)
     assert running.call("backward").kernels == BACKWARD  # by the content that was installed
-    assert f"{tree} has changed since it was installed" in running.call("backward", causal=1).error
+    error = program(machine.set(FA_CACHE_SOURCE="/no")).call("backward", causal=1).error
+    assert f"{tree} has changed since then; the source /no does not exist" in error
+    assert "of bwd-hdim64-fp16-sm80 (causal)" in error
 
 
 def test_an_edited_checkout_does_not_get_its_commits_kernels(
@@ -291,5 +317,6 @@ def test_a_long_compile_is_announced_with_quicker_ways(user):
 
     assert "kernels=on-demand would take about 25 s now, and 1 min at each" in said("all")
     assert "kernels=128:bf16 would take about" in said("all")
+    assert "kernels=128:bf16+on-demand would" in said("all+on-demand")
     assert "would take" not in said("demo")
     assert "on-demand" not in said("all", "gfx942") and "would take" in said("all", "gfx942")

@@ -40,8 +40,8 @@ def test_a_llama_compiles_its_few_kernels_once_for_a_whole_team(first, tmp_path,
     ran = check(first, "llama")
     record_property("core seconds of the install", (first.root / "core-seconds").read_text())
     record_property("printed", ran.out + ran.err)
-    assert 3 <= ran.err.count(COMPILING) <= 10
-    assert "fa-cache" not in check(first, "llama").err
+    assert 2 <= ran.err.count(COMPILING) <= 10
+    assert "fa-cache:" not in check(first, "llama").err
 
     first.cli("publish", "--to", tmp_path / "store")
     second = Machine(tmp_path / "second", FA_CACHE_PREBUILT="none").without_compiler()

@@ -6,6 +6,7 @@ include(../../common/standalone.cmake)
 include(../../common/upstream.cmake)
 
 list(TRANSFORM FA_FILES PREPEND "${FA_SOURCE_DIR}/")
+set_source_files_properties(${FA_FILES} PROPERTIES LANGUAGE CUDA) # a helper may be a .cpp
 add_library(${FA_PIECE} MODULE ${FA_FILES} entry.cu)
 fa_standalone_library(${FA_PIECE})
 fa_describe_upstream(${FA_PIECE})

@@ -1,6 +1,7 @@
 #include "pieces.h"
 
 #include <atomic>
+#include <cstdio>
 
 #include "calls.h"
 #ifdef FA_HAS_LAUNCHER
@@ -96,6 +97,9 @@ void launch_split_or_whole(ForwardParams& params, void* stream) {
         } catch (const Failure& failure) {
             if (!has_whole || failure.status != FA_MISSING_KERNELS) throw;
             failed = true;  // what is installed works, so it must not wait for every call to fail
+            std::fprintf(stderr,
+                         "fa-cache: warning: this process goes on with slower kernels: %s\n",
+                         failure.message.c_str());
         }
     }
     params.num_splits = 1;

@@ -28,7 +28,7 @@ def _answer(kind: str, parts: Sequence[bytes]) -> None:
 
 def _get(arguments: argparse.Namespace) -> None:
     saved = later.read(arguments.record)
-    features = frozenset(arguments.features.split(","))
+    features = frozenset(filter(None, arguments.features.split(",")))
     needed, *others = arguments.kernels
     call = FirstCall(arguments.record, saved.record, arguments.piece, features, needed, others)
     with working_session(saved.settings) as session:

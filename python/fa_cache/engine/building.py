@@ -39,7 +39,8 @@ def build_folder(plan: Plan, session: Session, part: str) -> Iterator[Path]:
     identity = str(source.revision) if source.revision else contents
     name = f"{request.package[:24]}-{files.digest([identity, part], 12)}"
     keys = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
-    with files.locked(local.lock(name), f"another build of {request.package} {source.label}"):
+    wanted = request.awaited or f"{request.package} {source.label}"
+    with files.locked(local.lock(name), f"another build of {wanted}"):
         yield local.builds / f"{name}-{files.digest([str(source.tree), keys], 8)}"
 
 

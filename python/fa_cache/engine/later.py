@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from fa_cache.config.settings import Settings, load_settings, variable
 from fa_cache.engine.tree import Tree
 from fa_cache.lookup.plan import Plan
 from fa_cache.model import keys
-from fa_cache.session import Session
+from fa_cache.session import Session, is_writable
 from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.redaction import printable
@@ -33,18 +34,24 @@ class Saved(NamedTuple):
     record: Mapping[str, Any]  # the recipe's own
 
 
+def _without_secrets(name: str, places: Sequence[str]) -> list[str]:
+    public = [place for place in places if printable(place) == place]
+    if len(public) < len(places):
+        log.warn(f"a secret in {name} is not kept: set {variable(name)} for the program")
+    return public
+
+
 def _kept_settings(settings: Settings, *, stays_here: bool) -> dict[str, str]:
-    """Those that are not at their defaults, and that go on mattering after the install."""
-    defaults = Settings()
-    kept = {name: text for name in _KEPT if (text := settings.spell(name)) != defaults.spell(name)}
-    if settings.mode == "rebuild" or "mode" not in settings.origins:  # as with `fetch`
+    """Those that the user chose, and that go on mattering after the install."""
+    kept = {name: settings.spell(name) for name in _KEPT if name in settings.origins}
+    if settings.mode in ("auto", "rebuild"):  # so that a settings file can still forbid compiles
         kept.pop("mode", None)
     if not stays_here:
         kept.pop("dir", None)
-    for name in [name for name, text in kept.items() if printable(text) != text]:
-        log.warn(f"{name} has a secret, so it is not kept: set {variable(name)} for the program")
-        del kept[name]
-    return kept
+    for name, places in (("stores", settings.stores), ("prebuilt", settings.prebuilt)):
+        if name in kept:
+            kept[name] = ",".join(_without_secrets(name, places)) or "none"
+    return {name: text for name, text in kept.items() if _without_secrets(name, [text])}
 
 
 def files_for(plan: Plan, session: Session, tree: Tree, *, stays_here: bool) -> dict[str, str]:
@@ -61,10 +68,13 @@ def files_for(plan: Plan, session: Session, tree: Tree, *, stays_here: bool) -> 
     later = request.for_later({piece: tree.folder_of(piece) for piece in plan.pieces}, facts)
     if not later:
         return {}
+    kept = _kept_settings(session.as_asked, stays_here=stays_here)
+    shown = "".join(f"; {name}={kept[name]}" for name in ("stores", "mode") if name in kept)
+    log.say(f"kernels that are not installed will be got at their first call{shown}")
     document = {
         "format": _FORMAT,
         "package": request.package,
-        "settings": _kept_settings(session.as_asked, stays_here=stays_here),
+        "settings": kept,
         "record": later.record,
     }
     texts = {**later.texts, _REQUEST: json.dumps(document, indent=1, sort_keys=True)}
@@ -73,14 +83,23 @@ def files_for(plan: Plan, session: Session, tree: Tree, *, stays_here: bool) -> 
     return {f"{later.folder}/{name}": text for name, text in texts.items()}
 
 
+def _settings_from(kept: Mapping[str, str]) -> Settings:
+    """The environment overrides what was kept. Another user's local cache becomes a store."""
+    given = {name: text for name, text in kept.items() if not os.environ.get(variable(name))}
+    if "dir" not in given or is_writable(Path(given["dir"])):
+        return load_settings(given, "{variable}")
+    theirs = given.pop("dir")
+    settings = load_settings(given, "{variable}")
+    return replace(settings, stores=(theirs,) * Path(theirs).is_dir() + settings.stores)
+
+
 def read(folder: Path) -> Saved:
-    """What an install has in `folder`. The environment overrides the settings that it kept."""
+    """What an install has in `folder`."""
     fix = "install again, with the fa-cache that is here now"
     try:
         document = json.loads((folder / _REQUEST).read_bytes())
         if document["format"] != _FORMAT:
             raise FaCacheError(f"a newer fa-cache wrote {folder / _REQUEST}", fix)
-        kept = {n: v for n, v in document["settings"].items() if not os.environ.get(variable(n))}
-        return Saved(document["package"], load_settings(kept, "{variable}"), document["record"])
+        return Saved(document["package"], _settings_from(document["settings"]), document["record"])
     except (ValueError, TypeError, KeyError, AttributeError):
         raise FaCacheError(f"{folder / _REQUEST} is damaged", fix) from None

@@ -142,7 +142,7 @@ def announce(plan: Plan, session: Session, advice: str = "") -> None:
         )
     if plan.missing:
         plan.request.check_can_compile(plan.missing)
-    if not plan.request.notice:
+    if not plan.request.awaited:
         describe = explain.describe_compile
         log.say(describe(plan, session, advice) if plan.missing else explain.describe_hit(plan))
 
@@ -182,9 +182,9 @@ def _compile(
     with building.build_folder(plan, session, part) as folder:
         if session.settings.mode == "auto":  # a build that we waited for may have made them
             _find_and_fetch(Search(plan, session.offline()), session, tree)
-        if plan.missing and (notice := plan.request.notice):
-            log.say(notice)
-        with log.only_warnings() if plan.request.notice else nullcontext():
+        if plan.missing and (awaited := plan.request.awaited):
+            log.say(f"compiling {awaited} for its first call, {estimate.duration(plan)}")
+        with log.only_warnings() if plan.request.awaited else nullcontext():
             if plan.missing:
                 building.compile_pieces(plan, session, tree, folder, on_packed)
             else:

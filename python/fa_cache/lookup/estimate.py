@@ -21,6 +21,12 @@ def seconds_for(pieces: Iterable[Piece], jobs: int) -> float:
     return max(free_at)
 
 
+def duration(plan: Plan) -> str:
+    """How long compiling the missing pieces would take."""
+    seconds = seconds_for(map(plan.form, plan.missing), plan.budget().jobs)
+    return f"about {wording.duration(seconds)}"
+
+
 def workload(plan: Plan) -> str:
     """What compiling the missing pieces would take."""
     budget = plan.budget()
@@ -29,8 +35,7 @@ def workload(plan: Plan) -> str:
         jobs += f" of {budget.threads} nvcc threads"
     if not (count := sum(len(piece.seconds) for piece in plan.missing)):
         return f"compiling with {jobs}"
-    about = wording.duration(seconds_for(plan.missing, budget.jobs))
-    return f"compiling {wording.plural(count, 'file')} with {jobs}, about {about}"
+    return f"compiling {wording.plural(count, 'file')} with {jobs}, {duration(plan)}"
 
 
 def quicker_ways(plan: Plan) -> list[str]:

@@ -127,7 +127,7 @@ class Request(ABC):
     kernels: str = ""  # the setting as typed, if this request has kernel sets
     importers: Iterable[Importer] = ()  # asked in order, after the stores
     waits_for_targets: bool = False  # the parent's build makes files that this one reads
-    notice: str = ""  # if set, the one line that a compile says, and a hit says nothing
+    awaited: str = ""  # what a running program waits for. If set, a compile says only one line
     share: Callable[[list[Piece]], list[Piece]] = list  # picks this machine's part of the pieces
 
     @abstractmethod

@@ -20,14 +20,14 @@ SAME_BINARIES: dict[str, tuple[str, ...]] = {
         "ca59f01f1c8488cf",
         "5a45efef09acbbbf",
         "678e6c6f76075d86",
-        "ae0b426d764fd542",
+        "4185bcc744d96e32",
     ),
     "loader/cuda": (
         "721a10e23c5b2697",
         "89f702758874a63e",
         "5ce595cef0edaf40",
         "e620cdc45e5517a4",
-        "d639dd5e47650b9d",
+        "ed9d02780d08c8b5",
     ),
     "kernels/rocm": (
         "7ceb0ea01bf0a1a8",
@@ -42,15 +42,15 @@ SAME_BINARIES: dict[str, tuple[str, ...]] = {
         "520596e6c533ff94",
         "8b3f7daeac836ed5",
     ),
-    "cubins": ("b830a32c0186c939", "3a2fcc0581d89068", "e49ad40fe9b10816"),
-    "launcher": ("0253fcbdc5d048bd",),
+    "cubins": ("b830a32c0186c939", "3a2fcc0581d89068", "15812e13732dd8b2"),
+    "launcher": ("1ecee4ea97cdd57a",),
     "binding": ("6060f376a0655916", "94a2a7e3ac5237d0", "25699a70686c306f", "7bb4a07d7023a5bb"),
     "python": ("2bfb0ba1377cca46", "f208f92492485f1a"),
-    "extra": ("14c9a2c992c66d8a",),
+    "extra": ("9bbf7f414c5469e3",),
 }
 # A wheel from these recipes does what one from the library pieces does, so a store need not have
 # both. When one of them gets a new row, put it here to keep those wheels, or else they are remade.
-FIRST_CUBIN_RECIPES = ("b830a32c0186c939", "0253fcbdc5d048bd")
+FIRST_CUBIN_RECIPES = ("b830a32c0186c939", "1ecee4ea97cdd57a")
 # The module that decides the environment of every compile.
 ENVIRONMENT = "target/environment.py"
 

@@ -68,7 +68,7 @@ def compiled():
     def model(q, k, v):
         return flash_attn_func(q * 2, k, v, causal=True, deterministic=True)
 
-    outs = [each(*inputs) for each in (model, torch.compile(model, fullgraph=True))]
+    outs = [each(*inputs) for each in (torch.compile(model, fullgraph=True), model)]
     grads = [torch.autograd.grad(out, inputs, torch.ones_like(out)) for out in outs]
     torch.testing.assert_close((outs[0], *grads[0]), (outs[1], *grads[1]))
 

@@ -30,12 +30,13 @@ def content_of(root: Path) -> Content:
 
 
 def check_can_generate(root: Path, families: Iterable[str]) -> None:
-    """Raises an error unless the generator can write these families one head dim at a time."""
+    """Raises an error unless the generator takes what csrc/kernels/rocm/generate.cmake asks."""
     for family in sorted(families):
         path = root / _FMHA / "codegen" / "ops" / _GENERATORS[family]
         text = path.read_text(errors="replace") if path.is_file() else ""
-        if "optdim_list" not in text or "assert optdim_list == [-1]" in text:
+        takes_head_dim = "optdim_list" in text and "assert optdim_list == [-1]" not in text
+        if not takes_head_dim or (family != "bwd" and "nlogits" not in text):
             raise UsageError(
-                f"this source's Composable Kernel cannot write {family} kernels for one head dim",
-                f"{_RELEASES}: set source to one",
+                f"this source's Composable Kernel is too old to write one {family} piece at a time",
+                f"{_RELEASES}, or 2.8.1 for fwd alone: set source to one",
             )

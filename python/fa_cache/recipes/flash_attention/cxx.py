@@ -8,9 +8,16 @@ from pathlib import Path
 _COMMENT_OR_TEXT = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")  # not a member's, nor the suffix of a number
 # An unindented function, or instance of a template, that other files can call.
+_SIGNATURE = r"\w[\w:<>, *&]*?[ *&](\w+)\s*(?:<[^()]*>)?\s*\((?:[^()]|\([^()]*\))*\)"
 _FUNCTION = re.compile(
-    r"^(?:template\s*(?:<\s*>)?\s*|extern\s+(?!template))?(?!static|inline|extern)"
-    r"[\w:]+[ *&]+(\w+)\s*(?:<[^()]*>)?\s*\(",
+    rf"^(?!static|inline|extern\s+template)(?:template\s*<\s*>\s*)?{_SIGNATURE}[\w\s]*\{{"
+    rf"|^template\s+{_SIGNATURE}",
+    re.MULTILINE,
+)
+# A variable that outlives a call: an unindented one, or a static one.
+_STATE = re.compile(
+    r"(?:^(?!namespace|using|struct|class|enum|typedef)|\b(?:static|thread_local)\s+)"
+    r"(?!(?:static\s+)?const)\w[\w:<>, *&]*[ *&]\w+\s*[=;{\[]",
     re.MULTILINE,
 )
 _SCOPE = re.compile(r"(?:\bnamespace\s+([\w:]+)\s*)?\{|(\})")
@@ -27,7 +34,18 @@ def names_in(code: str) -> set[str]:
 
 def functions_in(code: str) -> set[str]:
     """The names of the functions that `code` offers to other files."""
-    return set(_FUNCTION.findall(code))
+    return {defined or instance for defined, instance in _FUNCTION.findall(code)}
+
+
+def has_state(code: str) -> bool:
+    return bool(_STATE.search(code))
+
+
+def directives_of(path: Path) -> list[str]:
+    """The file's preprocessor lines."""
+    text = path.read_text(errors="replace")
+    text = _COMMENT_OR_TEXT.sub(lambda found: found[0] if found[0][0] == '"' else " ", text)
+    return [line.strip() for line in text.splitlines() if line.lstrip().startswith("#")]
 
 
 def namespace_of(struct: str, code: str) -> str:

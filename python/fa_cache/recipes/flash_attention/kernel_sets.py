@@ -41,8 +41,11 @@ def _parse_filter(text: str) -> Filter:
     words = [_SYNONYMS.get(word, word) for word in re.split("[:,]", text) if word not in ("", "*")]
     known = [*_NAMED, *_WORDS, *FAMILIES, *DTYPES]
     for word in words:
-        if word in _WORDS or not (word in known or re.fullmatch("[0-9]{1,4}", word)):
-            hint = wording.suggest(word, known) if word not in _WORDS else ""
+        if word in _WORDS:
+            fix = f"join it to other sets with +, as in inference:128+{word}"
+            raise UsageError(f"kernels cannot have `{word}` inside the filter {text!r}", fix)
+        if not (word in known or re.fullmatch("[0-9]{1,4}", word)):
+            hint = wording.suggest(word, known)
             fix = f"{hint} " if hint.endswith("?") else ""
             raise UsageError(f"kernels cannot have `{word}` in {text!r}", fix + _GRAMMAR)
     # A named set may be narrowed, as in inference:128.

@@ -58,7 +58,8 @@ def _kernel_recipe(kind: Kernel, piece: Piece, layout: Layout) -> _Recipe:
     variables = kernels.variables(*kind.place, kind.features, arch, own)
     if isinstance(kind, Cubins):
         names = kind.names if isinstance(kind, OneKernel) else ()
-        return csrc.CUBINS, variables | cubins.variables(piece.features, len(own), names)
+        includes = layout.units.includes_for_one_kernel(kind.place) if names else []
+        return csrc.CUBINS, variables | cubins.variables(piece.features, len(own), names, includes)
     if arch.vendor == "cuda":
         variables |= _upstream(layout, layout.units.entries(kind.place))
     return csrc.KERNELS[arch.vendor], variables

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fa_cache.config.settings import Settings
 from fa_cache.engine.call import Call
+from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.request import Importer
 from fa_cache.recipes.base import FirstCall, MachineCode, PackageRecipe
@@ -94,7 +95,7 @@ class FlashAttention(PackageRecipe):
     def requirements(self, manifest: Manifest) -> list[str]:
         key = manifest.key
         keyed = [f"{WORDINGS[name].words} {key[name]}" for name in (TORCH, PYTHON) if name in key]
-        return keyed + super().requirements(manifest)
+        return ["one kernel only"] * (keys.PART in key) + keyed + super().requirements(manifest)
 
     def command_for(self, manifests: Sequence[Manifest], url: str) -> str:
         from fa_cache.recipes.flash_attention.commands import command_for

@@ -194,6 +194,14 @@ class FlashRequest(PackageRequest):
         if self.vendor == "rocm":
             families = {piece.kind.family for piece in pieces if isinstance(piece.kind, Kernel)}
             composable_kernel.check_can_generate(self.source.tree, families)
+        elif any(isinstance(piece.kind, Binding | Extra) for piece in pieces) and (
+            name := self.layout.units.shared_state()
+        ):
+            raise UsageError(
+                f"{name} has variables, and both the launch templates and other files call it, "
+                "which would each get their own copy",
+                "pass those values in the params struct, or use fa_cache_external_project",
+            )
 
     def needed_for_import(self, missing: Sequence[Piece]) -> list[Piece]:
         """The pieces to get before importing kernels, which are checked against the launcher."""
@@ -214,7 +222,7 @@ class FlashRequest(PackageRequest):
         narrower = []
         for text in kernel_sets.narrower_sets(kernels):
             with suppress(UsageError):  # the source may lack those
-                narrower.append(alternative(text))
+                narrower.append(alternative(text + f"+{kernel_sets.ON_DEMAND}" * self.is_on_demand))
         if self.why_no_launcher or self.layout.why_no_launcher or self.host.os == "windows":
             return [narrower]
         each = wording.duration(max(SECONDS_FOR_ONE_KERNEL.values()))

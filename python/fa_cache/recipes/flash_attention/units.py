@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ _KERNEL_FILE = re.compile(
     rf"_hdim(?P<dim>[0-9]{{1,4}})_(?P<dtype>{'|'.join(DTYPES)})(?P<causal>_causal)?_sm\d+\.cu"
 )
 _TYPES = {"fp16": "cutlass::half_t", "bf16": "cutlass::bfloat16_t"}
+_DEFINES_A_TYPE = re.compile(r"\b(?:struct|class|using|typedef)\b")
 # What csrc/common/standins/ does not provide.
 _USES_PYTORCH = re.compile(
     r"\b(?:torch|c10|pybind11)::|\bTORCH_|<torch/(?!csrc/stable/macros)|<ATen/ATen"
@@ -46,12 +48,14 @@ def _place(match: re.Match[str]) -> Place:
 
 
 class Units:
-    """Every `.cu` and `.cpp` file of a source, but those that are dead, included, or programs.
+    """Every `.cu` and `.cpp` file of a source, but those that are dead, included or left out.
 
     kernels     each kernel piece's files: the plain one, the causal one, then any that they call
     helpers     other files that the launch templates call, so that every kernel piece needs them
     of_binding  those of the rest that need PyTorch, and every `.cpp` but flash_api.cpp
     extra       all that is left, such as a family that only a fork has
+
+    The last two also have each helper that they call.
     """
 
     def __init__(self, root: Path, names: Sequence[str], includes: Includes) -> None:
@@ -98,26 +102,67 @@ class Units:
             if not shapes or shapes & {(2, 2), (3, 2)}
         }
 
+    def _is_left_out(self, name: str) -> bool:
+        """Whether it is a program, another Python module, or a copy of a kernel piece's file."""
+        code, namesake = self._code(name), f"{SRC}/{posixpath.basename(name)}"
+        is_copy = any(namesake in names for names in self.kernels.values())
+        return is_copy or "PYBIND11_MODULE" in code or "main" in cxx.functions_in(code)
+
+    def _called_by(self, callers: Iterable[str], among: Iterable[str]) -> list[str]:
+        """The files `among` these that `callers` call, directly or through each other."""
+        offers = {name: cxx.functions_in(self._code(name)) for name in among}
+        found: set[str] = set()
+        new = set(callers)
+        while new:
+            called = cxx.names_in(" ".join(map(self._code, new))) - set(_FUNCTIONS.values())
+            new = {name for name in offers.keys() - found if offers[name] & called}
+            found |= new
+        return sorted(found)
+
     def _place_others(self, others: set[str]) -> None:
         usual = [name for each in self.kernels.values() for name in each]
-        callers = [*usual, *(f"{SRC}/{name}" for name in LAUNCH_TEMPLATES)]
-        called = cxx.names_in(" ".join(map(self._code, callers))) - set(_FUNCTIONS.values())
         of_kernels = self._includes.reached_from([*usual, f"{SRC}/flash.h"]) or set()
-        for name in sorted(others):
-            offered, match = cxx.functions_in(self._code(name)), _KERNEL_FILE.fullmatch(name)
-            own = (self._includes.reached_from([name]) or {name}) - of_kernels
-            if "main" in offered:
-                continue
-            if name.endswith(".cpp") or any(
-                _USES_PYTORCH.search(self._code(each)) for each in own if each.startswith(API)
-            ):
-                self.of_binding.append(name)
-            elif not offered & called:
-                self.extra.append(name)
+
+        def with_own_headers(names: Sequence[str]) -> list[str]:
+            reached = (self._includes.reached_from(names) or set(names)) - of_kernels
+            return [name for name in reached if name.startswith(API)]
+
+        def uses_pytorch(name: str) -> bool:
+            return any(_USES_PYTORCH.search(self._code(each)) for each in with_own_headers([name]))
+
+        built = sorted(name for name in others if not self._is_left_out(name))
+        callers = [*usual, *(f"{SRC}/{name}" for name in LAUNCH_TEMPLATES)]
+        called = self._called_by(callers, filterfalse(uses_pytorch, built))
+        for name in built:
+            match = _KERNEL_FILE.fullmatch(name)
+            if name not in called:
+                is_the_bindings = name.endswith(".cpp") or uses_pytorch(name)
+                (self.of_binding if is_the_bindings else self.extra).append(name)
             elif match and _place(match) in self.kernels:
                 self.kernels[_place(match)].append(name)
             else:
                 self.helpers.append(name)
+        if self.helpers:
+            of_binding = with_own_headers([API_FILE, *self.of_binding])
+            self.of_binding += self._called_by(of_binding, self.helpers)
+            self.extra += self._called_by(with_own_headers(self.extra), self.helpers)
+
+    def shared_state(self) -> str:
+        """A helper with variables that the binding or `extra` would not share with the kernels."""
+        shared = (name for name in self.helpers if name in self.of_binding + self.extra)
+        return next((name for name in shared if cxx.has_state(self._code(name))), "")
+
+    def includes_for_one_kernel(self, place: Place) -> list[str]:
+        """The `#include` lines behind which any kernel of a piece compiles as in its own file.
+
+        Empty if its files differ in those, or have more that could change a kernel.
+        """
+        names = self.kernels.get(place, [])
+        lines = {tuple(cxx.directives_of(self._root / name)) for name in names}
+        if len(lines) != 1 or any(_DEFINES_A_TYPE.search(self._code(name)) for name in names):
+            return []
+        (common,) = lines
+        return list(common) if all(re.match(r"#\s*include\b", line) for line in common) else []
 
     def _instances(self, place: Place) -> Iterator[Entry]:
         start = f"{_FUNCTIONS[place.family]}<{_TYPES[place.dtype]}, {place.head_dim}"

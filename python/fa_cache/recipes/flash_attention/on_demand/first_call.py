@@ -25,7 +25,7 @@ from fa_cache.target.archs import parse_archs
 from fa_cache.target.environment import NVCC_FLAGS
 from fa_cache.target.host import this_host
 from fa_cache.target.toolchain import Toolchain
-from fa_cache.util import files, wording
+from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, UsageError
 
 
@@ -48,6 +48,7 @@ class KernelRequest(FlashRequest):
             kind=OneKernel(*self.kernel.place, features_of(self.kernel.family), self.names),
             key={**whole.key, keys.PART: files.digest(self.names[0])},
             features=frozenset(),
+            seconds=(SECONDS_FOR_ONE_KERNEL[self.kernel.family],),
             fallback=None,
         )
         return [replace(whole, fallback=one)]
@@ -56,7 +57,8 @@ class KernelRequest(FlashRequest):
         return self.source.record.contents.get(piece.name) or super().content(piece)
 
     def can_build(self, piece: Piece) -> bool:
-        return isinstance(piece.kind, OneKernel)
+        """The whole piece is compiled only if a kernel alone might come out differently."""
+        return not self.layout.units.includes_for_one_kernel(self.kernel.place)
 
     def check_can_compile(self, pieces: Sequence[Piece]) -> None:
         if (toolkit := self.host.toolkit) and toolkit.major < 12:
@@ -82,7 +84,7 @@ def _request(call: FirstCall, session: Session, importers: Iterable[Importer]) -
         raise UsageError(f"this install has no kernel {call.needed} in {call.piece}")
     kernel = replace(piece, features=call.features & features_of(piece.family))
     archs = kernel_archs(parse_archs(call.piece.rpartition("-")[2]))
-    about = wording.duration(SECONDS_FOR_ONE_KERNEL[kernel.family])
+    variant = f" ({', '.join(sorted(call.features))})" if call.features else ""
     return KernelRequest(
         package="flash-attention",
         source=InstalledSource(record, lambda: record.find_source(kernel, session)),
@@ -96,7 +98,7 @@ def _request(call: FirstCall, session: Session, importers: Iterable[Importer]) -
         .for_vendor("cuda"),
         toolkits=session.toolkits,
         importers=importers,
-        notice=f"compiling a kernel of {call.piece} for its first call, about {about}",
+        awaited=f"a kernel of {call.piece}{variant}",
         wheel=WHEEL,
         folder=call.folder,
         kernel=kernel,

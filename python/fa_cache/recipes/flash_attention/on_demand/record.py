@@ -53,15 +53,17 @@ class Record(NamedTuple):
     def find_source(self, kernel: Kernel, session: Session) -> Source:
         """The source, from where it was or from where the `source` setting says."""
         faults = []
-        for location in dict.fromkeys([self.location, session.settings.source]):
+        named = [session.settings.source] if "source" in session.settings.origins else []
+        for location in dict.fromkeys([self.location, *named]):
             try:
                 if self._has(kernel, source := open_source(location, session.local.sources)):
                     return source
-                faults.append(f"{location} has changed since it was installed")
+                how = "has changed since then" if location == self.location else "is another"
+                faults.append(f"{location} {how}")
             except FaCacheError as error:
                 faults.append(error.cause)
         raise FaCacheError(
-            f"compiling needs the source that was installed, {self.label}, and {faults[0]}",
+            f"compiling needs the source that was installed, {self.label}: {'; '.join(faults)}",
             "install again, or set FA_CACHE_SOURCE to a copy of that source",
         )
 

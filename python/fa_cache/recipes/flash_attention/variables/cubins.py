@@ -11,10 +11,13 @@ def cubin_names(count: int) -> list[str]:
     return [f"{name}.cubin" for name in names[:count]]
 
 
-def variables(features: frozenset[str], files: int, kernels: Sequence[str]) -> dict[str, object]:
-    """With any `kernels`, which are mangled names, only those are compiled."""
+def variables(
+    features: frozenset[str], files: int, kernels: Sequence[str], includes: Sequence[str]
+) -> dict[str, object]:
+    """With any `kernels`, which are mangled names, only those are compiled, after `includes`."""
     return {
         "FA_FEATURES": sorted(features),
         "FA_KERNELS": kernels,
+        "FA_INCLUDES": includes,
         "FA_CUBINS": cubin_names(1 if kernels else files),
     }
