@@ -38,12 +38,12 @@ def main(work):
         print("|", " | ".join([title, *medians]), "|", flush=True)
 
     print("| The kernel is in | `fwd` | `split` | `bwd` |\n| --- | --- | --- | --- |")
-    row("a full install", settings(), library=full)
-    row("a store, with its whole piece", settings(work / "pieces"))
     row("no place, so it is compiled", settings(mode="auto"), rounds=1)
     row("the local cache", settings(), keeps_cache=True)
     fa_cache("publish", "--to", work / "kernels", "--dir", cache)
     row("a store, alone", settings(work / "kernels"))
+    row("a store, with its whole piece", settings(work / "pieces"))
+    row("a full install", settings(), library=full)
     print(flush=True)
     later_calls = [program("kernel_speed", work), full, on_demand]
     subprocess.run(

@@ -123,7 +123,7 @@ def main():
         range(arguments.head_dims[0], arguments.head_dims[1] + 1),
     )
     passed, failed = Counter(), []
-    while passed["cases"] + len(failed) < arguments.cases:
+    while passed["cases"] + len(failed) < arguments.cases and len(failed) < 5:
         (name,) = rng.choices(list(tests), weights)
         case = draw(tests[name], rng, head_dims, only)
         try:
