@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from fa_cache.recipes.flash_attention.releases import open_source
-from support.gpu import SCRIPTS, new_environment, release
+from support.gpu import SCRIPTS, new_environment, old_wheel, release
 from support.machine import Machine
-from support.upstream_wheel import OLD_KERNELS, upstream_wheel
+from support.upstream_wheel import OLD_KERNELS
 
 collect_ignore_glob = ["in_environment/*"]
 
@@ -51,7 +51,13 @@ def installed(shared, gpu_machine):
                 "imported": list,
                 "demo": lambda: [*alone, "--prebuilt", "none", "--kernels", "demo"],
                 "compiled": lambda: ["--dir", compiled(folder / "cache"), "--kernels", "64"],
-                "old wheel": lambda: [*alone, "--prebuilt", old_wheel(), "--kernels", OLD_KERNELS],
+                "old wheel": lambda: [
+                    *alone,
+                    "--prebuilt",
+                    old_wheel(shared),
+                    "--kernels",
+                    OLD_KERNELS,
+                ],
             }[name]()
             ran = gpu_machine.cli("install", *flags, "--python", folder)
             (folder / "install.log").write_text(ran.err)
@@ -63,9 +69,6 @@ def installed(shared, gpu_machine):
         piece = ["--kernels", "fwd:64:fp16", "--mode", "rebuild"]
         gpu_machine.cli("build", *piece, "--dir", cache)
         return cache
-
-    def old_wheel():
-        return os.environ.get("FA_TEST_UPSTREAM_WHEEL") or upstream_wheel(shared)
 
     return environment
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support.gpu import SCRIPTS, new_environment, release
+from support.gpu import SCRIPTS, new_environment, old_wheel, release
 from support.machine import Machine
 
 pytestmark = pytest.mark.gpu
@@ -53,3 +53,9 @@ def test_a_llama_compiles_its_few_kernels_once_for_a_whole_team(first, tmp_path,
 @pytest.mark.parametrize("name", ["graph_capture", "compiled", "while_another_thread_waits"])
 def test_a_first_call_compiles(first, name):
     assert COMPILING in check(first, name).err
+
+
+def test_a_first_call_imports_kernels_for_an_old_pytorch(first, shared, tmp_path):
+    machine = machine_in(tmp_path).set(FA_CACHE_PREBUILT=old_wheel(shared))
+    ran = machine.run(first.root / "env/bin/python", SCRIPTS / "checks.py", "graph_capture")
+    assert "taking the kernels out of" in ran.err and COMPILING not in ran.err

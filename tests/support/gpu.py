@@ -5,6 +5,7 @@ import site
 import sys
 
 from support.machine import REPOSITORY, run
+from support.upstream_wheel import upstream_wheel
 
 SCRIPTS = REPOSITORY / "tests/gpu/in_environment"
 
@@ -21,3 +22,8 @@ def new_environment(folder):
     (packages,) = folder.glob("lib/python*/site-packages")
     (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
     return folder / "bin/python"
+
+
+def old_wheel(shared):
+    """A wheel whose kernels take PyTorch's old dropout state."""
+    return os.environ.get("FA_TEST_UPSTREAM_WHEEL") or upstream_wheel(shared)
