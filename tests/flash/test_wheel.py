@@ -96,6 +96,12 @@ def test_without_torch_the_error_has_the_fix(machine, python, message):
     assert message in machine.cli("install", "--archs", "80", "--python", python, expect=False).text
 
 
+def test_an_environment_wins_over_a_program_of_its_name(machine):
+    machine.run(sys.executable, "-m", "venv", "--without-pip", "env")
+    said = machine.cli("install", "--archs", "80", "--python", "env", expect=1).text
+    assert "env/bin/python cannot import torch" in said
+
+
 def test_a_cpu_only_torch_is_refused(machine):
     """The real PyTorch, told that it has no CUDA."""
     python, packages = machine.environment_with_torch()

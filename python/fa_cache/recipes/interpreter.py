@@ -90,7 +90,7 @@ def _executable(python: str | None) -> str:
     if python is None:
         return sys.executable
     inside = [str(Path(python, folder, "python")) for folder in ("bin", "Scripts")]
-    found = next(filter(None, map(shutil.which, [python, *inside])), None)
+    found = next(filter(None, map(shutil.which, [*inside, python])), None)  # `env` is a program too
     if found is None:
         raise UsageError(
             f"there is no Python at {python}", "name an interpreter or its environment"
