@@ -88,6 +88,7 @@ def test_the_loaders_windows_form_compiles(machine, sources):
         choose_toolkit("cuda", ()).root / "include",
     ]
     flags = ["-std=c++17", "-c", "-DFA_HEAD_DIMS=64", "-D_USE_MATH_DEFINES", "-DNOMINMAX"]
+    flags += ["-DFA_UPSTREAM=FLASH_NAMESPACE", '-DFA_LACKING_FIELD="any"']
     units = [*csrc.glob("loader/common/*.cpp"), *csrc.glob("loader/cuda/*.cpp")]
     machine.run("x86_64-w64-mingw32-g++", *flags, *(f"-I{each}" for each in folders), *units)
     assert len(list(machine.root.glob("*.o"))) == len(units)
