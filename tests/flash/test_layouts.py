@@ -160,6 +160,8 @@ def test_a_hit_on_a_forks_commit_knows_its_pieces_with_no_source(machines, demo,
     flags += ["--stores", tmp_path / "store"]
     user.cli("fetch", *flags, "--source", f"git+file://{tmp_path}/nowhere@{fork}")
     assert "_Z3runv" in user.run("nm", "-D", "out/lib/libfa_extra.so").out
+    more = [*flags[:3], "all", *flags[-2:], "--source", f"git+file://{tmp_path}/nowhere@{fork}"]
+    assert "a build means compiling 72 files" in user.cli("status", *more).out
     (tree / SRC / "mine.cu").unlink()
     commit(tree)
     for _ in range(2):  # by content, and then by the commit that the first recorded

@@ -183,7 +183,8 @@ def _compile(
         if session.settings.mode == "auto":  # a build that we waited for may have made them
             _find_and_fetch(Search(plan, session.offline()), session, tree)
         if plan.missing and (awaited := plan.request.awaited):
-            log.say(f"compiling {awaited} for its first call, {estimate.duration(plan)}")
+            about = estimate.duration(map(plan.form, plan.missing), plan.budget().jobs)
+            log.say(f"compiling {awaited} for its first call, {about}")
         with log.only_warnings() if plan.request.awaited else nullcontext():
             if plan.missing:
                 building.compile_pieces(plan, session, tree, folder, on_packed)

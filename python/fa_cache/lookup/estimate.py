@@ -21,21 +21,21 @@ def seconds_for(pieces: Iterable[Piece], jobs: int) -> float:
     return max(free_at)
 
 
-def duration(plan: Plan) -> str:
-    """How long compiling the missing pieces would take."""
-    seconds = seconds_for(map(plan.form, plan.missing), plan.budget().jobs)
-    return f"about {wording.duration(seconds)}"
+def duration(pieces: Iterable[Piece], jobs: int) -> str:
+    """How long compiling `pieces` would take."""
+    return f"about {wording.duration(seconds_for(pieces, jobs))}"
 
 
 def workload(plan: Plan) -> str:
-    """What compiling the missing pieces would take."""
+    """What compiling the missing pieces would take. It does not need the source."""
     budget = plan.budget()
     jobs = wording.plural(budget.jobs, "job")
     if budget.threads > 1:
         jobs += f" of {budget.threads} nvcc threads"
     if not (count := sum(len(piece.seconds) for piece in plan.missing)):
         return f"compiling with {jobs}"
-    return f"compiling {wording.plural(count, 'file')} with {jobs}, {duration(plan)}"
+    about = duration(plan.missing, budget.jobs)
+    return f"compiling {wording.plural(count, 'file')} with {jobs}, {about}"
 
 
 def quicker_ways(plan: Plan) -> list[str]:
