@@ -16,7 +16,8 @@ from typing import Any
 from scikit_build_core import build as backend
 
 from fa_cache.config.locations import cmake_dir
-from fa_cache.config.settings import Settings, load_settings, split_format, variable
+from fa_cache.config.settings import Settings, load_settings, variable
+from fa_cache.config.values import split_format
 from fa_cache.recipes import package_recipe
 from fa_cache.stores import SCHEMES, scheme_of
 from fa_cache.target.archs import find_archs

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from fa_cache.config.settings import FOREIGN_FORMATS
+from fa_cache.config.values import FOREIGN_FORMATS
 from fa_cache.imports import FORMATS
 from support.machine import REPOSITORY
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fa_cache.config.settings import FOREIGN_FORMATS, Settings, split_format
+from fa_cache.config.settings import Settings
+from fa_cache.config.values import FOREIGN_FORMATS, split_format
 from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
 from fa_cache.model.manifest import LaterManifest, Manifest

@@ -9,14 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from fa_cache.config.settings import (
-    DEFINITIONS,
-    Settings,
-    load_settings,
-    parse_duration,
-    split_format,
-    store_location,
-)
+from fa_cache.config.settings import DEFINITIONS, Settings, load_settings
+from fa_cache.config.values import parse_duration, split_format, store_location
 from fa_cache.session import Session, open_session
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError

@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass
 
 from fa_cache.cli.command import Arguments, Commands, add_command, settings_of, show, table
 from fa_cache.config.locations import library_dir
-from fa_cache.config.settings import DEFINITIONS, Settings, split_format
+from fa_cache.config.settings import DEFINITIONS, Settings
+from fa_cache.config.values import split_format
 from fa_cache.recipes import package_recipe
 from fa_cache.session import Session, open_session
 from fa_cache.stores.base import AbsentError

@@ -20,7 +20,8 @@ from fa_cache.cli.command import (
     working_session,
 )
 from fa_cache.config.locations import LATEST_INSTALL, cmake_dir
-from fa_cache.config.settings import Mode, Settings
+from fa_cache.config.settings import Settings
+from fa_cache.config.values import Mode
 from fa_cache.engine import provide
 from fa_cache.engine.call import saved_call
 from fa_cache.lookup import estimate, explain

@@ -22,7 +22,7 @@ from fa_cache.cli.command import (
     show,
     table,
 )
-from fa_cache.config.settings import split_format
+from fa_cache.config.values import split_format
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.recipes import recipe_for

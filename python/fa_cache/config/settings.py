@@ -3,127 +3,29 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from fa_cache.config.toml import read_config_files
+from fa_cache.config.values import (
+    Mode,
+    Typed,
+    parse_items,
+    parse_mode,
+    parse_path,
+    parse_prebuilt,
+    parse_size,
+    parse_source,
+    parse_stores,
+    parse_switch,
+    parse_text,
+    parse_timeout,
+)
 from fa_cache.util import log, wording
 from fa_cache.util.errors import UsageError
-
-Mode = Literal["auto", "require", "rebuild", "off"]
-MODES = ["auto", "require", "rebuild", "off"]
-# What a setting is given as: text, or the items of a list in a TOML file.
-Typed = str | Sequence[str]
-
-# Other projects' formats that a store can be in, as in `<format>+https://…`. imports/ has each.
-FOREIGN_FORMATS = ("paddle",)
-PREBUILT_WORDS = ("pinned", "upstream", "none")
-_STATED = r"(?:sha256=[0-9a-fA-F]{64}|commit=[0-9a-fA-F]{40})"
-_PACKAGE = re.compile(rf"(.+\.(?:whl|conda|tar\.bz2)(?:\?[^#]*)?)(#{_STATED}(?:&{_STATED})?)?")
-RELEASE = re.compile(r"v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+|(?:a|b|rc)\d+)?)")
-
-
-def _text(typed: Typed, _base: Path) -> str:
-    return typed.strip() if isinstance(typed, str) else ";".join(typed)
-
-
-def _items(typed: Typed, _base: Path) -> tuple[str, ...]:
-    items = re.split(r"[,;\n]", typed) if isinstance(typed, str) else typed
-    return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
-
-
-def _path(typed: Typed, base: Path) -> Path:
-    return Path(os.path.abspath(base / os.path.expanduser(_text(typed, base))))  # noqa: PTH100, PTH111
-
-
-def _source(typed: Typed, base: Path) -> str:
-    text = _text(typed, base)
-    named = RELEASE.fullmatch(text) or text.startswith("git+") or "://" in text
-    return text if named else str(_path(text, base))
-
-
-def split_format(location: str) -> tuple[str, str]:
-    """A store's foreign format, or "" if it is in ours, and its location without that prefix."""
-    prefix, plus, rest = location.partition("+")
-    return (prefix, rest) if plus and prefix in FOREIGN_FORMATS else ("", location)
-
-
-def store_location(text: str, base: Path) -> str:
-    """A store as typed, with a relative path made absolute."""
-    foreign, rest = split_format(text)
-    location = rest if re.match(r"[A-Za-z][\w+.-]+:/", rest) else str(_path(rest, base))
-    return f"{foreign}+{location}" if foreign else location
-
-
-def _stores(typed: Typed, base: Path) -> tuple[str, ...]:
-    return tuple(store_location(item, base) for item in _items(typed, base) if item != "none")
-
-
-def _prebuilt(typed: Typed, base: Path) -> tuple[str, ...]:
-    def one(item: str) -> str:
-        if item.lower() in PREBUILT_WORDS:
-            return item.lower()
-        if item.lower() in ("off", "false"):
-            return "none"
-        if not (match := _PACKAGE.fullmatch(item)):
-            raise ValueError(
-                f"use {', '.join(PREBUILT_WORDS)}, or the path or URL of a .whl, .conda or "
-                ".tar.bz2 file, which may end in #sha256= with all 64 digits, or #commit= with all "
-                "40; percent-encode any , or ; in a URL"
-            )
-        return item if "://" in item else str(_path(match[1], base)) + (match[2] or "")
-
-    return tuple(each for each in map(one, _items(typed, base)) if each != "none")
-
-
-def _mode(typed: Typed, base: Path) -> str:
-    mode = _text(typed, base).lower()
-    if mode not in MODES:
-        raise ValueError(wording.suggest(mode, MODES))
-    return mode
-
-
-def _switch(typed: Typed, base: Path) -> bool:
-    word = _text(typed, base).lower()
-    if word not in ("1", "true", "on", "yes", "0", "false", "off", "no"):
-        raise ValueError("use true or false")
-    return word in ("1", "true", "on", "yes")
-
-
-def _quantity(text: str, units: Mapping[str, float], example: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
-    if not match or match[2] not in units:
-        raise ValueError(f"use a number with a unit, such as {example}")
-    return float(match[1]) * units[match[2]]
-
-
-def _size(typed: Typed, base: Path) -> int:
-    text = _text(typed, base)
-    units = {"": 1} if text == "0" else {"b": 1}
-    for power, letter in enumerate("kmgt", start=1):
-        units |= {letter: 1000**power, f"{letter}b": 1000**power, f"{letter}ib": 1024**power}
-    return int(_quantity(text, units, "500MB or 20GB"))
-
-
-def parse_duration(text: str) -> float:
-    """The seconds in a time such as `14d`.
-
-    The unit is required: `--older-than 90` must not delete all but the last 90 seconds.
-    """
-    units = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-    return _quantity(text, units, "30s, 90m, 6h or 14d")
-
-
-def _timeout(typed: Typed, base: Path) -> float:
-    text = _text(typed, base)
-    seconds = parse_duration(f"{text}s" if text[-1:].isdigit() else text)
-    if not 0 < seconds <= 86400:
-        raise ValueError("use a time above zero and up to a day, such as 30s")
-    return seconds
 
 
 def _default_dir() -> Path:
@@ -148,7 +50,7 @@ class Definition(NamedTuple):
 
     @property
     def is_switch(self) -> bool:
-        return self.parse is _switch
+        return self.parse is parse_switch
 
 
 def _about(*arguments: Any, **options: Any) -> dict[str, Definition]:
@@ -160,7 +62,7 @@ class Settings:
     archs: str = field(
         default="",
         metadata=_about(
-            _text,
+            parse_text,
             "the GPU archs to get code for, such as `80;90`",
             "matching.md#arch-lists",
             "the usual variables, then the GPUs present",
@@ -169,7 +71,7 @@ class Settings:
     source: str = field(
         default="2.8.3",
         metadata=_about(
-            _source,
+            parse_source,
             "a release, the path of a checkout or an sdist, or `git+URL@ref`",
             "matching.md#source",
         ),
@@ -177,7 +79,7 @@ class Settings:
     kernels: str = field(
         default="all",
         metadata=_about(
-            _text,
+            parse_text,
             "`all`, `inference`, `demo`, `on-demand`, `none`, or a filter such as "
             "`fwd,bwd:64,128:bf16`",
             "#kernel-sets",
@@ -186,7 +88,7 @@ class Settings:
     stores: tuple[str, ...] = field(
         default=(),
         metadata=_about(
-            _stores,
+            parse_stores,
             "the stores to try, in order and comma-separated; `none` overrides a file's list",
             "stores.md",
         ),
@@ -194,7 +96,7 @@ class Settings:
     prebuilt: tuple[str, ...] = field(
         default=("pinned",),
         metadata=_about(
-            _prebuilt,
+            parse_prebuilt,
             "where to import the kernels that no store has, comma-separated: `pinned`, `upstream`, "
             "the path or URL of a wheel or conda package, or `none`",
             "prebuilt.md",
@@ -204,7 +106,7 @@ class Settings:
     mode: Mode = field(
         default="auto",
         metadata=_about(
-            _mode,
+            parse_mode,
             "`auto` compiles what is missing, `require` makes a miss an error, `rebuild` compiles "
             "everything and caches it, and `off` neither reads nor writes the cache",
         ),
@@ -212,7 +114,7 @@ class Settings:
     dir: Path = field(
         default_factory=_default_dir,
         metadata=_about(
-            _path,
+            parse_path,
             "the local cache, which is always tried first",
             "stores.md#the-local-cache",
             "the user's cache folder",
@@ -221,7 +123,7 @@ class Settings:
     target: tuple[str, ...] = field(
         default=(),
         metadata=_about(
-            _items,
+            parse_items,
             "what the machine that will run the code has, such as `driver=550,glibc=2.31`",
             "matching.md#building-for-another-machine",
             "this machine",
@@ -230,7 +132,7 @@ class Settings:
     timeout: float = field(
         default=15.0,
         metadata=_about(
-            _timeout,
+            parse_timeout,
             "how long a silent store is waited for, on each of three tries",
             "stores.md#faults",
             spell="{:g}s".format,
@@ -239,7 +141,7 @@ class Settings:
     max_size: int = field(
         default=20 * 10**9,
         metadata=_about(
-            _size,
+            parse_size,
             "the local cache's size cap; `0` for none",
             "stores.md#the-local-cache",
             spell=wording.size,
@@ -248,7 +150,7 @@ class Settings:
     trusted_keys: tuple[str, ...] = field(
         default=(),
         metadata=_about(
-            _items,
+            parse_items,
             "public keys; if any is set, only signed pieces are used",
             "stores.md#signatures",
         ),
@@ -256,13 +158,15 @@ class Settings:
     signing_key: Path | None = field(
         default=None,
         metadata=_about(
-            _path, "the secret key file that `publish` and `copy` sign with", "stores.md#signatures"
+            parse_path,
+            "the secret key file that `publish` and `copy` sign with",
+            "stores.md#signatures",
         ),
     )
     download_toolkit: bool = field(
         default=True,
         metadata=_about(
-            _switch,
+            parse_switch,
             "on a miss with no nvcc, get NVIDIA's compiler wheels",
             "platforms.md#compilers",
         ),
@@ -270,7 +174,7 @@ class Settings:
     upstream_wheels: bool = field(
         default=False,
         metadata=_about(
-            _switch,
+            parse_switch,
             "before compiling, try upstream's wheel for this environment",
             "pytorch.md#upstreams-wheels",
         ),
@@ -278,7 +182,7 @@ class Settings:
     upstream_url: str = field(
         default="https://github.com/Dao-AILab/flash-attention/releases/download",
         metadata=_about(
-            _text,
+            parse_text,
             "where upstream's wheels are",
             "pytorch.md#upstreams-wheels",
             "upstream's GitHub releases",
@@ -287,7 +191,7 @@ class Settings:
     torch_index: str = field(
         default="https://download.pytorch.org/whl/{channel}",
         metadata=_about(
-            _text,
+            parse_text,
             "where a matrix gets PyTorch; `{channel}` stands for `cu128` or the like",
             "filling.md#a-matrix-of-wheels",
         ),

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from fa_cache.config.settings import DEFINITIONS, Settings, Typed, load_settings, variable
+from fa_cache.config.settings import DEFINITIONS, Settings, load_settings, variable
+from fa_cache.config.values import Typed
 from fa_cache.model.request import Request
 from fa_cache.source.git import pinned_to
 from fa_cache.target.archs import find_archs

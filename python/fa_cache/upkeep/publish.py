@@ -9,7 +9,7 @@ from typing import Literal
 
 from fa_cache.artifact import archive
 from fa_cache.artifact.signature import SecretKey, read_secret_key
-from fa_cache.config.settings import split_format, store_location
+from fa_cache.config.values import split_format, store_location
 from fa_cache.model import keys
 from fa_cache.model.manifest import Blob, Manifest
 from fa_cache.session import Session

@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 from fa_cache.artifact import binary
-from fa_cache.config.settings import RELEASE
+from fa_cache.config.values import RELEASE
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.session import Session

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fa_cache.config import pins
-from fa_cache.config.settings import RELEASE
+from fa_cache.config.values import RELEASE
 from fa_cache.model import keys, match
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Imported, Importer, Offer, Request

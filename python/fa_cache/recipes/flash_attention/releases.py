@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from fa_cache.config import pins
-from fa_cache.config.settings import RELEASE
+from fa_cache.config.values import RELEASE
 from fa_cache.recipes.flash_attention.layout import SCOPES, check_is_flash_attention
 from fa_cache.source import checkout, git, sdist
 from fa_cache.source.base import Source

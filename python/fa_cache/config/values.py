@@ -1,0 +1,122 @@
+"""Turns what a user typed for a setting into its value. A ValueError says what to type instead."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from fa_cache.util import wording
+
+Mode = Literal["auto", "require", "rebuild", "off"]
+MODES = ["auto", "require", "rebuild", "off"]
+# What a setting is given as: text, or the items of a list in a TOML file.
+Typed = str | Sequence[str]
+
+# Other projects' formats that a store can be in, as in `<format>+https://…`. imports/ has each.
+FOREIGN_FORMATS = ("paddle",)
+PREBUILT_WORDS = ("pinned", "upstream", "none")
+_STATED = r"(?:sha256=[0-9a-fA-F]{64}|commit=[0-9a-fA-F]{40})"
+_PACKAGE = re.compile(rf"(.+\.(?:whl|conda|tar\.bz2)(?:\?[^#]*)?)(#{_STATED}(?:&{_STATED})?)?")
+RELEASE = re.compile(r"v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+|(?:a|b|rc)\d+)?)")
+
+
+def parse_text(typed: Typed, _base: Path) -> str:
+    return typed.strip() if isinstance(typed, str) else ";".join(typed)
+
+
+def parse_items(typed: Typed, _base: Path) -> tuple[str, ...]:
+    items = re.split(r"[,;\n]", typed) if isinstance(typed, str) else typed
+    return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
+
+
+def parse_path(typed: Typed, base: Path) -> Path:
+    return Path(os.path.abspath(base / os.path.expanduser(parse_text(typed, base))))  # noqa: PTH100, PTH111
+
+
+def parse_source(typed: Typed, base: Path) -> str:
+    text = parse_text(typed, base)
+    named = RELEASE.fullmatch(text) or text.startswith("git+") or "://" in text
+    return text if named else str(parse_path(text, base))
+
+
+def split_format(location: str) -> tuple[str, str]:
+    """A store's foreign format, or "" if it is in ours, and its location without that prefix."""
+    prefix, plus, rest = location.partition("+")
+    return (prefix, rest) if plus and prefix in FOREIGN_FORMATS else ("", location)
+
+
+def store_location(text: str, base: Path) -> str:
+    """A store as typed, with a relative path made absolute."""
+    foreign, rest = split_format(text)
+    location = rest if re.match(r"[A-Za-z][\w+.-]+:/", rest) else str(parse_path(rest, base))
+    return f"{foreign}+{location}" if foreign else location
+
+
+def parse_stores(typed: Typed, base: Path) -> tuple[str, ...]:
+    return tuple(store_location(item, base) for item in parse_items(typed, base) if item != "none")
+
+
+def parse_prebuilt(typed: Typed, base: Path) -> tuple[str, ...]:
+    def one(item: str) -> str:
+        if item.lower() in PREBUILT_WORDS:
+            return item.lower()
+        if item.lower() in ("off", "false"):
+            return "none"
+        if not (match := _PACKAGE.fullmatch(item)):
+            raise ValueError(
+                f"use {', '.join(PREBUILT_WORDS)}, or the path or URL of a .whl, .conda or "
+                ".tar.bz2 file, which may end in #sha256= with all 64 digits, or #commit= with all "
+                "40; percent-encode any , or ; in a URL"
+            )
+        return item if "://" in item else str(parse_path(match[1], base)) + (match[2] or "")
+
+    return tuple(each for each in map(one, parse_items(typed, base)) if each != "none")
+
+
+def parse_mode(typed: Typed, base: Path) -> str:
+    mode = parse_text(typed, base).lower()
+    if mode not in MODES:
+        raise ValueError(wording.suggest(mode, MODES))
+    return mode
+
+
+def parse_switch(typed: Typed, base: Path) -> bool:
+    word = parse_text(typed, base).lower()
+    if word not in ("1", "true", "on", "yes", "0", "false", "off", "no"):
+        raise ValueError("use true or false")
+    return word in ("1", "true", "on", "yes")
+
+
+def _quantity(text: str, units: Mapping[str, float], example: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
+    if not match or match[2] not in units:
+        raise ValueError(f"use a number with a unit, such as {example}")
+    return float(match[1]) * units[match[2]]
+
+
+def parse_size(typed: Typed, base: Path) -> int:
+    text = parse_text(typed, base)
+    units = {"": 1} if text == "0" else {"b": 1}
+    for power, letter in enumerate("kmgt", start=1):
+        units |= {letter: 1000**power, f"{letter}b": 1000**power, f"{letter}ib": 1024**power}
+    return int(_quantity(text, units, "500MB or 20GB"))
+
+
+def parse_duration(text: str) -> float:
+    """The seconds in a time such as `14d`.
+
+    The unit is required: `--older-than 90` must not delete all but the last 90 seconds.
+    """
+    units = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+    return _quantity(text, units, "30s, 90m, 6h or 14d")
+
+
+def parse_timeout(typed: Typed, base: Path) -> float:
+    text = parse_text(typed, base)
+    seconds = parse_duration(f"{text}s" if text[-1:].isdigit() else text)
+    if not 0 < seconds <= 86400:
+        raise ValueError("use a time above zero and up to a day, such as 30s")
+    return seconds
