@@ -22,7 +22,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-22.04, ubuntu-22.04-arm] # the oldest glibc that is hosted
+        runner: [ubuntu-24.04, ubuntu-24.04-arm] # a loader or a binding may need their glibc
     uses: ./.github/workflows/fill.yml
     secrets: inherit
     with:

@@ -19,7 +19,7 @@ on:
       runner:
         description: The runner's labels, as JSON
         type: string
-        default: '["ubuntu-22.04"]'
+        default: '["ubuntu-24.04"]'
       install-cuda:
         description: Get nvcc from conda-forge. Turn it off where the runner has its toolkits
         type: boolean

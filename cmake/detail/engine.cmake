@@ -86,8 +86,8 @@ endfunction()
 # Has the engine look up the call that was written to <folder>. Sets, each after <prefix>_:
 #   hit      whether nothing is left to compile
 #   step     whether the build must run the engine: "once", "always" or ""
-#   watched  the files that would change that
-#   outputs  the files that are installed now, which that step may replace
+#   watcher  a command that fails once that is out of date, or ""
+#   outputs  the files in <folder>/install that this step may replace
 function(_fa_cache_run_engine prefix engine folder)
   file(REMOVE "${folder}/result.cmake")
   execute_process(COMMAND ${engine} configure "${folder}" RESULT_VARIABLE status)
@@ -97,7 +97,7 @@ function(_fa_cache_run_engine prefix engine folder)
   if(NOT status EQUAL 0)
     message(FATAL_ERROR "${error}")
   endif()
-  foreach(name hit step watched outputs)
+  foreach(name hit step watcher outputs)
     set(${prefix}_${name} "${${name}}" PARENT_SCOPE)
   endforeach()
 endfunction()

@@ -51,16 +51,29 @@ def is_met(requirement: str) -> bool:
 
 
 def private_folders(wanted: list[str]) -> list[Path]:
-    """Where to keep `wanted`: in the cache, or if that cannot be written, in the build folder."""
-    home = (
-        os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
-    )
-    cache = Path(os.environ.get("FA_CACHE_DIR") or Path(home, "fa-cache"))
+    """Where `wanted` may be kept: in the cache, or if that cannot be used, in the build folder."""
+    from fa_cache.util.files import personal_folder
+
+    get = os.environ.get
+    home = get("XDG_CACHE_HOME") or get("LOCALAPPDATA") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    cache = Path(get("FA_CACHE_DIR") or Path(home, "fa-cache"))
     identity = repr((wanted, sysconfig.get_config_var("EXT_SUFFIX"))).encode()
     name = f"engine-{hashlib.sha256(identity).hexdigest()[:12]}"
-    if sys.argv[1] == "first-call":  # which has only an install, and that is never written
-        return [cache / name]
-    return [cache / name, Path(sys.argv[2]).parent / name]
+    # A first call has only an install, and that is never written.
+    stand_in = (
+        personal_folder("engine") if sys.argv[1] == "first-call" else Path(sys.argv[2]).parent
+    )
+    return [cache.absolute() / name] * (cache.parts[0] != "~") + [stand_in / name]
+
+
+def first_usable(folders: list[Path]) -> Path:
+    """The first of `folders` that can be written, and that libraries can be loaded from."""
+    from fa_cache.local.health import examine
+
+    for folder in folders[:-1]:
+        if not any(examine(folder.parent)):
+            return folder
+    return folders[-1]
 
 
 def install(wanted: list[str], folder: Path) -> None:
@@ -108,14 +121,11 @@ def load_package() -> bool:
 def provide(wanted: list[str]) -> None:
     """Makes the requirements `wanted` importable, if they are not."""
     folders = private_folders(wanted)
-    folder = next(filter(Path.is_dir, folders), None)
+    folder = next((each for each in folders if os.access(each, os.R_OK | os.X_OK)), None)
     if folder is None:
         if all(map(is_met, wanted)):
             return
-        try:
-            install(wanted, folder := folders[0])
-        except OSError:
-            install(wanted, folder := folders[-1])
+        install(wanted, folder := first_usable(folders))
     sys.path.insert(0, str(folder))
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(folder / "bin")])
 

@@ -4,6 +4,7 @@ cmake_policy(VERSION 3.25...4.2)
 include("${CMAKE_CURRENT_LIST_DIR}/arguments.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock_fit.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/watch.cmake")
 
 # What is wrong with <file>, or "" if it has the hashes of the lock's <piece>.
 function(_fa_cache_hash_fault result file piece)
@@ -58,8 +59,16 @@ function(
     set(timeout 15)
   endif()
   string(REGEX REPLACE "s$" "" timeout "${timeout}")
+  # A server that trickles is never inactive. So the whole must come at 10 kB/s, or in an hour.
+  _fa_cache_json_get(size "${piece}" size)
+  set(longest 3600)
+  if(size MATCHES "^[0-9]+$" AND size LESS 1000000000000)
+    math(EXPR longest "${timeout} + ${size} / 10000 + 1")
+  endif()
   set(
     options
+    TIMEOUT
+    ${longest}
     TLS_VERIFY
     ON
     NETRC
@@ -155,7 +164,20 @@ function(_fa_cache_unpack_lock result lock folder call)
       set(${result} "one of its pieces cannot be downloaded" PARENT_SCOPE)
       return()
     endif()
-    file(ARCHIVE_EXTRACT INPUT "${draft}/piece.tar.zst" DESTINATION "${draft}/install" TOUCH)
+    # Not file(ARCHIVE_EXTRACT): its errors are fatal, and under LANG=C a name like é is one.
+    execute_process(
+      COMMAND
+        "${CMAKE_COMMAND}" -E env LC_ALL=C.UTF-8 "${CMAKE_COMMAND}" -E tar xf ../piece.tar.zst
+        --touch
+      WORKING_DIRECTORY "${draft}/install"
+      RESULT_VARIABLE status
+      ERROR_VARIABLE error
+    )
+    if(NOT status EQUAL 0)
+      file(REMOVE_RECURSE "${draft}")
+      set(${result} "one of its pieces cannot be unpacked: ${error}" PARENT_SCOPE)
+      return()
+    endif()
   endforeach()
   _fa_cache_argument(source "${call}" SOURCE_DIR)
   _fa_cache_land(fault "${draft}/install" "${folder}/install" "${source}")
@@ -178,8 +200,14 @@ endfunction()
 
 # A digest of the lock, and of the name and time of each file that it installed.
 function(_fa_cache_lock_stamp result lock folder)
-  file(GLOB_RECURSE installed "${folder}/install/*")
+  _fa_cache_glob_literal(pattern "${folder}")
+  file(GLOB_RECURSE installed "${pattern}/install/*")
+  # A lone bracket would join the rest of the list into one item.
+  string(REPLACE "[" "//(" installed "${installed}")
+  string(REPLACE "]" "//)" installed "${installed}")
   foreach(file IN LISTS installed)
+    string(REPLACE "//(" "[" file "${file}")
+    string(REPLACE "//)" "]" file "${file}")
     file(TIMESTAMP "${file}" time "%s.%f" UTC)
     string(APPEND lock "${file} ${time}")
   endforeach()
@@ -188,18 +216,15 @@ function(_fa_cache_lock_stamp result lock folder)
 endfunction()
 
 # Fills <folder>/install from the call's LOCK_FILE, and says whether it has one that fits.
-# <watched_result> gets the files that this answer depends on.
 function(
   _fa_cache_try_lock
   result
-  watched_result
   package
   folder
   call
   digests
 )
   set(${result} FALSE PARENT_SCOPE)
-  set(${watched_result} "" PARENT_SCOPE)
   _fa_cache_argument(path "${call}" LOCK_FILE)
   _fa_cache_setting(mode MODE)
   string(TOLOWER "${mode}" mode)
@@ -211,10 +236,19 @@ function(
   if(NOT path STREQUAL "" AND NOT mode MATCHES "^(off|rebuild)$")
     cmake_path(ABSOLUTE_PATH path NORMALIZE)
     set(misfit "it does not exist")
+    if(NOT IS_DIRECTORY "${path}")
+      _fa_cache_watch("${path}")
+    endif()
     if(EXISTS "${path}" AND NOT IS_DIRECTORY "${path}")
       file(READ "${path}" lock LIMIT 16000000)
+      _fa_cache_json_is_shallow(is_shallow "${lock}")
+      if(NOT is_shallow)
+        set(lock "")
+      endif()
       _fa_cache_lock_misfit(misfit watched "${lock}" ${package} "${call}" "${digests}")
-      set(${watched_result} "${path}" ${watched} PARENT_SCOPE)
+      foreach(each IN LISTS watched)
+        _fa_cache_watch("${each}")
+      endforeach()
     endif()
     if(misfit STREQUAL "")
       _fa_cache_lock_stamp(stamp "${lock}" "${folder}")

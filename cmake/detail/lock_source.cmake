@@ -3,6 +3,7 @@ include_guard(GLOBAL)
 cmake_policy(VERSION 3.25...4.2)
 include("${CMAKE_CURRENT_LIST_DIR}/arguments.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/paths.cmake")
 
 # What git prints in <folder>, or "failed".
 function(_fa_cache_git result folder)
@@ -69,16 +70,16 @@ function(_fa_cache_stray_files result folder)
     if(EXISTS "${folder}/${name}/.git")
       _fa_cache_stray_files(inside "${folder}/${name}")
     else()
-      file(GLOB inside "${folder}/${name}/*")
+      _fa_cache_glob_literal(pattern "${folder}/${name}")
+      file(GLOB inside "${pattern}/*")
     endif()
     list(APPEND stray ${inside})
   endforeach()
   set(${result} "${stray}" PARENT_SCOPE)
 endfunction()
 
-# Why the checkout <folder> is not cleanly at the locked commit, or "". If it is, <watched_result>
-# gets the paths that would change with it.
-function(_fa_cache_checkout_misfit result watched_result lock folder)
+# Why the checkout <folder> is not cleanly at the locked commit, or "".
+function(_fa_cache_checkout_misfit result lock folder)
   _fa_cache_git(prefix "${folder}" rev-parse --show-prefix)
   set(object HEAD)
   if(NOT prefix STREQUAL "") # then the lock may be in the same repository, and change its commit
@@ -107,33 +108,39 @@ function(_fa_cache_checkout_misfit result watched_result lock folder)
     set(${result} "${folder} has uncommitted changes" PARENT_SCOPE)
     return()
   endif()
-
-  _fa_cache_git(git_dir "${folder}" rev-parse --absolute-git-dir)
-  string(REPLACE "\nH " ";${folder}/" files "\n${files}")
-  list(TRANSFORM files REPLACE "/[^/]+$" "" OUTPUT_VARIABLE folders)
-  list(REMOVE_DUPLICATES folders)
-  set(pins "")
-  if(EXISTS "${folder}/.gitmodules")
-    _fa_cache_git(pins "${folder}" submodule status --recursive)
-  endif()
-  string(REGEX MATCHALL "\n-[0-9a-f]+ [^\n]+" absent "\n${pins}") # initialising one changes it
-  list(TRANSFORM absent REPLACE "^\n-[0-9a-f]+ " "${folder}/")
-  set(watched "")
-  foreach(
-    path
-    IN
-    LISTS files folders absent
-    ITEMS "${folder}" "${git_dir}/HEAD" "${git_dir}/logs/HEAD"
-  )
-    if(EXISTS "${path}")
-      list(APPEND watched "${path}")
-    endif()
-  endforeach()
   set(${result} "" PARENT_SCOPE)
-  set(${watched_result} "${watched}" PARENT_SCOPE)
 endfunction()
 
-# Why <lock> is not for <source>, or "". If that is a path, <watched_result> gets its files.
+# A text that changes with anything that would make the clean checkout <folder> another source.
+function(_fa_cache_checkout_state result folder)
+  _fa_cache_git(commit "${folder}" rev-parse HEAD)
+  _fa_cache_git(files "${folder}" ls-files -v --recurse-submodules)
+  set(
+    status
+    status
+    --porcelain
+    --ignored
+    --untracked-files=normal
+    --ignore-submodules=none
+    .
+  )
+  _fa_cache_git(changes "${folder}" ${status})
+  set(inner "")
+  if(EXISTS "${folder}/.gitmodules")
+    _fa_cache_git(
+      inner
+      "${folder}"
+      submodule
+      foreach
+      --recursive
+      git
+      ${status}
+    )
+  endif()
+  set(${result} "${commit} ${files} ${changes} ${inner}" PARENT_SCOPE)
+endfunction()
+
+# Why <lock> is not for <source>, or "". <watched_result> gets its path, if that must be watched.
 function(_fa_cache_source_misfit result watched_result lock source)
   set(misfit "")
   set(watched "")
@@ -147,7 +154,10 @@ function(_fa_cache_source_misfit result watched_result lock source)
   elseif(source MATCHES "^git\\+.*@([0-9a-f]+)$" AND CMAKE_MATCH_1 STREQUAL commit)
     # It names the very commit.
   elseif(IS_DIRECTORY "${path}")
-    _fa_cache_checkout_misfit(misfit watched "${lock}" "${path}")
+    _fa_cache_checkout_misfit(misfit "${lock}" "${path}")
+    if(misfit STREQUAL "") # or else the engine watches it
+      set(watched "${path}")
+    endif()
   elseif(EXISTS "${path}")
     file(SHA256 "${path}" found)
     set(watched "${path}")

@@ -3,9 +3,10 @@ cmake_policy(VERSION 3.25...4.2)
 include("${CMAKE_CURRENT_LIST_DIR}/arguments.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/engine.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/watch.cmake")
 
-# Adds <target>, which makes the files <outputs> by compiling the request saved in <folder>, after
-# the targets <depends>. <step> says whether it runs "once" or "always".
+# Adds <target>, which makes the files <outputs> by compiling the request saved in <folder>.
+# <step> says whether it runs "once" or "always".
 function(
   _fa_cache_add_compile
   target
@@ -13,7 +14,6 @@ function(
   folder
   step
   outputs
-  depends
 )
   string(COMPARE EQUAL "${step}" always always)
   include(ExternalProject)
@@ -32,9 +32,6 @@ function(
     USES_TERMINAL_BUILD ON
   )
   ExternalProject_Add_StepDependencies(${target} build "${folder}/request.json")
-  if(NOT depends STREQUAL "")
-    add_dependencies(${target} ${depends}) # which, unlike DEPENDS, may name a later target
-  endif()
 endfunction()
 
 # The parent's toolchain file, or "". A relative path is looked for where CMake itself looks.
@@ -70,9 +67,12 @@ function(
   _fa_cache_toolchain_file(toolchain_file)
   _fa_cache_chosen_cuda_archs(CMAKE_CUDA_ARCHITECTURES)
   _fa_cache_call_digests(digests named_files "${call}" "${toolchain_file}")
-  _fa_cache_try_lock(found_hit lock_files ${package} "${folder}" "${call}" "${digests}")
+  _fa_cache_start_watching()
+  foreach(path IN LISTS named_files)
+    _fa_cache_watch("${path}")
+  endforeach()
+  _fa_cache_try_lock(found_hit ${package} "${folder}" "${call}" "${digests}")
   set(found_step "")
-  set(found_watched "")
   if(NOT found_hit)
     _fa_cache_engine_command(engine)
     if(NOT engine)
@@ -86,22 +86,35 @@ function(
     _fa_cache_write_call("${folder}" ${package} "${call}" "${digest}" "${toolchain_file}")
     _fa_cache_run_engine(found "${engine}" "${folder}")
     set_property(GLOBAL APPEND PROPERTY _fa_cache_request_folders "${folder}")
+    if(NOT found_watcher STREQUAL "")
+      _fa_cache_watch_command("${found_watcher}")
+    endif()
   endif()
 
-  set(watched ${named_files} ${lock_files} ${found_watched})
   _fa_cache_argument(libraries "${call}" LIBRARIES)
-  list(TRANSFORM libraries PREPEND "${folder}/install/")
   if(found_step)
     set(outputs ${libraries} ${found_outputs})
     list(REMOVE_DUPLICATES outputs)
-    _fa_cache_argument(depends "${call}" DEPENDS)
-    _fa_cache_add_compile(${target} "${engine}" "${folder}" ${found_step} "${outputs}" "${depends}")
+    list(TRANSFORM outputs PREPEND "${folder}/install/")
+    _fa_cache_add_compile(${target} "${engine}" "${folder}" ${found_step} "${outputs}")
   else()
-    add_custom_target(${target})
+    add_custom_target(${target} ALL)
     # No rule makes these, so if one is deleted, configuring again must bring it back.
-    list(APPEND watched ${libraries})
+    foreach(library IN LISTS libraries)
+      _fa_cache_watch("${folder}/install/${library}")
+    endforeach()
   endif()
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${watched})
+  _fa_cache_argument(depends "${call}" DEPENDS)
+  if(NOT CMAKE_GENERATOR MATCHES "Ninja")
+    # Make may turn a hit into a miss as it runs. It then reads the target's new rules, but keeps
+    # the order of targets that it began with.
+    list(APPEND depends fa_cache_watch)
+  elseif(NOT found_step)
+    set(depends "")
+  endif()
+  if(NOT depends STREQUAL "")
+    add_dependencies(${target} ${depends}) # which, unlike DEPENDS, may name a later target
+  endif()
   set(${hit_result} ${found_hit} PARENT_SCOPE)
 endfunction()
 

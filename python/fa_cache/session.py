@@ -1,29 +1,36 @@
-"""The local cache, the stores and the keys that one run works with."""
+"""The local cache, the stores and the keys that one run works with.
+
+`work_with` is the one place that decides what happens when the local cache cannot be used.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from fa_cache.config.settings import Settings
 from fa_cache.config.values import FOREIGN_FORMATS, split_format
+from fa_cache.local import health
 from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
-from fa_cache.model.manifest import LaterManifest, Manifest
+from fa_cache.model.manifest import Blob, LaterManifest, Manifest
 from fa_cache.model.manifest_reader import NewerFormatError
 from fa_cache.stores import open_store
 from fa_cache.stores.base import Store, StoreError
 from fa_cache.stores.catalog import Catalog
-from fa_cache.util import log
-from fa_cache.util.errors import with_fix
+from fa_cache.stores.names import PREFIX
+from fa_cache.util import files, log
+from fa_cache.util.errors import FaCacheError, with_fix
 
 if TYPE_CHECKING:
     from fa_cache.artifact.signature import PublicKey
+
+Result = TypeVar("Result")
 
 _UNNAMED_ORIGIN = "yes"  # in older manifests, from when there was one foreign format
 _recording_an_outage = threading.Lock()
@@ -32,16 +39,42 @@ _recording_an_outage = threading.Lock()
 @dataclass(frozen=True)
 class Session:
     settings: Settings
-    as_asked: Settings  # the same, before any folder stood in for the local cache
+    as_asked: Settings  # the same, before mode=off took the caches out of them
     local: LocalCache
     remotes: tuple[Catalog, ...]  # the stores in our own format
     foreign: tuple[tuple[str, Store], ...]  # the others, each after the name of its format
     keys: tuple[PublicKey, ...]
     outages: dict[str, str] = field(default_factory=dict)  # by URL: so each is waited for once
+    # Of the local cache and its stand-in, the one that is not `local` now. It is only read.
+    other: LocalCache | None = None
+    can_stand_in: bool = False  # if the local cache fails, the work is done again in the stand-in
 
     def open(self, location: str) -> Catalog:
-        """The catalog at `location`, with this run's timeout and tokens. It makes no request."""
+        """The store at `location`, with this run's timeout and tokens. It makes no request."""
         return Catalog(_open(location, self.settings))
+
+    def open_site(self, url: str) -> Store:
+        """A place to download from that is no store, and so has no claim to a store's token."""
+        return open_store(url, self.settings.timeout, _locations(self.settings))
+
+    @property
+    def caches(self) -> list[LocalCache]:
+        return [self.local, *filter(None, [self.other])]
+
+    @property
+    def after_local(self) -> list[Catalog]:
+        """Where to look for what `local` lacks, in order."""
+        return [*(each.catalog for each in self.caches[1:]), *self.remotes]
+
+    def verified(self, blob: Blob) -> Path:
+        """The file of a blob that is on this machine, after checking it once more."""
+        holders = (each for each in self.caches if each.blob_path(blob).is_file())
+        return next(holders, self.local).verified(blob)
+
+    def raise_if_of_the_cache(self, error: FaCacheError | OSError) -> None:
+        """Keeps a fault of the local cache from passing for a store's, which costs a compile."""
+        if self.can_stand_in and health.fault_of(self.local.root, error):
+            raise error
 
     @property
     def toolkits(self) -> Path | None:
@@ -61,11 +94,11 @@ class Session:
         try:
             yield
         except (StoreError, NewerFormatError) as error:
+            if catalog == self.local.catalog:
+                self.raise_if_of_the_cache(error)
             with _recording_an_outage:
                 if self.is_up(catalog):
-                    what = (
-                        f"outage of {error.cause}" if isinstance(error, StoreError) else error.cause
-                    )
+                    what = error.summary if isinstance(error, StoreError) else error.cause
                     self.outages[catalog.url] = what
                     log.warn(with_fix(f"{what}; going on without it", error))
 
@@ -82,26 +115,20 @@ class Session:
         if origin in FOREIGN_FORMATS and origin not in named:
             return f"it came from a {origin}+ store, and none is named now"
         # A manifest's id covers its blob's hash, so the mark of a local build cannot be borrowed.
-        if not self.keys or self.local.ownership(manifest) == "built" or self.is_signed(manifest):
+        marks = (each.ownership(manifest) for each in self.caches)
+        if not self.keys or "built" in marks or self.is_signed(manifest):
             return ""
         state = "its signature is not a trusted key's" if manifest.signatures else "it is unsigned"
         return f"{state}, and trusted-keys is set"
 
 
+def _locations(settings: Settings) -> list[str]:
+    return [split_format(each)[1] for each in settings.stores]
+
+
 def _open(location: str, settings: Settings) -> Store:
-    among = [split_format(each)[1] for each in (*settings.stores, location)]
-    return open_store(among[-1], settings.timeout, among)
-
-
-def is_writable(folder: Path) -> bool:
-    """Whether this user can keep a local cache in `folder`."""
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        # In a shared cache, another user may have made these.
-        parts = ("locks", "tmp", "builds", "sources", "own", "v1", "v1/blobs", "v1/manifests")
-        made = [path for path in map(folder.joinpath, (".", *parts)) if path.exists()]
-        return all(path.is_dir() and os.access(path, os.W_OK) for path in made)
-    return False
+    location = split_format(location)[1]
+    return open_store(location, settings.timeout, [*_locations(settings), location])
 
 
 def _trusted_keys(settings: Settings) -> tuple[PublicKey, ...]:
@@ -112,24 +139,64 @@ def _trusted_keys(settings: Settings) -> tuple[PublicKey, ...]:
     return parse_public_keys(settings.trusted_keys)
 
 
-def open_session(settings: Settings, private: Path | None = None) -> Session:
-    """Opens what the settings name, with no request.
-
-    The folder `private` stands in for the local cache when that is off, or cannot be written.
-    """
-    as_asked = settings
-    if private and settings.mode == "off":
-        settings = replace(settings, dir=private, stores=())
-    elif private and not is_writable(settings.dir):
-        log.warn(f"the local cache {settings.dir} cannot be written, so nothing is added to it")
-        readable = (str(settings.dir),) if settings.dir.is_dir() else ()
-        settings = replace(settings, dir=private, stores=readable + settings.stores)
+def _session(settings: Settings, local: LocalCache, other: Path | None = None) -> Session:
     stores = [(split_format(each)[0], _open(each, settings)) for each in settings.stores]
     return Session(
         settings,
-        as_asked,
-        LocalCache(settings.dir),
+        settings,
+        local,
         remotes=tuple(Catalog(store) for foreign, store in stores if not foreign),
         foreign=tuple((foreign, store) for foreign, store in stores if foreign),
         keys=_trusted_keys(settings),
+        other=LocalCache(other) if other and os.path.isdir(other / PREFIX) else None,  # noqa: PTH112
     )
+
+
+def _with_its_cache(settings: Settings, stand_in: Path, why_no_work: str) -> Session:
+    local = LocalCache(settings.dir, stand_in if why_no_work else None, why_no_work)
+    return _session(settings, local, stand_in)
+
+
+def _stand_in_for(settings: Settings) -> Path:
+    return files.personal_folder(str(settings.dir))
+
+
+def open_session(settings: Settings, stand_in: Path | None = None) -> Session:
+    """Opens what the settings name, with no request, for a command that looks after pieces.
+
+    Its local cache is the real one even if that is full or read-only. Only its scratch files move.
+    """
+    why = next(filter(None, health.examine(settings.dir)), "")
+    return _with_its_cache(settings, stand_in or _stand_in_for(settings), why)
+
+
+def _work_uncached(
+    settings: Settings, work: Callable[[Session], Result], folder: Path | None
+) -> Result:
+    with nullcontext(folder) if folder else files.temporary(_stand_in_for(settings)) as scratch:
+        session = _session(replace(settings, dir=scratch, stores=()), LocalCache(scratch))
+        return work(replace(session, as_asked=settings))
+
+
+def work_with(
+    settings: Settings, work: Callable[[Session], Result], stand_in: Path | None = None
+) -> Result:
+    """Does `work`, which gets pieces and can be repeated, whatever state the local cache is in.
+
+    If the cache cannot be written, now or at any time during the work, the folder `stand_in` takes
+    its place and the cache is only read. That folder is in the build folder, if there is one.
+    """
+    if settings.mode == "off":
+        return _work_uncached(settings, work, stand_in)
+    root, stand_in = settings.dir, stand_in or _stand_in_for(settings)
+    why, why_no_work = health.examine(root)
+    outages: dict[str, str] = {}
+    if not why:
+        session = _with_its_cache(settings, stand_in, why_no_work)
+        try:
+            return work(replace(session, outages=outages, can_stand_in=True))
+        except (FaCacheError, OSError) as error:
+            if not (why := health.fault_of(root, error)):
+                raise
+    log.warn(f"the local cache {root} cannot be used ({why}); going on in {stand_in}")
+    return work(replace(_session(settings, LocalCache(stand_in), root), outages=outages))

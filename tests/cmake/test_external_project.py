@@ -133,7 +133,7 @@ def test_off_neither_reads_nor_writes_the_cache(machine, tiny, store, serve, opt
 def test_a_cache_that_cannot_be_written_does_not_break_the_build(machine, tiny, blocked):
     write(machine.root, {blocked: "a file is in the way"})
     parent = Parent(machine, tiny_call(tiny))
-    assert "cannot be written" in parent.configure().text
+    assert "cannot be used" in parent.configure().text
     assert parent.answer() == 42
 
 

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
 from pathlib import Path
 
 from fa_cache.cli.guard import run_guarded
-from fa_cache.engine import provide
+from fa_cache.engine import provide, watch
 from fa_cache.engine.call import Call, call_from_cmake, saved_call
 from fa_cache.engine.tree import Tree, open_tree
 from fa_cache.lookup import explain
 from fa_cache.lookup.plan import INSTALLED, Plan
 from fa_cache.model.observations import Observed
 from fa_cache.recipes import request_for
-from fa_cache.session import open_session
+from fa_cache.session import Session, open_session, work_with
 from fa_cache.util import files, log
-from fa_cache.util.programs import cmake_set
+from fa_cache.util.cmake_text import cmake_set, odd_character
 from fa_cache.util.redaction import printable
 
-# What CMake has been told to watch, and to expect of a build. It watches this file too.
-_DECLARED = "declared.json"
+_STAND_IN = "cache"  # in a call's folder, for a local cache that cannot be used
+_WATCHED = "watched"  # the record of what would make it another call
+_OUTPUTS = "outputs.json"  # what CMake has been told to expect of a build
 
 
 def _recall_environment(call: Call) -> None:
@@ -33,9 +35,9 @@ def _recall_environment(call: Call) -> None:
         os.environ.setdefault(path.name, os.fsdecode(path.read_bytes()))
 
 
-def _listable(paths: Iterable[Path], folder: Path) -> list[Path]:
-    """A folder that holds the build changes with it, and a list cannot hold every name."""
-    return [p for p in paths if p not in folder.parents and not set("[];") & set(str(p))]
+def _outputs(tree: Tree) -> list[str]:
+    """The installed files that Ninja can be told of, by their names in the install folder."""
+    return sorted(name for name in tree.installed_names() if not odd_character(Path(name)))
 
 
 def _observed(plan: Plan, tree: Tree) -> Observed:
@@ -50,14 +52,9 @@ def _waits_for_its_files(plan: Plan) -> bool:
     )
 
 
-def configure(folder: Path) -> None:
-    """Installs a hit, or saves the call for `build`. Writes the outcome to result.cmake."""
-    call = call_from_cmake(folder)
-    _recall_environment(call)
-    settings = call.settings()
-    session = open_session(settings, folder / "cache")
+def _configure(call: Call, folder: Path, session: Session) -> None:
     request = request_for(call, session)
-    call.pin(settings, request).save(folder)
+    call.pin(session.as_asked, request).save(folder)
     with open_tree(folder / "install", request.locate) as tree:
         plan = provide.gather(request, session, tree, keep_installed=True)
         if _waits_for_its_files(plan):
@@ -71,41 +68,45 @@ def configure(folder: Path) -> None:
             provide.trim_cache(plan, session)
         else:
             provide.install(plan, session, tree)
-        observed, outputs = _observed(plan, tree), _listable(tree.installed_files(), folder)
-    watched = _listable([*request.watched(observed), *settings.files], folder)
-    checks_again = request.waits_for_targets and bool(plan.missing or request.files_read(observed))
-    declared = {"watched": watched, "outputs": outputs}
-    files.write_if_changed(folder / _DECLARED, json.dumps(declared, default=str))
+        observed = _observed(plan, tree)
+        checks_again = request.waits_for_targets and (plan.missing or request.files_read(observed))
+        step = "always" if checks_again else "once" if plan.missing else ""
+        outputs = _outputs(tree) if step else []
+    watched = [*request.watched(observed), *session.settings.files]
+    record = watch.record(watched)
+    files.write_if_changed(folder / _WATCHED, "" if request.source.edited() else record)
+    files.write_if_changed(folder / _OUTPUTS, json.dumps(outputs))
     result = {
         "hit": "TRUE" if len(plan.manifests) == len(plan.pieces) else "FALSE",
-        "step": "always" if checks_again else "once" if plan.missing else "",
-        "watched": [*watched, folder / _DECLARED],
+        "step": step,
+        "watcher": watch.command(folder / _WATCHED) if watched or step else [],
         "outputs": outputs,
     }
     files.write_if_changed(folder / "result.cmake", "".join(starmap(cmake_set, result.items())))
 
 
+def configure(folder: Path) -> None:
+    """Installs a hit, or saves the call for `build`. Writes the outcome to result.cmake."""
+    call = call_from_cmake(folder)
+    _recall_environment(call)
+    work_with(call.settings(), partial(_configure, call, folder), folder / _STAND_IN)
+
+
 def _configure_again_if_needed(folder: Path, plan: Plan, tree: Tree) -> None:
     """Has the next build configure again, if this one has read or installed what CMake lacks."""
-    request, path = plan.request, folder / _DECLARED
+    request = plan.request
     with suppress(OSError, ValueError):
-        declared = {
-            name: set(map(Path, each)) for name, each in json.loads(path.read_bytes()).items()
-        }
-        outputs = set(_listable(tree.installed_files(), folder))
+        declared, outputs = set(json.loads((folder / _OUTPUTS).read_bytes())), set(_outputs(tree))
         if request.waits_for_targets:
-            is_complete = outputs == declared["outputs"]
+            is_complete = outputs == declared
         else:
-            read = _listable(request.files_read(_observed(plan, tree)), folder)
-            is_complete = outputs >= declared["outputs"] and declared["watched"].issuperset(read)
+            read = map(str, request.files_read(_observed(plan, tree)))
+            is_complete = outputs >= declared and watch.covers(folder / _WATCHED, read)
         if not is_complete:
-            path.touch()
+            (folder / _WATCHED).unlink()
 
 
-def build(folder: Path) -> None:
-    """Compiles what a saved call lacks. Only a call with DEPENDS asks the stores again."""
-    call = saved_call(folder)
-    session = open_session(call.settings(), folder / "cache")
+def _build(call: Call, folder: Path, session: Session) -> None:
     with log.quiet():  # configuring has said it all
         request = request_for(call, session)
     session = session if request.waits_for_targets else session.offline()
@@ -119,12 +120,19 @@ def build(folder: Path) -> None:
         _configure_again_if_needed(folder, plan, tree)
 
 
+def build(folder: Path) -> None:
+    """Compiles what a saved call lacks. Only a call with DEPENDS asks the stores again."""
+    call = saved_call(folder)
+    work_with(call.settings(), partial(_build, call, folder), folder / _STAND_IN)
+
+
 def publish(to_file: Path, folders: Sequence[Path]) -> int:
     from fa_cache.cli.upkeep import publish_package, tally
 
     failed = False
-    for call in map(saved_call, folders):
-        session = open_session(call.settings())
+    for folder in folders:
+        call = saved_call(folder)
+        session = open_session(call.settings(), folder / _STAND_IN)
         url, outcomes = publish_package(session, to_file.read_text() or None, call.package)
         log.say(tally(url, outcomes))
         failed |= any(outcome.action == "failed" for outcome in outcomes)

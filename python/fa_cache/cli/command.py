@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from fa_cache.config.settings import DEFINITIONS, Settings, load_settings
 from fa_cache.config.values import parse_duration, split_format, store_location
-from fa_cache.session import Session, open_session
-from fa_cache.util import files
+from fa_cache.session import Session
 from fa_cache.util.errors import UsageError
 from fa_cache.util.redaction import printable
 
@@ -68,15 +66,6 @@ def given_settings(arguments: Arguments) -> dict[str, str]:
 
 def settings_of(arguments: Arguments) -> Settings:
     return load_settings(given_settings(arguments))
-
-
-@contextmanager
-def working_session(settings: Settings) -> Iterator[Session]:
-    """A session that works even when the local cache is off, or cannot be written."""
-    import tempfile
-
-    with files.temporary(Path(tempfile.gettempdir())) as private:
-        yield open_session(settings, private)
 
 
 def named_store(session: Session, text: str | None, *, new_ok: bool = False) -> Catalog:

@@ -30,14 +30,11 @@ from fa_cache.lookup.plan import Plan
 from fa_cache.model.request import Request
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session, open_session
-from fa_cache.target.archs import spell
 from fa_cache.upkeep.publish import Publisher
 from fa_cache.util import wording
 from fa_cache.util.errors import FaCacheError, UsageError
-from fa_cache.util.redaction import redact
 
 if TYPE_CHECKING:
-    from fa_cache.farm.matrix import Matrix
     from fa_cache.farm.plan import FarmPlan
 
 
@@ -106,25 +103,6 @@ def build_as_one_of_many(
     return plan
 
 
-def _github(plan: FarmPlan, matrix: Matrix, kernels: str, core_seconds: float) -> dict[str, object]:
-    builds = [
-        {
-            "source": redact(each.cell.source),
-            "vendor": each.cell.vendor,
-            "toolkit": each.cell.toolkit,
-            "archs": spell(matrix.archs[each.cell.vendor]),
-            "kernels": matrix.kernels or kernels,
-            "shard": shard,
-        }
-        for each in plan.kernels
-        for shard in each.shards(core_seconds)
-    ]
-    return {
-        "shards": builds,
-        "wheels": [{"cell": c.name, "vendor": c.vendor, "toolkit": c.toolkit} for c in plan.wheels],
-    }
-
-
 def _describe(plan: FarmPlan, torch_index: str) -> list[str]:
     rows = [
         [
@@ -143,7 +121,7 @@ def _describe(plan: FarmPlan, torch_index: str) -> list[str]:
 
 def matrix_command(arguments: Arguments) -> int:
     """Plan what a store lacks of a matrix of wheels, or build it."""
-    from fa_cache.farm import cells
+    from fa_cache.farm import cells, github
     from fa_cache.farm.matrix import read_matrix
     from fa_cache.farm.plan import make_plan
 
@@ -154,7 +132,7 @@ def matrix_command(arguments: Arguments) -> int:
     plan = make_plan(matrix, session, publisher.target)
     if arguments.github:
         seconds = duration_flag("--shard-time", arguments.shard_time) or 1
-        jobs = _github(plan, matrix, session.settings.kernels, seconds)
+        jobs = github.jobs_for(plan, matrix, session.settings.kernels, seconds)
         show(arguments, jobs, [f"{name}={json.dumps(each)}" for name, each in jobs.items()])
         return 0
     document = {
@@ -172,11 +150,10 @@ def matrix_command(arguments: Arguments) -> int:
         return 0
     todo = [*(each.cell for each in plan.kernels), *plan.wheels]
     if arguments.cell:
-        todo = [cell for cell in todo if cell.name == arguments.cell]
-        if not todo and arguments.cell not in [cell.name for cell in plan.present]:
-            raise UsageError(
-                f"the plan has no cell {arguments.cell!r}", "leave out --run to see it"
-            )
+        names = set(arguments.cell.split(github.CELL_SEPARATOR))
+        todo = [cell for cell in todo if cell.name in names]
+        if unknown := names - {cell.name for cell in (*todo, *plan.present)}:
+            raise UsageError(f"the plan has no cell {min(unknown)!r}", "leave out --run to see it")
     out = arguments.out and arguments.out.absolute()
     results = [cells.run_cell(cell, matrix, session, publisher, out) for cell in todo]
     rows = table([each.state, each.cell.name, each.detail] for each in results)
@@ -202,7 +179,7 @@ def add_commands(commands: Commands) -> None:
     doing = parser.add_mutually_exclusive_group()
     doing.add_argument("--run", dest="execute", action="store_true", help="build, test and publish")
     doing.add_argument("--github", action="store_true", help="print the jobs for $GITHUB_OUTPUT")
-    parser.add_argument("--cell", metavar="NAME", help="with --run: only this cell")
+    parser.add_argument("--cell", metavar="NAME", help="with --run: only this cell, or these lines")
     parser.add_argument("--out", type=Path, metavar="DIR", help="with --run: keep the wheels here")
     parser.add_argument(
         "--shard-time", default="2h", metavar="TIME", help="with --github: a shard's core time (2h)"

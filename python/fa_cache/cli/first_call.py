@@ -11,13 +11,14 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from fa_cache.cli.command import working_session
 from fa_cache.cli.guard import run_guarded
 from fa_cache.engine import later
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.base import FirstCall
+from fa_cache.session import work_with
 from fa_cache.util.redaction import printable
 
 
@@ -31,8 +32,7 @@ def _get(arguments: argparse.Namespace) -> None:
     features = frozenset(filter(None, arguments.features.split(",")))
     needed, *others = arguments.kernels
     call = FirstCall(arguments.record, saved.record, arguments.piece, features, needed, others)
-    with working_session(saved.settings) as session:
-        code = package_recipe(saved.package).first_call(call, session)
+    code = work_with(saved.settings, partial(package_recipe(saved.package).first_call, call))
     _answer("short-philox" if code.has_short_philox else "cubins", code.cubins)
 
 

@@ -36,6 +36,9 @@ def run_guarded(
     except OSError as error:
         report(describe_error(error))
         return 1
+    except MemoryError:
+        report("there is not enough memory: raise this process's limit, or close other programs")
+        return 1
     except KeyboardInterrupt:
         report("interrupted; the same command goes on from here")
         return 130

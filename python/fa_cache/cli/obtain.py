@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import wraps
 from pathlib import Path
 
 from fa_cache.cli import fill
@@ -17,7 +18,6 @@ from fa_cache.cli.command import (
     settings_of,
     show,
     table,
-    working_session,
 )
 from fa_cache.config.locations import LATEST_INSTALL, cmake_dir
 from fa_cache.config.settings import Settings
@@ -30,7 +30,7 @@ from fa_cache.lookup.search import find
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
 from fa_cache.recipes import package_recipe, request_for
-from fa_cache.session import Session
+from fa_cache.session import Session, work_with
 from fa_cache.upkeep.publish import Publisher
 from fa_cache.util import files, log
 from fa_cache.util.redaction import printable
@@ -38,7 +38,7 @@ from fa_cache.wheels.interpreter import probe
 
 
 def _settings(arguments: Arguments) -> Settings:
-    if not arguments.request:
+    if not getattr(arguments, "request", None):
         return settings_of(arguments)
     typed = settings_of(arguments)  # a relative path in a flag is relative to here
     overrides = given_settings(arguments)
@@ -48,22 +48,33 @@ def _settings(arguments: Arguments) -> Settings:
     return saved_call(arguments.request).settings(overrides)
 
 
-@contextmanager
-def _request(arguments: Arguments, mode: Mode | None = None) -> Iterator[tuple[Request, Session]]:
-    settings = _settings(arguments)
-    if mode:
-        origins = {name: origin for name, origin in settings.origins.items() if name != "mode"}
-        settings = replace(settings, mode=mode, origins=origins)
-    with working_session(settings) as session:
-        if arguments.request:
-            call = saved_call(arguments.request)
-            yield request_for(call, session), session
-        else:
-            python = getattr(arguments, "python", None)
-            yield (
-                package_recipe().request(session, interpreter=probe(python) if python else None),
-                session,
-            )
+Command = Callable[[Arguments], None]
+
+
+def _with_session(
+    mode: Mode | None = None,
+) -> Callable[[Callable[[Arguments, Session], None]], Command]:
+    """Makes a command of a function that needs a session. `mode` overrides the setting."""
+
+    def decorate(run: Callable[[Arguments, Session], None]) -> Command:
+        @wraps(run)
+        def command(arguments: Arguments) -> None:
+            settings = _settings(arguments)
+            if mode:
+                origins = {name: at for name, at in settings.origins.items() if name != "mode"}
+                settings = replace(settings, mode=mode, origins=origins)
+            work_with(settings, lambda session: run(arguments, session))
+
+        return command
+
+    return decorate
+
+
+def _request(arguments: Arguments, session: Session) -> Request:
+    if arguments.request:
+        return request_for(saved_call(arguments.request), session)
+    python = getattr(arguments, "python", None)
+    return package_recipe().request(session, interpreter=probe(python) if python else None)
 
 
 def _state(plan: Plan, piece: Piece) -> str:
@@ -95,12 +106,13 @@ def _by_name(plan: Plan) -> list[Piece]:
     return sorted(plan.pieces, key=lambda piece: piece.label)
 
 
-def _out(arguments: Arguments, request: Request, part: str = "") -> Path:
+def _out(arguments: Arguments, request: Request, session: Session, part: str = "") -> Path:
     """The folder to fill. By default each request has its own, so as not to disturb another's."""
-    settings = _settings(arguments)
+    settings = session.as_asked
     source = str(request.source.revision or request.source.tree)
     identity = [source, sorted(map(str, request.archs)), settings.kernels, settings.target, part]
-    default = settings.dir / "installs" / f"{request.package}-{files.digest(identity, 12)}"
+    cache = settings.dir if settings.mode == "off" else session.local.work
+    default = cache / "installs" / f"{request.package}-{files.digest(identity, 12)}"
     return Path(arguments.out or default).absolute()
 
 
@@ -109,30 +121,32 @@ def _show_install(
 ) -> None:
     if not arguments.request and not part:
         with suppress(OSError):
-            files.write_if_changed(_settings(arguments).dir / LATEST_INSTALL, str(out))
+            files.write_if_changed(session.as_asked.dir / LATEST_INSTALL, str(out))
     show(arguments, {**plan_document(plan, session), "path": out}, [out])
 
 
-def build(arguments: Arguments) -> None:
+@_with_session()
+def build(arguments: Arguments, session: Session) -> None:
     """Get the kernels from the cache, and compile what it lacks.
 
     Prints the folder that holds lib/ and include/.
     """
-    with _request(arguments) as (request, session):
-        part = arguments.shard or arguments.piece or ""
-        out = _out(arguments, request, part)
-        plan = fill.build_as_one_of_many(arguments, request, session, out, part)
+    request = _request(arguments, session)
+    part = arguments.shard or arguments.piece or ""
+    out = _out(arguments, request, session, part)
+    plan = fill.build_as_one_of_many(arguments, request, session, out, part)
     _show_install(arguments, plan, session, out, part)
 
 
-def fetch(arguments: Arguments) -> None:
+@_with_session("require")
+def fetch(arguments: Arguments, session: Session) -> None:
     """Get the kernels from the cache, and never compile.
 
     Prints the folder that holds lib/ and include/. A miss exits with 3.
     """
-    with _request(arguments, "require") as (request, session):
-        out = _out(arguments, request)
-        plan = provide.provide(request, session, out)
+    request = _request(arguments, session)
+    out = _out(arguments, request, session)
+    plan = provide.provide(request, session, out)
     _show_install(arguments, plan, session, out)
 
 
@@ -143,88 +157,87 @@ def _summary(plan: Plan, session: Session) -> str:
     return "\n  ".join(lines + ([] if "source" in plan.notes else estimate.quicker_ways(plan)))
 
 
-def status(arguments: Arguments) -> None:
+@_with_session("require")
+def status(arguments: Arguments, session: Session) -> None:
     """Show which pieces are cached or prebuilt, and where. No piece is downloaded."""
-    with _request(arguments, "require") as (request, session):
-        plan = find(request, session)
-        rows = [
-            (piece.label, _state(plan, piece), plan.origins.get(piece, ""))
-            for piece in _by_name(plan)
-        ]
-        show(arguments, plan_document(plan, session), [*table(rows), _summary(plan, session)])
+    request = _request(arguments, session)
+    plan = find(request, session)
+    rows = [
+        (piece.label, _state(plan, piece), plan.origins.get(piece, "")) for piece in _by_name(plan)
+    ]
+    show(arguments, plan_document(plan, session), [*table(rows), _summary(plan, session)])
 
 
-def explain_misses(arguments: Arguments) -> None:
+@_with_session("require")
+def explain_misses(arguments: Arguments, session: Session) -> None:
     """Show, for each missing piece, the nearest candidate and the field that ruled it out."""
-    with _request(arguments, "require") as (request, session):
-        plan = find(request, session)
-        lines, misses = [], []
-        for piece, found in sorted(
-            explain.nearest(plan, session).items(), key=lambda i: i[0].label
-        ):
-            mismatches = found.mismatches if found else ()
-            if found:
-                lines.append(f"{piece.label}: nearest is {found.manifest.id[:12]} in {found.store}")
-                lines += [f"  {each.field}: {each.reason}" for each in mismatches]
-            else:
-                lines.append(f"{piece.label}: {explain.reason(None, session)}")
-            misses.append(
-                {
-                    "name": piece.label,
-                    "nearest": found
-                    and {"store": found.store, "manifest": found.manifest.document},
-                    "mismatches": [asdict(each) for each in mismatches],
-                }
-            )
-        lines += [
-            f"{piece.label}: hit, from {plan.offered[piece]}"
-            for piece in _by_name(plan)
-            if piece in plan.offered
-        ]
-        lines += explain.notes(plan, session) if plan.missing else [explain.describe_hit(plan)]
-        show(arguments, {**plan_document(plan, session), "misses": misses}, lines)
+    request = _request(arguments, session)
+    plan = find(request, session)
+    lines, misses = [], []
+    for piece, found in sorted(explain.nearest(plan, session).items(), key=lambda i: i[0].label):
+        mismatches = found.mismatches if found else ()
+        if found:
+            lines.append(f"{piece.label}: nearest is {found.manifest.id[:12]} in {found.store}")
+            lines += [f"  {each.field}: {each.reason}" for each in mismatches]
+        else:
+            lines.append(f"{piece.label}: {explain.reason(None, session)}")
+        misses.append(
+            {
+                "name": piece.label,
+                "nearest": found and {"store": found.store, "manifest": found.manifest.document},
+                "mismatches": [asdict(each) for each in mismatches],
+            }
+        )
+    lines += [
+        f"{piece.label}: hit, from {plan.offered[piece]}"
+        for piece in _by_name(plan)
+        if piece in plan.offered
+    ]
+    lines += explain.notes(plan, session) if plan.missing else [explain.describe_hit(plan)]
+    show(arguments, {**plan_document(plan, session), "misses": misses}, lines)
 
 
-def lock(arguments: Arguments) -> None:
+@_with_session("require")
+def lock(arguments: Arguments, session: Session) -> None:
     """Pin the URLs and hashes of a request's pieces in a file, for CMake's LOCK_FILE."""
     from fa_cache.engine import lockfile
 
-    with _request(arguments, "require") as (request, session):
-        call = saved_call(arguments.request) if arguments.request else None
-        document = lockfile.make_lock(request, session, call)
+    request = _request(arguments, session)
+    call = saved_call(arguments.request) if arguments.request else None
+    document = lockfile.make_lock(request, session, call)
     lockfile.write_lock(document, arguments.out)
     show(arguments, document, [arguments.out])
 
 
-def wheel(arguments: Arguments) -> None:
+@_with_session()
+def wheel(arguments: Arguments, session: Session) -> None:
     """Make a flash_attn wheel for a Python and its PyTorch, and print its path."""
     from fa_cache.wheels import index as wheel_index
     from fa_cache.wheels.obtain import obtain_wheel
 
-    with working_session(settings_of(arguments)) as session:
-        publisher = Publisher(session) if arguments.publish else None
-        request = package_recipe().request(session, interpreter=probe(arguments.python))
-        path, plan = obtain_wheel(request, session, arguments.out.absolute())
-        if publisher:
-            publisher.finish(plan.manifests)
-            wheel_index.publish(publisher.target.store, path, request)
+    publisher = Publisher(session) if arguments.publish else None
+    request = package_recipe().request(session, interpreter=probe(arguments.python))
+    path, plan = obtain_wheel(request, session, arguments.out.absolute())
+    if publisher:
+        publisher.finish(plan.manifests)
+        wheel_index.publish(publisher.target.store, path, request)
     show(arguments, {**plan_document(plan, session), "wheel": path}, [path])
 
 
-def install(arguments: Arguments) -> None:
+@_with_session()
+def install(arguments: Arguments, session: Session) -> None:
     """Install flash_attn for a Python and its PyTorch, and check that it imports."""
     from packaging.utils import parse_wheel_filename
 
     from fa_cache.wheels.install import install_wheel
     from fa_cache.wheels.obtain import obtain_wheel
 
-    with working_session(settings_of(arguments)) as session:
-        interpreter = probe(arguments.python)
-        request = package_recipe().request(session, interpreter=interpreter)
-        with files.temporary(session.local.scratch) as folder:
-            path, plan = obtain_wheel(request, session, folder, stays_here=True)
-            log.say(f"installing {path.name}")
-            install_wheel(path, request.wheel, interpreter)
+    interpreter = probe(arguments.python)
+    request = package_recipe().request(session, interpreter=interpreter)
+    with files.temporary(session.local.scratch) as folder:
+        path, plan = obtain_wheel(request, session, folder, stays_here=True)
+        log.say(f"installing {path.name}")
+        install_wheel(path, request.wheel, interpreter)
     version = str(parse_wheel_filename(path.name)[1])
     result = {"version": version, "python": interpreter.executable}
     line = f"installed {request.wheel.name} {version} for {interpreter.executable}"

@@ -97,11 +97,10 @@ def publish_package(
     manifests = publishing.own_pieces(session, signer, package)
     if foreign := split_format(location)[0]:
         store = imports.open_foreign(foreign, target.store)
-        outcomes = store.publish(manifests, session.local, dry_run=dry_run, force=force)
+        outcomes = store.publish(manifests, session, dry_run=dry_run, force=force)
     else:
-        outcomes = publishing.Sender(target, session.local.verified, signer, dry_run, force).send(
-            manifests
-        )
+        sender = publishing.Sender(target, session.verified, signer, dry_run, force)
+        outcomes = sender.send(manifests)
     return target.url, outcomes
 
 

@@ -10,28 +10,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
-from fa_cache.compile import components
+from fa_cache.compile import components, leftovers
+from fa_cache.compile.failures import failure
 from fa_cache.compile.heartbeat import heartbeat
 from fa_cache.compile.reads import enabled_languages
 from fa_cache.model.request import Project
-from fa_cache.target.budget import MEMORY_PER_COMPILE, Budget
+from fa_cache.target.budget import Budget
 from fa_cache.target.compilers import describe_compiler
 from fa_cache.target.environment import COMPILERS, compile_environment
 from fa_cache.target.version import Version
-from fa_cache.util import files, log, wording
-from fa_cache.util.errors import CompileError, FaCacheError
+from fa_cache.util import files, log
 from fa_cache.util.programs import build_tool
 from fa_cache.util.redaction import redact
 
 _STEP = re.compile(r"\[(\d+)/(\d+)\] (?:Building \w+ object (?:.*/)?(.+)\.o(?:bj)?$)?")
-_FAILED_STEP = re.compile(r"FAILED: (?:\[code=\d+\] )?(\w+)/")
 _STAGED = re.compile(r"staged piece (\S+)")
-_OUT_OF_MEMORY = re.compile(
-    r"^Killed|\bKilled\b.*(program|signal)|: Killed|signal 9|code=137\b|(?i:out of memory)"
-    r"|Cannot allocate memory|memory exhausted|std::bad_alloc",
-    re.MULTILINE,
-)
-_UNSUPPORTED_HOST = re.compile(r"unsupported (GNU|clang|Microsoft Visual Studio) version!.*")
 _CONFIGURED = "fa-cache-configured"
 # Ninja may run this many steps beside the compiles, so that a piece is linked the moment it can be.
 _SPARE_JOBS = 2
@@ -45,7 +38,7 @@ class Build:
         self.log_file = folder.with_suffix(".log")
         self._cmake = project.toolchain.variables.get("CMAKE_COMMAND") or build_tool("cmake")
         self._env = compile_environment(project.toolchain.pinned, budget.threads)
-        self._env["NINJA_STATUS"] = "[%f/%t] "
+        self._env |= {"NINJA_STATUS": "[%f/%t] ", leftovers.MARK: str(folder)}
 
     def stage(self, label: str) -> Path:
         """The folder of a finished piece."""
@@ -78,42 +71,20 @@ class Build:
                 process.terminate()  # Ninja then stops its compilers and keeps what is finished
                 raise
         if process.returncode != 0:
-            raise self._failure(doing, list(map(self._in_users_terms, printed)), process.returncode)
+            raise failure(
+                doing,
+                list(map(self._in_users_terms, printed)),
+                process.returncode,
+                budget=self.budget,
+                log_file=self.log_file,
+                labels=self.project.labels,
+            )
 
     def _in_users_terms(self, line: str) -> str:
         """`line` with the files that a user would edit in place of their copies."""
         for copy, original in self.project.copies.items():
             line = line.replace(f"{copy.as_posix()}/", f"{original.as_posix().rstrip('/')}/")
         return line
-
-    def _failure(self, doing: str, printed: list[str], status: int) -> FaCacheError:
-        starts = [
-            i for i, line in enumerate(printed) if line.startswith(("FAILED:", "CMake Error"))
-        ]
-        rest = printed[starts[0] :] if starts else printed[-20:]
-        if status == -9 or _OUT_OF_MEMORY.search("\n".join(rest)):
-            return FaCacheError(
-                f"the compiler was killed, most likely for lack of memory: {self.budget.jobs} at "
-                f"once want {wording.size(self.budget.jobs * MEMORY_PER_COMPILE)}, and "
-                f"{wording.size(self.budget.memory)} was free",
-                f"run again with MAX_JOBS={max(1, self.budget.jobs // 2)} or with more memory; "
-                "what is finished is kept",
-            )
-        if unsupported := _UNSUPPORTED_HOST.search("\n".join(rest)):
-            return FaCacheError(
-                f"nvcc does not support this host compiler: {unsupported[0]}",
-                "name an older one with CUDAHOSTCXX, or use a newer CUDA toolkit",
-            )
-        # CUTLASS's warnings can bury the error.
-        errors = [i for i, line in enumerate(rest) if re.search(r"(?i)\b(error|fatal)\b", line)]
-        excerpt = rest[max(0, errors[0] - 2) if errors else 0 :][:30]
-        quoted = "".join(f"\n    {line[:300]}" for line in excerpt)
-        step = _FAILED_STEP.match(rest[0]) if rest else None
-        return CompileError(
-            f"{doing} failed:{quoted}",
-            f"the whole output is in {self.log_file}",
-            self.project.labels.get(step[1], "") if step else "",
-        )
 
     def _configure(self, output: TextIO, prefix: Path) -> None:
         marker = self.folder / _CONFIGURED

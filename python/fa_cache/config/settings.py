@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
@@ -26,12 +27,18 @@ from fa_cache.config.values import (
 )
 from fa_cache.util import log, wording
 from fa_cache.util.errors import UsageError
+from fa_cache.util.files import personal_folder
 
 
 def _default_dir() -> Path:
     from platformdirs import user_cache_path
 
-    return user_cache_path("fa-cache", appauthor=False)
+    with suppress(RuntimeError):
+        if (folder := user_cache_path("fa-cache", appauthor=False)).is_absolute():
+            return folder
+    folder = personal_folder("no home")
+    log.warn(f"there is no home folder, so the local cache is {folder} (FA_CACHE_DIR moves it)")
+    return folder
 
 
 def _spell(value: Any) -> str:

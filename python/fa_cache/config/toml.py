@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fa_cache.util import files
+from fa_cache.util import files, log
 from fa_cache.util.errors import UsageError, describe_error
 
 NAME = "fa-cache.toml"
@@ -34,7 +36,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"cannot read {describe_error(error)}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8", "save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply", "a setting is text, or a list") from None
+    except ValueError as error:  # tomllib's, or for a number of thousands of digits, Python's
         raise UsageError(
             f"{path} is not valid TOML: {error}",
             "use plain spaces and straight quotes, single ones for a Windows path: 'C:\\cache'",
@@ -77,21 +81,34 @@ def _own_file(path: Path) -> ConfigFile:
 
 
 def _in_folder(folder: Path) -> ConfigFile | None:
-    if (folder / NAME).is_file():
+    if os.path.isfile(folder / NAME):  # noqa: PTH113  (it never raises)
         return _own_file(folder / NAME)
-    path = folder / "pyproject.toml"
+    path, text = folder / "pyproject.toml", ""
     # Someone else's broken pyproject.toml is not our business unless it mentions us.
-    if path.is_file() and re.search("fa[-_]cache", files.read_text(path, errors="replace")):
+    with suppress(OSError):
+        text = files.read_text(path, errors="replace") if path.is_file() else ""
+    if re.search("fa[-_]cache", text):
         table = _table(read_toml(path), "tool", "fa-cache")
         if table is not None:
             return _config_file(path, table)
     return None
 
 
-def read_config_files(folder: Path) -> list[ConfigFile]:
-    """The nearest file in or above `folder`, then the user's own."""
+def _personal_file() -> ConfigFile | None:
     from platformdirs import user_config_path
 
+    try:
+        path = user_config_path("fa-cache", appauthor=False) / NAME
+        exists = path.is_file()
+    except RuntimeError:  # there is no home folder
+        return None
+    except OSError as error:
+        log.warn(f"going on without the settings in {describe_error(error)}")
+        return None
+    return _own_file(path) if exists else None
+
+
+def read_config_files(folder: Path) -> list[ConfigFile]:
+    """The nearest file in or above `folder`, then the user's own."""
     nearest = next(filter(None, map(_in_folder, (folder, *folder.parents))), None)
-    personal = user_config_path("fa-cache", appauthor=False) / NAME
-    return ([nearest] if nearest else []) + ([_own_file(personal)] if personal.is_file() else [])
+    return list(filter(None, [nearest, _personal_file()]))

@@ -32,6 +32,32 @@ def parse_items(typed: Typed, _base: Path) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item.strip() for item in items if item.strip()))
 
 
+def _continues(url: str, rest: str, base: Path) -> bool:
+    """Whether the text `rest`, after a comma or a semicolon, is more of `url` and no next item."""
+    item = re.split(r"[,;]", rest)[0].strip()
+    if not (web := re.fullmatch(r"(?i)(?:\w+\+)?https?://([^/?@]*)(.*)", url, re.DOTALL)):
+        return False
+    if not web[2] and re.match(r"[^/\s]*@", rest):  # it was cut in its password
+        return True
+    is_a_place = re.match(r"[\w+]+:[/\\]|[/~\\]|\.\.?(/|$)|$", item) or item in PREBUILT_WORDS
+    return "?" in web[2] and not is_a_place and not os.path.exists(base / item)  # noqa: PTH110
+
+
+def _places(typed: Typed, base: Path) -> tuple[str, ...]:
+    """The items of a list of paths and URLs. A part of a secret must not be taken for a path."""
+    if not isinstance(typed, str):
+        return parse_items(typed, base)
+    places: list[str] = []
+    for line in typed.splitlines():
+        places.append("")
+        for part in re.finditer(r"(^|[,;])([^,;]*)", line):
+            if _continues(places[-1].strip(), line[part.start(2) :], base):
+                places[-1] += part[0]
+            else:
+                places.append(part[2])
+    return parse_items(places, base)
+
+
 def parse_path(typed: Typed, base: Path) -> Path:
     return Path(os.path.abspath(base / os.path.expanduser(parse_text(typed, base))))  # noqa: PTH100, PTH111
 
@@ -56,7 +82,7 @@ def store_location(text: str, base: Path) -> str:
 
 
 def parse_stores(typed: Typed, base: Path) -> tuple[str, ...]:
-    return tuple(store_location(item, base) for item in parse_items(typed, base) if item != "none")
+    return tuple(store_location(item, base) for item in _places(typed, base) if item != "none")
 
 
 def parse_prebuilt(typed: Typed, base: Path) -> tuple[str, ...]:
@@ -69,11 +95,11 @@ def parse_prebuilt(typed: Typed, base: Path) -> tuple[str, ...]:
             raise ValueError(
                 f"use {', '.join(PREBUILT_WORDS)}, or the path or URL of a .whl, .conda or "
                 ".tar.bz2 file, which may end in #sha256= with all 64 digits, or #commit= with all "
-                "40; percent-encode any , or ; in a URL"
+                "40"
             )
         return item if "://" in item else str(parse_path(match[1], base)) + (match[2] or "")
 
-    return tuple(each for each in map(one, parse_items(typed, base)) if each != "none")
+    return tuple(each for each in map(one, _places(typed, base)) if each != "none")
 
 
 def parse_mode(typed: Typed, base: Path) -> str:
@@ -91,7 +117,7 @@ def parse_switch(typed: Typed, base: Path) -> bool:
 
 
 def _quantity(text: str, units: Mapping[str, float], example: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
     if not match or match[2] not in units:
         raise ValueError(f"use a number with a unit, such as {example}")
     return float(match[1]) * units[match[2]]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from fa_cache.compile.leftovers import stop_leftovers
 from fa_cache.compile.pack import Known, know, pack_built
 from fa_cache.compile.runner import Build
 from fa_cache.engine.tree import Tree
@@ -20,6 +21,7 @@ from fa_cache.target.driver import describe_driver
 from fa_cache.target.version import Version
 from fa_cache.util import files, log
 from fa_cache.util.errors import DamagedError, FaCacheError, describe_error
+from fa_cache.util.locks import locked
 
 
 @contextmanager
@@ -33,6 +35,9 @@ def build_folder(plan: Plan, session: Session, part: str) -> Iterator[Path]:
     if session.settings.mode == "off":  # an ordinary incremental build
         yield local.builds / files.digest(str(source.tree), 12)
         return
+    if local.elsewhere:
+        why = f"nothing can be built in the local cache {local.root} ({local.why_elsewhere})"
+        log.warn(f"{why}; building in {local.elsewhere}")
     # Named by what is in the source, not by file times: a stale object would poison the cache.
     forms = [form for piece in plan.pieces for form in piece.forms]
     contents = [content and content.digest for content in map(request.content, forms)]
@@ -40,8 +45,9 @@ def build_folder(plan: Plan, session: Session, part: str) -> Iterator[Path]:
     name = f"{request.package[:24]}-{files.digest([identity, part], 12)}"
     keys = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
     wanted = request.awaited or f"{request.package} {source.label}"
-    with files.locked(local.lock(name), f"another build of {wanted}"):
-        yield local.builds / f"{name}-{files.digest([str(source.tree), keys], 8)}"
+    with locked(local.lock(name), f"another build of {wanted}"):
+        files.make_folder(local.builds)
+        yield local.builds / f"{name}-{files.digest([str(source.tree), keys, files.user_id()], 8)}"
 
 
 def _warn_of_old_driver(request: Request, toolkit: Mapping[str, Version]) -> None:
@@ -86,6 +92,7 @@ def compile_pieces(
     request, mode = plan.request, session.settings.mode
     pieces = {piece.label: piece for piece in plan.missing}
     forms = {label: plan.form(piece) for label, piece in pieces.items()}
+    stop_leftovers(folder / "build")
     if mode == "rebuild":
         files.remove(folder)
     # All that is read from the source is read before its copy is taken, and checked after.
@@ -114,4 +121,4 @@ def compile_pieces(
         if manifest and on_packed:
             on_packed(manifest)
     if mode != "off":
-        files.remove(folder)
+        files.discard(folder)

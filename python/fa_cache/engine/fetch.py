@@ -63,6 +63,8 @@ class _Fetcher:
                     return
             self.failures[piece] = "the store stopped answering"
         except (DamagedError, AbsentError, OSError) as error:
+            if isinstance(error, OSError):
+                self.session.raise_if_of_the_cache(error)
             self.failures[piece] = reason = describe_error(error)
             log.warn(with_fix(f"rejected {piece.label} from {hit.store}: {reason}", error))
             if hit.store == LOCAL and not self.local.blob_path(hit.manifest.blob).exists():
@@ -92,7 +94,8 @@ class _Fetcher:
                 theirs = {k: v for k, v in manifest.source.facts.items() if k != keys.LAYOUT}
                 facts = {**theirs, **request.facts()}
                 origin = Origin(revision, manifest.source.content, facts)
-                own = self.local.ownership(manifest) or "derived"
+                marks = (each.ownership(manifest) for each in self.session.caches)
+                own = next(filter(None, marks), None) or "derived"
                 self.local.add(replace(manifest.unsigned, source=origin), own)
 
 

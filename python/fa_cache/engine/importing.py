@@ -25,7 +25,10 @@ def cache_imports(
 
     They are not hits yet: whether they run on this host is for the next search to say.
     """
-    with offers.surviving_faults(importer, plan), files.temporary(session.local.scratch) as scratch:
+    with (
+        offers.surviving_faults(importer, plan, session),
+        files.temporary(session.local.scratch) as scratch,
+    ):
         scratch.mkdir()
         for imported in importer.unpack(pieces, plan.request, scratch, first):
             pack_imported(plan.request, imported, session.local)

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from fa_cache.config.locations import cmake_dir
 from fa_cache.config.settings import Settings, load_settings, variable
 from fa_cache.engine.tree import Tree
+from fa_cache.local import health
 from fa_cache.lookup.plan import Plan
 from fa_cache.model import keys
-from fa_cache.session import Session, is_writable
+from fa_cache.session import Session
 from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.redaction import printable
@@ -86,11 +87,11 @@ def files_for(plan: Plan, session: Session, tree: Tree, *, stays_here: bool) -> 
 def _settings_from(kept: Mapping[str, str]) -> Settings:
     """The environment overrides what was kept. Another user's local cache becomes a store."""
     given = {name: text for name, text in kept.items() if not os.environ.get(variable(name))}
-    if "dir" not in given or is_writable(Path(given["dir"])):
+    if "dir" not in given or not health.examine(Path(given["dir"])).why_unwritable:
         return load_settings(given, "{variable}")
     theirs = given.pop("dir")
     settings = load_settings(given, "{variable}")
-    return replace(settings, stores=(theirs,) * Path(theirs).is_dir() + settings.stores)
+    return replace(settings, stores=(theirs,) * os.path.isdir(theirs) + settings.stores)  # noqa: PTH112
 
 
 def read(folder: Path) -> Saved:

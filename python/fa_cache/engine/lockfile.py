@@ -83,7 +83,7 @@ def _fetch_from_stores(request: Request, session: Session) -> tuple[Plan, bool]:
         open_tree(folder / "tree", request.locate) as tree,
     ):
         settings = replace(session.settings, mode="require")
-        blank = replace(session, settings=settings, local=LocalCache(folder / "cache"))
+        blank = replace(session, settings=settings, local=LocalCache(folder / "cache"), other=None)
         plan = gather(request, blank, tree)
         if plan.missing:
             raise MissError(explain.describe_miss(plan, blank), "build and publish them first")
@@ -95,7 +95,7 @@ def _fetch_from_stores(request: Request, session: Session) -> tuple[Plan, bool]:
 
 def _warn_if_private(url: str, timeout: float) -> None:
     folder, _, name = url.rpartition("/")
-    if not _has(open_store(folder, timeout, among=()), name):
+    if not _has(open_store(folder, timeout), name):
         log.warn(f"{folder} cannot be read anonymously, and CMake can log in only by netrc")
 
 
@@ -137,6 +137,7 @@ def make_lock(request: Request, session: Session, call: Call | None) -> dict[str
         "signed by": sorted(signers),
         "pieces": [
             {"name": piece.label, "urls": found, "md5": m.blob.md5, "sha256": m.blob.sha256}
+            | {"size": m.blob.size}
             for (piece, m), found in zip(hits, urls, strict=True)
         ],
     }

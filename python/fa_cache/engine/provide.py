@@ -23,6 +23,7 @@ from fa_cache.model.request import Importer, Request
 from fa_cache.session import Session
 from fa_cache.util import files, log
 from fa_cache.util.errors import CompileError, MissError
+from fa_cache.util.locks import locked
 
 OnPacked = Callable[[Manifest], None] | None
 
@@ -120,9 +121,7 @@ def _import(
 ) -> None:
     from fa_cache.engine.importing import cache_imports
 
-    with files.locked(
-        session.local.lock(f"import-{files.digest(importer.name, 8)}"), "another import"
-    ):
+    with locked(session.local.lock(f"import-{files.digest(importer.name, 8)}"), "another import"):
         _find_and_fetch(Search(plan, session.offline()), session, tree)  # it may have brought them
         if wanted := [piece for piece in pieces if piece in plan.missing]:
             cache_imports(importer, wanted, first, plan, session)

@@ -17,6 +17,7 @@ from fa_cache.model.observations import Observed
 from fa_cache.model.piece import Piece
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
+from fa_cache.util.locks import locked
 
 _STATE = ".fa-cache"
 _TEXTS = ".texts"  # stands for a label, for the files that are of no piece
@@ -79,9 +80,9 @@ class Tree:
             return manifest.observed
         return dict(self._installed.get(piece.label, {}).get("observed", {}))
 
-    def installed_files(self) -> list[Path]:
-        """All that has been installed."""
-        return [self.root / name for entry in self._installed.values() for name in entry["files"]]
+    def installed_names(self) -> list[str]:
+        """Every file that has been installed, relative to the folder."""
+        return [name for entry in self._installed.values() for name in entry["files"]]
 
     def manifests(self) -> list[Manifest]:
         return list(self._manifests.values())
@@ -89,7 +90,7 @@ class Tree:
     def folder_of(self, piece: Piece) -> Path:
         """Where the files of a piece that is staged or installed can be read."""
         stage = self._staging / piece.label
-        return stage if stage.is_dir() else self.root
+        return stage if piece.label in self._staged and stage.is_dir() else self.root
 
     def _fresh_stage(self, piece: Piece) -> Path:
         files.remove(self._staging / piece.label)
@@ -108,7 +109,7 @@ class Tree:
                 piece.require_files(folder)
                 entry["places"] = relocation.land(folder, self._locate)
             except BaseException:
-                files.remove(folder)
+                files.discard(folder)
                 raise
         self._staged[piece.label] = entry
 
@@ -122,7 +123,10 @@ class Tree:
     ) -> None:
         """Stages a piece that was just built, whether or not it could be cached."""
         stage = self._fresh_stage(piece)
-        shutil.copytree(built, stage, symlinks=True, copy_function=shutil.copy)
+        stage.mkdir(parents=True)
+        for name in files.walk(built):
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(built / name, stage / name, follow_symlinks=False)
         places = relocation.land(stage, self._locate)
         for name in files.walk(stage):  # an unchanged file keeps its time, and nothing is rebuilt
             old, new = self.root / name, stage / name
@@ -163,7 +167,7 @@ class Tree:
         files.write_if_changed(self._record, json.dumps(record, sort_keys=True))
         for source, target in moves:
             target.parent.mkdir(parents=True, exist_ok=True)
-            if target.is_dir():
+            if target.is_dir() and not files.walk(target):  # any file left in it is the user's
                 files.remove(target)
             files.replace(source, target)
         self._installed, self._staged = record, {}
@@ -176,8 +180,8 @@ def open_tree(root: Path, locate: Locate = lambda _place, _hint: None) -> Iterat
 
     `locate` finds the folders outside it that a piece refers to.
     """
-    with files.locked(root / _STATE / "lock", f"another fa-cache that is filling {root}"):
+    with locked(root / _STATE / "lock", f"another fa-cache that is filling {root}"):
         try:
             yield Tree(root, locate)
         finally:
-            files.remove(root / _STATE / "staging")
+            files.discard(root / _STATE / "staging")

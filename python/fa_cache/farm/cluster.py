@@ -6,6 +6,7 @@ so pieces are assigned here, and assigned again when a worker is lost.
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ from fa_cache.session import Session
 from fa_cache.source.git import pinned_to
 from fa_cache.target.budget import MEMORY_PER_COMPILE
 from fa_cache.upkeep.publish import publish_location
-from fa_cache.util import log, wording
+from fa_cache.util import files, log, wording
 from fa_cache.util.errors import FaCacheError, UsageError
 
 _TRIES = 3
@@ -140,8 +141,28 @@ class _Schedule:
             time.sleep(0.5)
 
 
+def _address_in(file: Path, timeout: float) -> str:
+    """The address in a scheduler's file, which one that is just starting may have yet to write."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return str(json.loads(files.read_text(file))["address"])
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            if time.monotonic() > deadline:
+                why = error.strerror if isinstance(error, OSError) else "it names no address"
+                raise UsageError(
+                    f"--cluster {file} is no scheduler's file: {why}",
+                    "name the file that `dask scheduler --scheduler-file` writes, or an address",
+                ) from None
+        time.sleep(0.2)
+
+
 def _build(
-    address: str, request: PackageRequest, pieces: Sequence[Piece], settings: Mapping[str, str]
+    address: str,
+    request: PackageRequest,
+    pieces: Sequence[Piece],
+    settings: Mapping[str, str],
+    timeout: float,
 ) -> None:
     try:
         from distributed import Client
@@ -149,9 +170,9 @@ def _build(
         raise UsageError(
             "--cluster needs Dask", "install fa-cache with its extra: [cluster]"
         ) from None
-    where: dict[str, Any] = {"scheduler_file" if address.endswith(".json") else "address": address}
+    found = _address_in(Path(address), timeout) if address.endswith(".json") else address
     try:
-        client: Any = Client(**where, timeout=30, set_as_default=False)  # type: ignore[no-untyped-call]
+        client: Any = Client(found, timeout=2 * timeout, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise FaCacheError(f"cannot reach the scheduler {address}: {error}") from None
     with client:
@@ -172,5 +193,6 @@ def provide_from_cluster(
     plan = Plan.from_source(request) if settings.mode == "rebuild" else find(request, session)
     if plan.missing:
         log.say(f"{len(plan.missing)} of {len(plan.pieces)} pieces go to the cluster")
-        _build(address, request, plan.missing, _worker_settings(request, settings, store))
+        for_workers = _worker_settings(request, settings, store)
+        _build(address, request, plan.missing, for_workers, settings.timeout)
     return provide(request, replace(session, settings=replace(settings, mode="require")), out)

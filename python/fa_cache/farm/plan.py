@@ -69,7 +69,9 @@ def _kernel_build(
 ) -> KernelBuild:
     with files.temporary(session.local.scratch) as blank:
         settings = replace(session.settings, mode="auto")
-        in_store = replace(session, settings=settings, local=LocalCache(blank), remotes=(store,))
+        in_store = replace(
+            session, settings=settings, local=LocalCache(blank), other=None, remotes=(store,)
+        )
         found = find(replace(request, importers=()), in_store)
     if outage := session.outages.get(store.url):
         raise FaCacheError(outage, "a plan needs to know what the store has")

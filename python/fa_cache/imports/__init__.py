@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from fa_cache.local.cache import LocalCache
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.request import Importer
+from fa_cache.session import Session
 from fa_cache.stores.base import Store
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class ForeignStore(Importer, Protocol):
     """
 
     def publish(
-        self, manifests: Sequence[Manifest], local: LocalCache, *, dry_run: bool, force: bool
+        self, manifests: Sequence[Manifest], session: Session, *, dry_run: bool, force: bool
     ) -> list[Outcome]:
         """Sends those of the local cache's `manifests` that the format has a place for."""
 

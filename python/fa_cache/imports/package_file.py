@@ -18,6 +18,7 @@ from fa_cache.stores.base import AbsentError, Store, StoreError
 from fa_cache.stores.transfer import stream
 from fa_cache.util import files, log, tarball, wording
 from fa_cache.util.errors import DamagedError
+from fa_cache.util.locks import locked
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ class PackageFile:
     def _download_rest(self, part: Path) -> None:
         """Appends what the file `part` lacks."""
         limit = self.size or tarball.MAX_UNPACKED
+        files.make_folder(part.parent)
         with part.open("ab") as file, log.progress("downloading", in_bytes=True) as show:
+            files.share_with_group(part)
             for chunk in stream(self.store, self.name, limit, file.tell()):
                 file.write(chunk)
                 show(file.tell(), self.size)
@@ -72,7 +75,7 @@ class PackageFile:
         part = local.scratch / f"{files.TEMPORARY}{self._identity}"
         size = f", {wording.size(self.size)}," if self.size else ""
         log.say(f"downloading {self.file_name}{size} from {self.store.url}")
-        with files.locked(local.lock(f"prebuilt-{self._identity}"), "another download of it"):
+        with locked(local.lock(f"prebuilt-{self._identity}"), "another download of it"):
             # If the whole is wrong, the fault may be in an old part, so it starts again once.
             for is_resumed in (True, False) if part.exists() else (False,):
                 try:
@@ -80,7 +83,7 @@ class PackageFile:
                     self._check(part)
                     break
                 except (DamagedError, OSError):  # a full disk gets its space back
-                    part.unlink(missing_ok=True)
+                    files.discard(part)
                     if not is_resumed:
                         raise
             shutil.move(part, path)

@@ -19,13 +19,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fa_cache.artifact import binary, relocation
+from fa_cache.artifact import archive, binary, relocation
 from fa_cache.compile.runner import Build
-from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.model.request import Imported, Offer, Request
+from fa_cache.session import Session
 from fa_cache.source.revision import Revision
 from fa_cache.stores.base import AbsentError, Store
 from fa_cache.stores.transfer import stream
@@ -49,11 +49,11 @@ def _is_the_commit(key: Mapping[str, str]) -> bool:
     return not key.keys() & {keys.PATCHES, keys.COMPONENTS}
 
 
-def _unpack(archive: Path, folder: Path) -> None:
+def _unpack(path: Path, folder: Path) -> None:
     """Unpacks a tar in any of the compressions that Paddle's `cmake -E tar` takes for one."""
     import zstandard
 
-    with archive.open("rb") as file:
+    with path.open("rb") as file:
         start = file.read(8)
     openers: dict[bytes, Callable[..., Any]] = {
         b"\x1f\x8b": gzip.open,
@@ -62,7 +62,7 @@ def _unpack(archive: Path, folder: Path) -> None:
         b"\x28\xb5\x2f\xfd": zstandard.open,
     }
     opener = next((each for magic, each in openers.items() if start.startswith(magic)), open)
-    with opener(archive, "rb") as tar:
+    with opener(path, "rb") as tar:
         tarball.extract(tar, folder)
 
 
@@ -134,9 +134,9 @@ def _tar(path: Path, folder: Path) -> None:
         tar.add(folder, folder.name, filter=anonymous)
 
 
-def _make_tarball(manifest: Manifest, stem: str, local: LocalCache, scratch: Path) -> Path:
+def _make_tarball(manifest: Manifest, stem: str, session: Session, scratch: Path) -> Path:
     tree, libraries, outer = scratch / "tree", scratch / "fa_libs", scratch / stem
-    local.unpack(manifest.blob, tree)
+    archive.verify(files.chunks(session.verified(manifest.blob)), manifest.blob, tree)
     if relocation.has_marked_run_paths(tree):
         raise DamagedError("its run paths lead outside it, and this format cannot change them")
     libraries.mkdir()
@@ -180,8 +180,8 @@ class PaddleStore:
         tree = _install_tree(request, piece, libraries, scratch)
         yield Imported(piece, tree, {"cuda": cuda}, {keys.IMPORTED: self.kind})
 
-    def _action_needed(self, archs: str, stem: str, local: LocalCache) -> Action:
-        with files.temporary(local.scratch) as scratch:
+    def _action_needed(self, archs: str, stem: str, session: Session) -> Action:
+        with files.temporary(session.local.scratch) as scratch:
             scratch.mkdir()
             try:
                 _download(self.store, archs, stem, scratch)
@@ -192,7 +192,7 @@ class PaddleStore:
         return "present"
 
     def publish(
-        self, manifests: Sequence[Manifest], local: LocalCache, *, dry_run: bool, force: bool
+        self, manifests: Sequence[Manifest], session: Session, *, dry_run: bool, force: bool
     ) -> list[Outcome]:
         """Sends the CMake projects that were built from a commit for NVIDIA's GPUs."""
         outcomes = []
@@ -205,11 +205,11 @@ class PaddleStore:
                 or not re.fullmatch(r"[0-9af-]+", archs)
             ):
                 continue
-            action = "sent" if force else self._action_needed(archs, stem, local)
+            action = "sent" if force else self._action_needed(archs, stem, session)
             try:
                 if action != "present" and not dry_run:
-                    with files.temporary(local.scratch) as scratch:
-                        packed = _make_tarball(manifest, stem, local, scratch)
+                    with files.temporary(session.local.scratch) as scratch:
+                        packed = _make_tarball(manifest, stem, session, scratch)
                         self.store.write(f"cu{archs}/{stem}.tar", packed)
             except DamagedError as error:
                 log.warn(f"cannot send {manifest.label}: {error.cause}")

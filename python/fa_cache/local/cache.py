@@ -19,6 +19,7 @@ from fa_cache.stores.names import blob_name
 from fa_cache.stores.transfer import stream
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
+from fa_cache.util.locks import locked
 
 # `built`: compiled here. `imported`: taken here from a prebuilt package. `derived`: someone else's
 # blob, found here to fit another revision too.
@@ -28,6 +29,13 @@ Ownership = Literal["built", "imported", "derived"]
 @dataclass(frozen=True)
 class LocalCache:
     root: Path
+    # Where downloads, builds and locks go if `root` cannot have them, and why it cannot.
+    elsewhere: Path | None = None
+    why_elsewhere: str = ""
+
+    @property
+    def work(self) -> Path:
+        return self.elsewhere or self.root
 
     @property
     def catalog(self) -> Catalog:
@@ -35,22 +43,22 @@ class LocalCache:
 
     @property
     def sources(self) -> Path:
-        return self.root / "sources"
+        return self.work / "sources"
 
     @property
     def builds(self) -> Path:
-        return self.root / "builds"
+        return self.work / "builds"
 
     @property
     def scratch(self) -> Path:
-        return self.root / "tmp"
+        return self.work / "tmp"
 
     @property
     def spares(self) -> Spares:
         return Spares(self.root / "spares")
 
     def lock(self, name: str) -> Path:
-        return self.root / "locks" / name
+        return self.work / "locks" / name
 
     def blob_path(self, blob: Blob) -> Path:
         return self.root / blob_name(blob.sha256)
@@ -71,8 +79,15 @@ class LocalCache:
         self.catalog.add(manifest)
 
     def add_blob(self, draft: Path, blob: Blob) -> None:
-        self.blob_path(blob).parent.mkdir(parents=True, exist_ok=True)
-        files.replace(draft, self.blob_path(blob))
+        """Moves the tarball `draft` in, from the scratch folder."""
+        if self.elsewhere:
+            with files.atomic_write(self.blob_path(blob)) as file:
+                file.writelines(files.chunks(draft))
+            files.discard(draft)
+        else:
+            files.share_with_group(draft)
+            files.make_folder(self.blob_path(blob).parent)
+            files.replace(draft, self.blob_path(blob))
 
     def forget(self, manifest: Manifest) -> None:
         """Deletes a manifest. Its blob stays, as others may name it."""
@@ -82,7 +97,7 @@ class LocalCache:
     def forget_twins(self, manifest: Manifest) -> None:
         """Forgets the earlier builds of the same piece, so that a fresh one replaces them."""
         for other in self.catalog.scan(manifest.home_index).manifests.values():
-            if other.same_piece(manifest) and other.blob != manifest.blob:
+            if other.piece_id == manifest.piece_id and other.blob != manifest.blob:
                 self.forget(other)
 
     def touch(self, blob: Blob) -> None:
@@ -134,7 +149,8 @@ class LocalCache:
         part = self.scratch / f"{files.TEMPORARY}{blob.sha256}"
 
         def arriving() -> Iterator[bytes]:
-            with part.open("ab") as file:
+            with files.naming(part), part.open("ab") as file:
+                files.share_with_group(part)
                 yield from files.chunks(part)
                 if file.tell() < blob.size:
                     for chunk in stream(store, blob_name(blob.sha256), blob.size, file.tell()):
@@ -148,17 +164,17 @@ class LocalCache:
             try:
                 self._verify(arriving(), blob, unpack_to)
             except (DamagedError, OSError):  # a full disk gets its space back
-                part.unlink(missing_ok=True)
+                files.discard(part)
                 raise
             self.add_blob(part, blob)
             return self.blob_path(blob)
 
-        with files.locked(self.lock(f"blob-{blob.sha256[:2]}")):
+        with locked(self.lock(f"blob-{blob.sha256[:2]}")):
             with suppress(DamagedError):
                 self._verify_held(blob, unpack_to)  # another process may have brought it
                 advance(blob.size)
                 return self.blob_path(blob)
-            self.scratch.mkdir(parents=True, exist_ok=True)
+            files.make_folder(self.scratch)
             if part.exists():
                 with suppress(DamagedError):  # then the fault may be in the old part: start anew
                     return finish()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fa_cache.local.cache import LocalCache
+from fa_cache.local.spares import EVERY_SPARE
 from fa_cache.source.download import recorded_size
 from fa_cache.stores.base import StoreError
 from fa_cache.stores.names import BLOBS
@@ -29,11 +30,11 @@ class Item:
 
 
 def _item(path: Path) -> Item:
-    if (
-        size := recorded_size(path)
-    ) is not None:  # a download: thousands of files that never change
-        return Item(path.stat().st_mtime, size, path)
-    stats = [path.stat(), *((path / name).lstat() for name in files.walk(path))]
+    own = path.stat()
+    # A download has thousands of files, which never change.
+    if (size := recorded_size(path) if path.is_dir() else own.st_size) is not None:
+        return Item(own.st_mtime, size, path)
+    stats = [own, *((path / name).lstat() for name in files.walk(path))]
     return Item(max(stat.st_mtime for stat in stats), sum(stat.st_size for stat in stats), path)
 
 
@@ -45,12 +46,12 @@ def _items(folder: Path, pattern: str) -> Iterator[Item]:
 
 def work_folders(local: LocalCache) -> list[Item]:
     """Downloaded sources, compilers and prebuilt packages, and unfinished builds."""
-    sources = [
-        item
-        for kind in ("git", "sdist", "toolkit", "prebuilt")
-        for item in _items(local.sources, f"{kind}-*")
+    downloads = [f"{kind}-{files.hex_glob(16)}" for kind in ("git", "sdist", "prebuilt")]
+    items = [
+        item for each in (*downloads, "toolkit-cuda-*") for item in _items(local.sources, each)
     ]
-    return [item for item in (*sources, *_items(local.builds, "*")) if item.path.is_dir()]
+    items += _items(local.builds, f"*-{files.hex_glob(12)}-{files.hex_glob(8)}")
+    return [item for item in items if item.path.is_dir()]
 
 
 def is_idle(item: Item) -> bool:
@@ -59,28 +60,29 @@ def is_idle(item: Item) -> bool:
 
 
 def _sweep(local: LocalCache) -> None:
-    for folder in (local.scratch, local.sources, local.spares.root, local.root / "own"):
+    others = (local.builds, local.spares.root, local.root / "own", local.root / BLOBS)
+    for folder in (local.scratch, local.sources, *others):
         files.sweep(folder, _FOLDER_GRACE)
+
+
+def _surplus(local: LocalCache, cap: int) -> set[Path]:
+    spares = sorted(_items(local.spares.root, EVERY_SPARE))  # first: they only save a moment
+    others = sorted([*_items(local.root / BLOBS, "*.tar.zst"), *work_folders(local)])
+    excess, surplus = sum(item.size for item in (*spares, *others)) - cap, set()
+    for item in (*spares, *filter(is_idle, others)):
+        if excess > 0:
+            surplus.add(item.path)
+            excess -= item.size
+    return surplus
 
 
 def evict(local: LocalCache, cap: int) -> None:
     """Deletes what was used longest ago. Failing to is no reason to fail a build."""
     _sweep(local)
-    if not cap:
-        return
-    spares = sorted(_items(local.spares.root, "[0-9a-f]*"))  # first: they only save a moment
-    others = sorted([*_items(local.root / BLOBS, "*.tar.zst"), *work_folders(local)])
-    excess = sum(item.size for item in (*spares, *others)) - cap
-    evicted = []
-    for item in (*spares, *filter(is_idle, others)):
-        if excess > 0:
-            evicted.append(item.path)
-            excess -= item.size
-    if not evicted:
-        return
     with suppress(OSError, StoreError):
-        for manifest in local.catalog.scan().manifests.values():
-            if local.blob_path(manifest.blob) in evicted:
-                local.forget(manifest)
-        for path in evicted:
-            files.remove(path)
+        if cap and (surplus := _surplus(local, cap)):
+            for manifest in local.catalog.scan().manifests.values():
+                if local.blob_path(manifest.blob) in surplus:
+                    local.forget(manifest)
+            for path in surplus:
+                files.discard(path)

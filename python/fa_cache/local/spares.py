@@ -21,6 +21,7 @@ from fa_cache.util import files
 from fa_cache.util.parallel import in_parallel
 
 _WORTH_KEEPING = 2 * 10**6  # less unpacks in a few milliseconds
+EVERY_SPARE = f"{files.hex_glob(32)}-{files.hex_glob(32)}"
 Transfer = Callable[[Path, Path], None]
 
 
@@ -104,14 +105,14 @@ class Spares:
                     os.utime(spare)  # eviction goes by last use
                     return True
             files.remove(target)
-            files.remove(spare)
+            files.discard(spare)
         return False
 
     def drop_all_but(self, blobs: Iterable[Blob]) -> None:
         kept = set(map(self._name, blobs))
-        for spare in self.root.glob("[0-9a-f]*"):
+        for spare in self.root.glob(EVERY_SPARE):
             if spare.name.partition("-")[0] not in kept:
-                files.remove(spare)
+                files.discard(spare)
 
     @staticmethod
     def _name(blob: Blob) -> str:

@@ -14,7 +14,7 @@ from fa_cache.util.errors import FaCacheError, describe_error, with_fix
 
 
 @contextmanager
-def surviving_faults(importer: Importer, plan: Plan) -> Iterator[None]:
+def surviving_faults(importer: Importer, plan: Plan, session: Session) -> Iterator[None]:
     """Turns an importer's error into a note on the plan, and a fault into a warning too."""
     name, request = importer.name, plan.request
     try:
@@ -22,10 +22,13 @@ def surviving_faults(importer: Importer, plan: Plan) -> Iterator[None]:
     except AbsentError as error:
         plan.notes[name] = f"{name}: {error.cause}"
     except StoreError as error:
-        plan.notes[name] = f"outage of {error.cause}"
+        if isinstance(error.__cause__, OSError):  # the local cache is a store too
+            session.raise_if_of_the_cache(error)
+        plan.notes[name] = error.summary
         log.warn(with_fix(plan.notes[name], error))
     except Exception as error:  # other people's formats and libraries can raise anything
         fault = error if isinstance(error, FaCacheError | OSError) else FaCacheError(repr(error))
+        session.raise_if_of_the_cache(fault)
         what = f"{request.package} {request.source.label}"
         plan.notes[name] = f"rejected {what} from {name}: {describe_error(fault)}"
         log.warn(with_fix(plan.notes[name], fault))
@@ -35,7 +38,7 @@ def ask(importer: Importer, plan: Plan, session: Session) -> Offer:
     """What `importer` offers of the missing pieces. The plan notes why it offers no more."""
     name, offer = importer.name, Offer()
     if plan.missing and "source" not in plan.notes:
-        with surviving_faults(importer, plan):
+        with surviving_faults(importer, plan, session):
             offer = importer.offer(plan.missing, plan.request)
     if offer.pieces and session.keys:
         plan.notes[name] = f"{name} was not asked: it has no signatures, and trusted-keys is set"

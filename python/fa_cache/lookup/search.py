@@ -128,9 +128,9 @@ class Search:
         self._look_in(local, by_revision)
         if source.at_hand():
             self._look_by_content_in(local)
-        for catalog in self._session.remotes:
+        for catalog in self._session.after_local:
             self._look_in(catalog, by_revision)
-        for catalog in (local, *self._session.remotes):
+        for catalog in (local, *self._session.after_local):
             self._look_by_content_in(catalog)
         for catalog in self._session.remotes:
             self._note_why_empty(catalog)
@@ -172,6 +172,7 @@ class Search:
         """Raises `error` if a compile would need the source anyway, and else makes it a miss."""
         if self._session.settings.mode != "require" or isinstance(error, UsageError):
             raise error
+        self._session.raise_if_of_the_cache(error)
         if not self.plan.pieces:
             nothing = f"nothing is cached for {self._request.package} {self._request.source.label}"
             raise MissError(f"{nothing}, and {error.cause}", error.fix) from None

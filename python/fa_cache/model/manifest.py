@@ -13,7 +13,7 @@ from fa_cache.model import keys
 from fa_cache.model.observations import Observed
 from fa_cache.source.revision import Revision
 from fa_cache.target.version import Version
-from fa_cache.util.files import canonical_json
+from fa_cache.util.files import canonical_json, digest
 
 FORMAT = 1
 # Names become parts of paths and URLs, so this allows nothing that means something there.
@@ -147,14 +147,11 @@ class Manifest(_Stored):
         """The index that always lists it: its revision's, or if it has none, its content's."""
         return self.indexes[-1]
 
-    def same_piece(self, other: Manifest) -> bool:
-        """Whether the two serve the same requests, whoever compiled their bytes."""
-
-        def anonymous(manifest: Manifest) -> Manifest:
-            source = replace(manifest.source, facts={**manifest.source.facts, keys.PREBUILT: ""})
-            return replace(manifest.unsigned, source=source, blob=self.blob)
-
-        return anonymous(self) == anonymous(other)
+    @cached_property
+    def piece_id(self) -> str:
+        """The same for all manifests that serve the same requests, whoever compiled their bytes."""
+        source = {**self.source.document, "facts": {**self.source.facts, keys.PREBUILT: ""}}
+        return digest({**self.document, "source": source, "blob": None, "signatures": None})
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from fa_cache.util.tarball import MAX_UNPACKED
 
 MAX_MANIFEST = 1 << 20
 _MAX_NESTING = 32
+_MAX_VALUES = 5_000_000  # in any JSON: each takes up to 70 bytes of memory for its 3 of text
 UPGRADE = "upgrade fa-cache to use it"
 
 _DIGEST = r"[0-9a-f]{32}"
@@ -35,6 +36,8 @@ class NewerFormatError(DamagedError):
 
 
 def parse_json(data: bytes, what: str) -> object:
+    if sum(map(data.count, (b",", b"[", b"{"))) > _MAX_VALUES:
+        raise DamagedError(f"{what} has more than {_MAX_VALUES} values")
     try:
         return json.loads(data)
     except (ValueError, RecursionError):

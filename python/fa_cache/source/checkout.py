@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fa_cache.source.content import source_files
+from fa_cache.source.content import source_files, source_folders
 from fa_cache.source.git import git
 from fa_cache.source.revision import Revision, short
 from fa_cache.util import files
@@ -66,8 +67,8 @@ class Checkout:
     def watched(self) -> list[Path]:
         """Each file, git's record of the commit, and each folder, which a new file changes."""
         paths = [self.tree / name for name in self.stamps if name not in self.clutter]
-        folders = {*self.absent_submodules, *((self.tree / name).parent for name in self.stamps)}
-        return sorted({path for path in [*paths, *folders, *self.git_files] if path.exists()})
+        folders = [Path(folder) for folder, _ in source_folders(self.tree, self.scope)]
+        return [*paths, *folders, *map(self.tree.joinpath, self.scope), *self.git_files]
 
 
 def listed(root: Path, scope: Sequence[str], *options: str) -> list[str]:
@@ -119,7 +120,7 @@ class _Comparison:
     def check(self, root: Path, scope: Sequence[str], present: set[str], prefix: str = "") -> None:
         """Raises _NotTheCommitError unless the files `present` in `root` are the commit's."""
         self._check_status(root, scope, prefix)
-        unknown = set(present)
+        unknown, in_order = set(present), sorted(present)
         for entry in listed(root, scope, "--stage", "-v"):
             about, _, name = entry.partition("\t")
             flag, mode = about.split()[:2]
@@ -129,7 +130,8 @@ class _Comparison:
             if mode == LINK and not Path(os.path.realpath(root / name)).is_relative_to(root):
                 raise self._differs(root / name, "is a link that leads out of it")
             if mode in (LINK, SUBMODULE):
-                inner = {each[len(name) + 1 :] for each in present if each.startswith(f"{name}/")}
+                first, end = (bisect_left(in_order, name + after) for after in "/0")  # adjacent
+                inner = {each[len(name) + 1 :] for each in in_order[first:end]}
                 unknown -= {f"{name}/{each}" for each in inner}
                 if mode == SUBMODULE:
                     self._check_submodule(root / name, inner)

@@ -6,7 +6,7 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fa_cache.util import files
@@ -48,17 +48,18 @@ def is_generated(folder: Path) -> bool:
     """Whether `folder` is a tool's, so that nothing in it is source."""
     if folder.name in (".git", "__pycache__", "CMakeFiles"):
         return True
-    markers = ("CMakeFiles", "pyvenv.cfg", "CACHEDIR.TAG")
+
+    def has(name: str) -> bool:
+        return os.access(f"{folder}/{name}", os.F_OK)  # which is false in a closed folder
+
     # An in-source build leaves the same marks in folders that are source.
-    return any((folder / m).exists() for m in markers) and not (folder / "CMakeLists.txt").exists()
+    return any(map(has, ("CMakeFiles", "pyvenv.cfg", "CACHEDIR.TAG"))) and not has("CMakeLists.txt")
 
 
-def source_files(root: Path, paths: Sequence[str] = (".",)) -> list[str]:
-    """The files at or under `paths`, relative to `root`. Links to folders are followed."""
-    found, seen = set(), set()
+def source_folders(root: Path, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each folder at or under `paths`, with the names of its files. Links are followed."""
+    seen = set()
     for path in paths:
-        if (root / path).is_file():
-            found.add(posixpath.normpath(path))
         for folder, folders, names in os.walk(root / path, followlinks=True):
             seen.add(real := os.path.realpath(folder))
             folders[:] = [
@@ -69,8 +70,15 @@ def source_files(root: Path, paths: Sequence[str] = (".",)) -> list[str]:
                     Path(real, name).is_symlink() and os.path.realpath(f"{real}/{name}") in seen
                 )
             ]
-            base = Path(os.path.relpath(folder, root)).as_posix()
-            found |= {posixpath.normpath(f"{base}/{name}") for name in names if name != ".git"}
+            yield folder, names
+
+
+def source_files(root: Path, paths: Sequence[str] = (".",)) -> list[str]:
+    """The files at or under `paths`, relative to `root`. Links to folders are followed."""
+    found = {posixpath.normpath(path) for path in paths if (root / path).is_file()}
+    for folder, names in source_folders(root, paths):
+        base = Path(os.path.relpath(folder, root)).as_posix()
+        found.update(posixpath.normpath(f"{base}/{name}") for name in names if name != ".git")
     return sorted(found)
 
 

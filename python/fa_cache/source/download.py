@@ -13,6 +13,7 @@ from pathlib import Path
 from fa_cache.source.content import content_digest
 from fa_cache.source.revision import Revision
 from fa_cache.util import files
+from fa_cache.util.locks import locked
 
 # In the folder: its files' names and their digest. A project's content can include this file, so it
 # must be the same for every download of one source.
@@ -74,7 +75,7 @@ def fetch_once(folder: Path, label: str, fetch: Callable[[Path], None]) -> Path:
 
     `fetch` creates the folder that it is given.
     """
-    with files.locked(folder.with_name(f"{folder.name}.lock"), f"another download of {label}"):
+    with locked(folder.with_name(f"{folder.name}.lock"), f"another download of {label}"):
         if not _is_intact(folder):
             with files.temporary(folder.parent) as draft:
                 fetch(draft)
@@ -84,7 +85,8 @@ def fetch_once(folder: Path, label: str, fetch: Callable[[Path], None]) -> Path:
                 files.remove(folder)
                 draft.rename(folder)
             _record_check(folder, _stamps(folder, names))
-        folder.touch()  # eviction goes by last use
+        with suppress(PermissionError):  # it may be another user's
+            os.utime(folder)  # eviction goes by last use
     return folder
 
 

@@ -11,23 +11,28 @@ from fa_cache.source.download import Download
 from fa_cache.source.revision import Revision
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, UsageError
-from fa_cache.util.programs import output
+from fa_cache.util.programs import LONGEST_RUN, output
 from fa_cache.util.redaction import redact
 
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # Set while git runs a hook, and they would point our commands at that repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_SECONDS_TO_ANSWER = 120  # for a server to name a ref's commit, over any protocol
 
 
 def git(
-    *arguments: str | Path, fix: str = "", stdin: bytes = b"", env: Mapping[str, str] | None = None
+    *arguments: str | Path,
+    fix: str = "",
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    seconds: float = LONGEST_RUN,
 ) -> str:
     """What git prints. It never asks a question, and gives up on a silent server."""
     ours = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     ours |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}  # never write, never ask
     ours.setdefault("GIT_HTTP_LOW_SPEED_LIMIT", "1")
     ours.setdefault("GIT_HTTP_LOW_SPEED_TIME", "60")
-    return output(["git", *arguments], {**ours, **(env or {})}, fix, stdin)
+    return output(["git", *arguments], {**ours, **(env or {})}, fix, stdin, seconds)
 
 
 def split_url(text: str) -> tuple[str, str]:
@@ -46,7 +51,8 @@ def pinned_to(text: str, revision: Revision | None) -> str:
 
 
 def _ask_remote(url: str, ref: str) -> str | None:
-    listing = git("ls-remote", "--", url, ref, f"{ref}^{{}}", fix="check the URL and your access")
+    fix = "check the URL and your access"
+    listing = git("ls-remote", "--", url, ref, f"{ref}^{{}}", fix=fix, seconds=_SECONDS_TO_ANSWER)
     refs = {name: commit for commit, name in map(str.split, listing.splitlines())}
     # Git's own order. `^{}` is the commit that an annotated tag points to.
     names = [f"{prefix}{ref}" for prefix in ("", "refs/", "refs/tags/", "refs/heads/")]
@@ -113,7 +119,9 @@ def update_submodules(options: Sequence[str | Path], path: str = ".") -> None:
 def _check_out(url: str, commit: str, folder: Path) -> None:
     log.say(f"fetching {url} at {commit[:7]}")
     there: list[str | Path] = ["-C", folder, "-c", "core.autocrlf=false", *submodule_options(url)]
-    git("init", "--quiet", f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}", folder)
+    # Not --object-format, which a git that has only SHA-1 refuses.
+    hashes = {"GIT_DEFAULT_HASH": "sha1" if len(commit) == 40 else "sha256"}
+    git("init", "--quiet", folder, env=hashes)
     # For one command at a time, so that a password in the URL is not saved in the clone.
     there += ["-c", f"remote.origin.url={url}"]
     try:
@@ -130,9 +138,12 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
 def git_source(url: str, ref: str, sources: Path) -> Download:
     """The repository `url` at `ref`, to be cloned into `sources` when its files are needed."""
     commit = resolve_ref(url, ref, sources)
+    folder = sources / f"git-{commit[:16]}"
+    if folder.exists() and folder.stat().st_uid != files.user_id():  # git would refuse that one
+        folder = sources / f"git-{files.digest([commit, files.user_id()], 16)}"
     return Download(
         label=commit[:7],
         revision=Revision("git", commit),
-        folder=sources / f"git-{commit[:16]}",
+        folder=folder,
         fetch=lambda folder: _check_out(url, commit, folder),
     )

@@ -7,6 +7,7 @@ pip's and uv's settings for the address and the certificates.
 from __future__ import annotations
 
 import configparser
+import errno
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     import requests
 
 _TIMEOUT = 60
+_MAX_PAGE = 64 * files.CHUNK
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,10 @@ def _pip_config_files() -> list[Path]:
     if named == os.devnull:
         return []
     sites = site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
-    user = user_config_path("pip", appauthor=False, roaming=True)
-    folders = [*map(Path, sites), Path("/etc"), Path.home() / ".pip", user, Path(sys.prefix)]
+    folders = [*map(Path, sites), Path("/etc")]
+    with suppress(RuntimeError):  # there may be no home folder
+        folders += [Path.home() / ".pip", user_config_path("pip", appauthor=False, roaming=True)]
+    folders.append(Path(sys.prefix))
     name = "pip.ini" if os.name == "nt" else "pip.conf"
     return [folder / name for folder in folders] + ([Path(named)] if named else [])
 
@@ -71,13 +75,18 @@ def _indexes() -> list[str]:
     return [main, *pip_setting("extra-index-url").split()]
 
 
-def _chunks(url: str) -> Iterator[bytes]:
+def _body(url: str, arrived_at: Callable[[str], object]) -> Iterator[bytes]:
+    with _get(url) as response:
+        arrived_at(response.url if response.history else url)
+        yield from response.iter_content(web.LEAST_BYTES)
+
+
+def _chunks(url: str, arrived_at: Callable[[str], object] = str) -> Iterator[bytes]:
+    """The bytes at `url`. `arrived_at` is told where any redirects led."""
     if url.startswith("file:"):
         path = web.file_path(url)
-        yield from files.chunks(path / "index.html" if path.is_dir() else path)
-        return
-    with _get(url) as response:
-        yield from response.iter_content(files.CHUNK)
+        return files.chunks(path / "index.html" if path.is_dir() else path)
+    return web.steady(_body(url, arrived_at), _TIMEOUT)
 
 
 def _get(url: str) -> requests.Response:
@@ -116,13 +125,12 @@ class _Page(HTMLParser):
 
 def _links(index: str, project: str) -> list[Link]:
     """The files on a project's page. Raises OSError if that cannot be had."""
-    url = f"{index.rstrip('/')}/{project}/"
-    if url.startswith("file:"):
-        text = b"".join(_chunks(url)).decode(errors="replace")
-    else:
-        with _get(url) as response:
-            text, url = response.text, response.url if response.history else url
-    page = _Page(url)
+    urls, data = [f"{index.rstrip('/')}/{project}/"], bytearray()
+    for chunk in _chunks(urls[0], urls.append):
+        data += chunk
+        if len(data) > _MAX_PAGE:
+            raise OSError(errno.EFBIG, f"its page is larger than {_MAX_PAGE // files.CHUNK} MiB")
+    page, text = _Page(urls[-1]), data.decode(errors="replace")
     page.feed(text)
     return page.links
 
@@ -208,12 +216,16 @@ def find_wheel(project: str, version: str, machine: str) -> Link:
     )
 
 
-def download(link: Link, path: Path) -> None:
-    log.say(f"downloading {link.name}")
+def _downloading(link: Link) -> Iterator[bytes]:
     try:
-        with path.open("wb") as file:
-            file.writelines(_chunks(link.url))
+        yield from _chunks(link.url)
     except OSError as error:
         raise FaCacheError(
             f"cannot download {link.url}: {web.describe(error)}", "run the command again"
         ) from None
+
+
+def download(link: Link, path: Path) -> None:
+    log.say(f"downloading {link.name}")
+    with files.naming(path), path.open("wb") as file:
+        file.writelines(_downloading(link))

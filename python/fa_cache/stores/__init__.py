@@ -12,17 +12,17 @@ from fa_cache.util.errors import UsageError
 
 class Scheme(NamedTuple):
     # Takes a location, a timeout, and the locations of every store in use. It makes no request.
-    open: Callable[[str, float, Sequence[str]], Store]
+    open: Callable[[str, float, Sequence[str] | None], Store]
     requirement: str = ""  # a Python package that only such stores use
 
 
-def _web_server(url: str, timeout: float, among: Sequence[str]) -> Store:
+def _web_server(url: str, timeout: float, among: Sequence[str] | None) -> Store:
     from fa_cache.stores.http import HttpStore
 
     return HttpStore.among(url, timeout, among)
 
 
-def _bucket(url: str, timeout: float, _among: Sequence[str]) -> Store:
+def _bucket(url: str, timeout: float, _among: Sequence[str] | None) -> Store:
     from fa_cache.stores.s3 import S3Store
 
     return S3Store(url, timeout)
@@ -42,10 +42,10 @@ def scheme_of(location: str) -> str:
     return location.partition(":")[0].lower() if ":/" in location[2:] else ""
 
 
-def open_store(location: str, timeout: float, among: Sequence[str] = ()) -> Store:
+def open_store(location: str, timeout: float, among: Sequence[str] | None = None) -> Store:
     """The store at `location`.
 
-    `among` is every store in use, which decides who gets a token. With none, no token is sent.
+    `among` is every store in use, which decides who gets a token. With None, no token is sent.
     """
     scheme = scheme_of(location)
     if scheme not in SCHEMES:

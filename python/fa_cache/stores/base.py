@@ -29,6 +29,19 @@ class AbsentError(FaCacheError):
 class StoreError(FaCacheError):
     """The store is out of order, even after retries. It is not asked again in this run."""
 
+    @property
+    def summary(self) -> str:
+        """What a build that goes on without the store says of it."""
+        return f"outage of {self.cause}"
+
+
+class LoginError(StoreError):
+    """The store works, but wants other credentials."""
+
+    @property
+    def summary(self) -> str:
+        return f"cannot log in to {self.cause}"
+
 
 class CutOffError(StoreError):
     """A body ended early. Asking for the rest may work."""
@@ -73,7 +86,10 @@ class Store(Protocol):
         """Creates or replaces an object, so that a reader sees all of it or none."""
 
     def list(self, prefix: str) -> Iterator[Entry]:
-        """The objects in the folder `prefix`, at any depth; or the one object of that name."""
+        """The objects in the folder `prefix`, at any depth; or the one object of that name.
+
+        It raises StoreError rather than leave any out, since what is not listed may be deleted.
+        """
 
     def delete(self, name: str) -> None:
         """Deletes an object, if it is there."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +37,7 @@ class DirectoryStore:
         try:
             yield
         except OSError as error:
-            raise StoreError(f"{self.url}: {describe_error(error)}") from None
+            raise StoreError(f"{self.url}: {describe_error(error)}") from error
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
         with self._reporting():
@@ -52,14 +54,24 @@ class DirectoryStore:
                 with content.open("rb") as source:
                     shutil.copyfileobj(source, file, files.CHUNK)
 
+    def _entries(self, name: str) -> Iterator[Entry]:
+        """Links are followed, as a reader follows them. One that leads nowhere is an error."""
+        path = os.path.join(self.folder, name)  # noqa: PTH118  (pathlib is slow)
+        try:
+            found = os.stat(path)  # noqa: PTH116
+            inside = sorted(os.listdir(path)) if stat.S_ISDIR(found.st_mode) else None  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):  # or deleted or renamed meanwhile
+            if os.path.islink(path):  # noqa: PTH114
+                raise
+            return
+        if inside is None:
+            yield Entry(name, found.st_size, found.st_mtime)
+        for each in inside or ():
+            yield from self._entries(f"{name}/{each}")
+
     def list(self, prefix: str) -> Iterator[Entry]:
         with self._reporting():
-            top = self.folder / prefix
-            parent = prefix.rstrip("/")
-            for name in [prefix] if top.is_file() else [f"{parent}/{n}" for n in files.walk(top)]:
-                with suppress(FileNotFoundError):  # deleted or renamed meanwhile
-                    stat = (self.folder / name).stat()
-                    yield Entry(name, stat.st_size, stat.st_mtime)
+            yield from self._entries(prefix.rstrip("/"))
 
     def delete(self, name: str) -> None:
         with self._reporting():

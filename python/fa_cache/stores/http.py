@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote, unquote, urlsplit
 
-from fa_cache.stores.base import AbsentError, Can, CutOffError, Entry, StoreError
+from fa_cache.stores.base import AbsentError, Can, CutOffError, Entry, LoginError, StoreError
+from fa_cache.stores.transfer import steadily
 from fa_cache.util import files, web
 from fa_cache.util.errors import UsageError
 from fa_cache.util.redaction import redact
@@ -28,7 +29,8 @@ def _host(url: str) -> str:
 def _token_for(url: str, stores: Sequence[str]) -> str:
     """The environment's token for `url`, or "" if there is none.
 
-    `HOST=TOKEN,…` names each token's host. A bare token is for the first web store's host.
+    `HOST=TOKEN,…` names each token's host. A bare token is for the first web store's host, and if
+    that has TLS, is never sent without.
     """
     text = os.environ.get(TOKEN, "").strip()
     if not re.fullmatch(r"[ -~]*", text):
@@ -37,8 +39,9 @@ def _token_for(url: str, stores: Sequence[str]) -> str:
     if all(pairs):
         tokens = {pair[1].lower(): pair[2] for pair in pairs if pair}
         return tokens.get(_host(url), "")
-    first = next(store for store in stores if store.lower().startswith("http"))
-    return text if _host(first) == _host(url) else ""
+    first = next((store for store in stores if store.lower().startswith("http")), "")
+    is_as_safe = urlsplit(url).scheme in ("https", urlsplit(first).scheme)
+    return text if _host(first) == _host(url) and is_as_safe else ""
 
 
 class HttpStore:
@@ -60,24 +63,22 @@ class HttpStore:
         self._session: requests.Session | None = None
 
     @classmethod
-    def among(cls, url: str, timeout: float, stores: Sequence[str]) -> HttpStore:
+    def among(cls, url: str, timeout: float, stores: Sequence[str] | None) -> HttpStore:
         """The store at `url`, with the token that is meant for it when `stores` are in use."""
-        return cls(url, timeout, _token_for(url, stores) if stores else None)
+        return cls(url, timeout, None if stores is None else _token_for(url, stores))
 
     def _bearer(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
 
-    def _get(self, name: str, offset: int) -> requests.Response:
-        with self._lock:
-            self._session = self._session or web.session()
+    def _get(self, session: requests.Session, name: str, offset: int) -> requests.Response:
         headers = {
             "Accept-Encoding": "gzip" if name.endswith(".json") and not offset else "identity"
         }
         if offset:
             headers["Range"] = f"bytes={offset}-"
         try:
-            return self._session.get(
+            return session.get(
                 self.public_url(name) + self._query,
                 headers=headers,
                 auth=self._login or (self._bearer if self._token else None),
@@ -97,16 +98,22 @@ class HttpStore:
             sent := re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
         ):
             return int(sent[1])
-        if status != 200:
+        if status == 401:
             how = "check the login in its URL" if self._token is None else f"set {TOKEN}"
-            fix = f"{how}, or add the host to ~/.netrc" if status == 401 else ""
-            raise StoreError(f"{self.url}: HTTP {status}", fix)
+            raise LoginError(f"{self.url}: HTTP 401", f"{how}, or add the host to ~/.netrc")
+        if status != 200:
+            raise StoreError(f"{self.url}: HTTP {status}")
         return 0
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        with self._lock:
+            self._session = self._session or web.session()
+        return steadily(self.url, self._read(self._session, name, offset), self._timeout)
+
+    def _read(self, session: requests.Session, name: str, offset: int) -> Iterator[bytes]:
         from urllib3.exceptions import HTTPError
 
-        with self._get(name, offset) as response:
+        with self._get(session, name, offset) as response:
             if response.status_code == 416:  # it is shorter than that
                 return
             skip = offset - self._first_byte(name, response)

@@ -5,32 +5,58 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
+import random
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
-from fa_cache.stores.base import AbsentError, Can, CutOffError, Entry, StoreError
+from fa_cache.stores.base import AbsentError, Can, CutOffError, Entry, LoginError, StoreError
+from fa_cache.stores.transfer import steadily
 from fa_cache.util import files, web, wording
 from fa_cache.util.errors import UsageError
-from fa_cache.util.parallel import THREADS
+from fa_cache.util.parallel import THREADS, TooSlowError, paced
 from fa_cache.util.redaction import redact
 
 _OPTIONS = ["endpoint", "region", "profile", "addressing", "anonymous"]
 _PART = 16 * files.CHUNK
 _TYPES = {".json": "application/json", ".html": "text/html; charset=utf-8"}
 _CREDENTIALS = "check the AWS credentials and the bucket's policy"
+_IF_PUBLIC = "for a public bucket, add ?anonymous=true"
+# What to do about each of the service's error codes.
+_LOGIN_FIXES = {
+    **dict.fromkeys(("AccessDenied", "SignatureDoesNotMatch", "Unauthorized"), _CREDENTIALS),
+    **dict.fromkeys(("InvalidAccessKeyId", "InvalidToken"), f"{_CREDENTIALS}; {_IF_PUBLIC}"),
+    "ExpiredToken": f"log in again; {_IF_PUBLIC}",
+}
 _FIXES = {
     "NoSuchBucket": "create the bucket, or check its name and AWS_ENDPOINT_URL",
-    "AccessDenied": _CREDENTIALS,
-    "InvalidAccessKeyId": f"{_CREDENTIALS}; for a public bucket, add ?anonymous=true",
-    "SignatureDoesNotMatch": _CREDENTIALS,
-    "ExpiredToken": "log in again; for a public bucket, add ?anonymous=true",
     "SecondLevelDomainForbidden": "add ?addressing=virtual",
 }
+_TRIES_WHEN_BUSY = 10
+
+
+def _pause_if_busy(attempts: int, response: Any = None, **_: object) -> float | None:
+    """The seconds before boto3 tries again after a 429. R2 takes one write of a key a second."""
+    is_busy = response and response[0].status_code == 429
+    return 1 + random.random() if is_busy and attempts < _TRIES_WHEN_BUSY else None
+
+
+def bucket_url(endpoint: str, bucket: str, *, is_virtual: bool, region: str = "") -> str:
+    """A bucket's address for plain downloads. `region` is the bucket's, if that is known."""
+    parts = urlsplit(endpoint)
+    is_amazon = re.fullmatch(r"s3(?:[.-][a-z0-9-]+)?(\.amazonaws\.com(?:\.cn)?)", parts.netloc)
+    if is_amazon and "." in bucket:  # the certificate covers only one more level of names
+        return (
+            f"{parts.scheme}://{f's3.{region}{is_amazon[1]}' if region else parts.netloc}/{bucket}"
+        )
+    if is_virtual or (parts.netloc.endswith("amazonaws.com") and "." not in bucket):
+        return f"{parts.scheme}://{bucket}.{parts.netloc}"
+    return f"{endpoint.rstrip('/')}/{bucket}"
 
 
 def _parse_options(query: str) -> dict[str, str]:
@@ -60,6 +86,7 @@ class S3Store:
                 "write s3://bucket/prefix?endpoint=URL, with credentials in the AWS variables",
             )
         self.bucket = parts.netloc
+        self._is_directory_bucket = self.bucket.endswith("--x-s3")
         self._prefix = "".join(f"{part}/" for part in parts.path.split("/") if part)
         self._options = _parse_options(parts.query)
         self.url = f"s3://{self.bucket}/{self._prefix}".rstrip("/")
@@ -90,12 +117,14 @@ class S3Store:
             response_checksum_validation="when_required",
         )
         bundle = os.environ.get("AWS_CA_BUNDLE") or web.ca_bundle()
-        return session.client(
+        client = session.client(
             "s3",
             endpoint_url=options.get("endpoint"),
             config=config,
-            verify=bundle if isinstance(bundle, str) else None,
+            verify=bundle if isinstance(bundle, str) else web.system_bundle(),
         )
+        client.meta.events.register_first("needs-retry.s3", _pause_if_busy)
+        return client
 
     @contextmanager
     def _client(self, reading: str = "") -> Iterator[Any]:
@@ -112,10 +141,20 @@ class S3Store:
             code = getattr(cause, "response", {}).get("Error", {}).get("Code", "an unknown error")
             if reading and code in ("NoSuchKey", "404", "AccessDenied", "403"):
                 raise AbsentError(reading, forbidden=code in ("AccessDenied", "403")) from None
+            if code in _LOGIN_FIXES:
+                raise LoginError(f"{self.url}: it answered {code}", _LOGIN_FIXES[code]) from None
             if code != "InvalidRange":  # which only means that there is no more to read
                 raise StoreError(f"{self.url}: it answered {code}", _FIXES.get(code, "")) from None
-        except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        except (exceptions.ConnectionError, exceptions.HTTPClientError, TooSlowError) as error:
             raise StoreError(f"{self.url}: {web.describe(error)}") from None
+        except (
+            exceptions.ProfileNotFound,
+            exceptions.PartialCredentialsError,
+            exceptions.CredentialRetrievalError,
+            exceptions.TokenRetrievalError,
+            exceptions.SSOError,
+        ) as error:
+            raise LoginError(f"{self.url}: {error}", _CREDENTIALS) from None
         except (exceptions.BotoCoreError, OSError, ValueError) as error:
             raise StoreError(f"{self.url}: {error}") from None
         except Exception as error:  # botocore's parsers raise all sorts on a reply that is not S3's
@@ -124,6 +163,10 @@ class S3Store:
             ) from None
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+        with self._client():  # getting credentials is not part of the wait
+            return steadily(self.url, self._read(name, offset), self._timeout)
+
+    def _read(self, name: str, offset: int) -> Iterator[bytes]:
         from botocore.exceptions import BotoCoreError
         from urllib3.exceptions import HTTPError
 
@@ -135,7 +178,7 @@ class S3Store:
             return
         skip = 0 if reply.get("ContentRange") else offset
         try:
-            for chunk in reply["Body"].iter_chunks(files.CHUNK // 4):
+            for chunk in reply["Body"].iter_chunks(web.LEAST_BYTES):
                 if skip < len(chunk):
                     yield chunk[skip:]
                 skip = max(0, skip - len(chunk))
@@ -162,27 +205,38 @@ class S3Store:
                         **headers,
                     )
             if isinstance(content, bytes):
-                md5 = base64.b64encode(
-                    hashlib.md5(content, usedforsecurity=False).digest()
-                ).decode()
-                client.put_object(
-                    Bucket=self.bucket, Key=key, Body=content, ContentMD5=md5, **headers
-                )
+                md5 = base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest())
+                headers |= {} if self._is_directory_bucket else {"ContentMD5": md5.decode()}
+                client.put_object(Bucket=self.bucket, Key=key, Body=content, **headers)
             else:
                 parts = TransferConfig(_PART * 4, max_concurrency=4, multipart_chunksize=_PART)
                 client.upload_file(str(content), self.bucket, key, headers, Config=parts)
 
+    def _one_entry(self, name: str) -> Iterator[Entry]:
+        try:
+            with self._client(reading=name) as client:
+                found = client.head_object(Bucket=self.bucket, Key=self._prefix + name)
+        except AbsentError as error:
+            if error.forbidden:
+                raise LoginError(f"{self.url}: {error.cause}", _CREDENTIALS) from None
+        else:
+            yield Entry(name, found["ContentLength"], found["LastModified"].timestamp())
+
     def list(self, prefix: str) -> Iterator[Entry]:
+        if self._is_directory_bucket and not prefix.endswith("/"):  # it lists only whole folders
+            yield from self._one_entry(prefix)
+            return
         with self._client() as client:
-            # The first version, which every service has. One that took a request for the second
+            # All other buckets have the first version. A service that took a request for the second
             # as the first would cut the listing short, and prune would act on half of it.
-            pages = client.get_paginator("list_objects")
-            found = [
-                item
-                for page in pages.paginate(Bucket=self.bucket, Prefix=self._prefix + prefix)
-                for item in page.get("Contents", ())
-            ]
-        for item in found:
+            version = "list_objects_v2" if self._is_directory_bucket else "list_objects"
+            asked = client.get_paginator(version).paginate(
+                Bucket=self.bucket, Prefix=self._prefix + prefix
+            )
+            pages = [*paced(iter(asked), web.patience(self._timeout), lambda _page: 1)]
+        if pages[-1].get("IsTruncated"):
+            raise StoreError(f"{self.url}: it cut a listing short, and named no next page")
+        for item in (item for page in pages for item in page.get("Contents", ())):
             name = item["Key"].removeprefix(self._prefix)
             md5 = item.get("ETag", "").strip('"').lower()  # for a plain upload, on most services
             yield Entry(name, item["Size"], item["LastModified"].timestamp(), md5)
@@ -191,12 +245,22 @@ class S3Store:
         with self._client() as client, suppress(client.exceptions.NoSuchKey):
             client.delete_object(Bucket=self.bucket, Key=self._prefix + name)
 
-    def public_url(self, name: str) -> str:
+    @cached_property
+    def _public_url(self) -> str:
+        headers = {}
         with self._client() as client:
-            endpoint = urlsplit(redact(client.meta.endpoint_url))
-        key = quote(self._prefix + name)
-        if self._options.get("addressing") == "virtual" or endpoint.netloc.endswith(
-            "amazonaws.com"
-        ):
-            return f"{endpoint.scheme}://{self.bucket}.{endpoint.netloc}/{key}"
-        return f"{endpoint.geturl().rstrip('/')}/{self.bucket}/{key}"
+            if "." in self.bucket:
+                try:
+                    reply = client.head_bucket(Bucket=self.bucket)
+                except client.exceptions.ClientError as error:  # a refusal names the region too
+                    reply = error.response
+                headers = reply["ResponseMetadata"]["HTTPHeaders"]
+        return bucket_url(
+            redact(client.meta.endpoint_url),
+            self.bucket,
+            is_virtual=self._options.get("addressing") == "virtual",
+            region=headers.get("x-amz-bucket-region", ""),
+        )
+
+    def public_url(self, name: str) -> str:
+        return f"{self._public_url}/{quote(self._prefix + name)}"

@@ -1,15 +1,24 @@
-"""Reads that survive a cut connection."""
+"""Reads that survive a cut connection, and do not wait for a slow one for ever."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator
 
-from fa_cache.stores.base import CutOffError, Store
+from fa_cache.stores.base import CutOffError, Store, StoreError
 from fa_cache.util import web
 from fa_cache.util.errors import DamagedError
+from fa_cache.util.parallel import TooSlowError
 
 _MAX_RESUMES = 20
+
+
+def steadily(url: str, chunks: Iterator[bytes], timeout: float) -> Iterator[bytes]:
+    """Yields `chunks` of the store `url`, which is out of order if they only trickle."""
+    try:
+        yield from web.steady(chunks, timeout)
+    except TooSlowError as error:
+        raise StoreError(f"{url}: {error}") from None
 
 
 def stream(store: Store, name: str, limit: int, offset: int = 0) -> Iterator[bytes]:

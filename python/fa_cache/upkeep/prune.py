@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -21,6 +22,7 @@ from fa_cache.util.parallel import in_parallel
 
 # A blob that no manifest names may be a running publisher's, until it is this old.
 _ORPHAN_AGE = 86400
+_BLOB = re.compile(rf"{BLOBS}[0-9a-f]{{64}}\.tar\.zst")
 
 
 @dataclass(frozen=True)
@@ -100,9 +102,9 @@ def _garbage(entries: list[Entry], unwanted: list[Manifest], kept: Listing) -> l
 
     def abandoned(entry: Entry) -> bool:
         # A manifest that cannot be read may name any blob.
-        orphan = entry.name.startswith(BLOBS) and not kept.faults and not kept.later
+        orphan = _BLOB.fullmatch(entry.name) and not kept.faults and not kept.later
         litter = orphan or f"/{files.TEMPORARY}" in entry.name
-        return litter and time.time() - entry.modified > _ORPHAN_AGE
+        return bool(litter) and time.time() - entry.modified > _ORPHAN_AGE
 
     return [e for e in entries if e.name not in used and (e.name in released or abandoned(e))]
 
@@ -119,8 +121,9 @@ def prune_store(catalog: Catalog, session: Session, policy: Policy, *, dry_run: 
     unwanted = choose(listing, policy, time.time())
     if policy.damaged:
         damaged = damaged_blobs(catalog, listing.manifests.values(), session.local.scratch)
+        chosen = {each.id for each in unwanted}
         unwanted += [
-            m for m in listing.manifests.values() if m.blob in damaged and m not in unwanted
+            m for m in listing.manifests.values() if m.blob in damaged and m.id not in chosen
         ]
     if dry_run:
         gone = {each.id for each in unwanted}
@@ -147,7 +150,7 @@ def prune_store(catalog: Catalog, session: Session, policy: Policy, *, dry_run: 
     drop([m for m in late if not list(catalog.store.list(blob_name(m.blob.sha256)))], [])
 
     if local:
-        local.spares.drop_all_but(each.blob for each in remaining if each not in late)
+        local.spares.drop_all_but({each.blob for each in remaining} - {m.blob for m in late})
     freed = sum(entry.size for entry in garbage)
     for item in evict.work_folders(local) if local and policy.older_than is not None else []:
         if evict.is_idle(item) and time.time() - item.used > (policy.older_than or 0):

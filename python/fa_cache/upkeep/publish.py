@@ -19,7 +19,7 @@ from fa_cache.stores.listing import Listing
 from fa_cache.stores.names import blob_name
 from fa_cache.stores.transfer import stream
 from fa_cache.util import log
-from fa_cache.util.errors import DamagedError, FaCacheError, UsageError
+from fa_cache.util.errors import DamagedError, FaCacheError, UsageError, describe_error
 from fa_cache.util.parallel import in_parallel
 
 Action = Literal["sent", "repaired", "present", "failed"]
@@ -53,9 +53,11 @@ class Sender:
     signer: SecretKey | None = None
     dry_run: bool = False
     force: bool = False
-    _stored: dict[str, Listing] = field(default_factory=dict)
+    _stored: dict[str, Listing] = field(default_factory=dict)  # by index
+    # The same manifests, by an index and their piece's id, and by an index and their blob.
+    _grouped: dict[tuple[str, str | Blob], list[Manifest]] = field(default_factory=dict)
     # What was filed by content since `_stored` was read.
-    _filed: dict[Blob, list[Manifest]] = field(default_factory=dict)
+    _filed: dict[tuple[str, Blob], list[Manifest]] = field(default_factory=dict)
     _sound: dict[Blob, bool] = field(default_factory=dict)  # whether the target has each
 
     def _has(self, blob: Blob) -> bool:
@@ -65,20 +67,19 @@ class Sender:
 
     def _twins(self, manifest: Manifest) -> list[Manifest]:
         """What the store has that serves the same requests, and is as well signed."""
-        stored = self._stored[manifest.home_index].manifests.values()
-        twins = [other for other in stored if other.same_piece(manifest)]
+        twins = self._grouped.get((manifest.home_index, manifest.piece_id), [])
         if self.signer:
             return [other for other in twins if self.signer.public.signed(other)]
         return [other for other in twins if other == manifest or not manifest.signatures]
 
     def _file(self, manifest: Manifest, replaced: Sequence[Manifest]) -> None:
         """Files `manifest`, in a store from which `replaced` are about to be removed."""
-        filed = self._filed.setdefault(manifest.blob, [])
+        place = manifest.indexes[0], manifest.blob
+        filed = self._filed.setdefault(place, [])
         by_content = [
             other
-            for other in (*self._stored[manifest.indexes[0]].manifests.values(), *filed)
-            if other.blob == manifest.blob
-            and other not in replaced
+            for other in (*self._grouped.get(place, ()), *filed)
+            if other not in replaced
             and (not self.signer or self.signer.public.signed(other))  # not by a key's namesake
         ]
         if self.target.add(
@@ -123,6 +124,11 @@ class Sender:
             manifests = [self.signer.sign(manifest) for manifest in manifests]
         indexes = sorted({index for manifest in manifests for index in manifest.indexes})
         self._stored = dict(zip(indexes, in_parallel(self.target.scan_index, indexes), strict=True))
+        self._grouped = {}
+        for index, listing in self._stored.items():
+            for each in listing.manifests.values():
+                for name in (each.piece_id, each.blob):
+                    self._grouped.setdefault((index, name), []).append(each)
         groups: dict[Blob, list[Manifest]] = {}
         for manifest in manifests:
             groups.setdefault(manifest.blob, []).append(manifest)
@@ -151,23 +157,24 @@ def signing_key(session: Session) -> SecretKey | None:
 
 def own_pieces(session: Session, signer: SecretKey | None, package: str = "") -> list[Manifest]:
     """What this machine built or imported, and the revisions that it found other pieces to fit."""
-    local = session.local
-    manifests = list(local.catalog.scan(package).manifests.values())
+    held = [
+        (manifest, cache.ownership(manifest))
+        for cache in session.caches
+        for manifest in cache.catalog.scan(package).manifests.values()
+    ]
     trusted = (*session.keys, *([signer.public] if signer else []))
+    signed = {each.blob for each, _ in held if any(key.signed(each) for key in trusted)}
 
     def may_send(derived: Manifest) -> bool:
         """Whether its blob is trusted already. Our signature must not make a stranger's so."""
-        if keys.IMPORTED in derived.source.facts:
-            return False
-        same = [each for each in manifests if each.blob == derived.blob]
-        return not trusted or any(key.signed(each) for each in same for key in trusted)
+        return keys.IMPORTED not in derived.source.facts and (not trusted or derived.blob in signed)
 
-    return [
-        manifest
-        for manifest in manifests
-        if (own := local.ownership(manifest)) in ("built", "imported")
-        or (own == "derived" and may_send(manifest))
-    ]
+    own = {
+        manifest.id: manifest
+        for manifest, mark in held
+        if mark in ("built", "imported") or (mark == "derived" and may_send(manifest))
+    }
+    return list(own.values())
 
 
 def publish_location(session: Session, to: str | None) -> str:
@@ -198,9 +205,8 @@ class Publisher:
 
     def _send(self) -> None:
         force = self.session.settings.mode == "rebuild"
-        outcomes = Sender(self.target, self.session.local.verified, self.signer, force=force).send(
-            self._unsent
-        )
+        sender = Sender(self.target, self.session.verified, self.signer, force=force)
+        outcomes = sender.send(self._unsent)
         if failed := [each.manifest.label for each in outcomes if each.action == "failed"]:
             raise FaCacheError(f"cannot publish {', '.join(failed)}")
         for each in outcomes:
@@ -213,8 +219,8 @@ class Publisher:
         self._unsent.append(manifest)
         try:
             self._send()
-        except FaCacheError as error:
-            log.warn(f"{manifest.label} is not published yet: {error.cause}")
+        except (FaCacheError, OSError) as error:
+            log.warn(f"{manifest.label} is not published yet: {describe_error(error)}")
 
     def finish(self, used: Sequence[Manifest]) -> None:
         """Sends what is still unsent, and those of `used` that an earlier run built here."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from fa_cache.artifact import archive
 from fa_cache.model.manifest import Blob, Manifest
 from fa_cache.session import Session
-from fa_cache.stores.base import AbsentError, Can
+from fa_cache.stores.base import AbsentError, Can, LoginError
 from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.listing import Listing
 from fa_cache.stores.names import blob_name
@@ -32,12 +32,17 @@ def damaged_blobs(
     """Downloads and unpacks each blob of `manifests`, and says what is wrong with the bad ones."""
 
     def fault(blob: Blob) -> str:
+        store, name = catalog.store, blob_name(blob.sha256)
         with files.temporary(scratch) as folder:
             try:
-                chunks = stream(catalog.store, blob_name(blob.sha256), blob.size)
-                archive.verify(chunks, blob, unpack_to=folder)
-            except (DamagedError, AbsentError) as error:
-                return "it is missing" if isinstance(error, AbsentError) else error.cause
+                archive.verify(stream(store, name, blob.size), blob, unpack_to=folder)
+            except DamagedError as error:
+                return error.cause
+            except AbsentError as error:
+                # A blob that this user may not read is not damaged, and must not be pruned.
+                if error.forbidden and Can.LIST in store.can and any(store.list(name)):
+                    raise LoginError(f"{catalog.url}: {error.cause}", "allow reading it") from None
+                return "it is missing"
         return ""
 
     blobs = list({manifest.blob for manifest in manifests})
@@ -71,14 +76,12 @@ def verify_store(catalog: Catalog, session: Session) -> Report:
         manifests |= _compare_indexes(catalog, stored, report)
     report.pieces = len(manifests)
     damaged = damaged_blobs(catalog, manifests.values(), session.local.scratch)
+    signed = {each.piece_id for each in manifests.values() if session.is_signed(each)}
     for manifest in manifests.values():
         what = f"{manifest.package} {manifest.label}"
         if manifest.blob in damaged:
             report.faults[blob_name(manifest.blob.sha256)] = f"{damaged[manifest.blob]} ({what})"
-        signed_twin = (
-            session.is_signed(other) for other in manifests.values() if other.same_piece(manifest)
-        )
         own = is_local and session.local.ownership(manifest)
-        if session.keys and not own and not session.is_signed(manifest) and not any(signed_twin):
+        if session.keys and not own and manifest.piece_id not in signed:
             report.faults[manifest.id] = f"no trusted key has signed it ({what})"
     return report

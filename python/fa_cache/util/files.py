@@ -1,22 +1,24 @@
-"""Reading, digests, atomic writes and locks."""
+"""Reading, digests, atomic writes and deleting."""
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
 import shutil
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from fa_cache.util import log
-
 CHUNK = 1 << 20
+MAX_TEXT = 4 * CHUNK  # of a file that a user wrote
 # Marks a file or folder that is still being written. Readers skip it.
 TEMPORARY = ".tmp-"
+_SHARED = stat.S_ISGID | stat.S_IWGRP  # the mode of a folder that a group shares
 
 
 def canonical_json(value: object) -> bytes:
@@ -29,13 +31,31 @@ def digest(value: object, length: int = 32) -> str:
     return hashlib.sha256(canonical_json(value)).hexdigest()[:length]
 
 
+def hex_glob(length: int) -> str:
+    """A glob for such a digest. What is deleted by name must have a name that only we give."""
+    return "[0-9a-f]" * length
+
+
 def read_text(path: Path, errors: str = "strict") -> str:
     """A file that a user saved: UTF-8, or as PowerShell's `>` writes it, UTF-16."""
+    if path.stat().st_size > MAX_TEXT:
+        raise OSError(errno.EFBIG, f"it is larger than {MAX_TEXT // CHUNK} MiB", str(path))
     return path.read_text(json.detect_encoding(path.read_bytes()), errors)
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Has an error of reading or writing name `path`, as only one of opening it would."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
 def chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
-    with path.open("rb") as file:
+    with naming(path), path.open("rb") as file:
         file.seek(offset)
         while chunk := file.read(CHUNK):
             yield chunk
@@ -54,26 +74,80 @@ def same_bytes(one: Path, other: Path) -> bool:
     return filecmp.cmp(one, other, shallow=False)
 
 
-def walk(root: Path) -> list[str]:
-    """Every file and link under `root`, as sorted relative POSIX paths."""
-    found = []
-    for folder, folders, names in os.walk(root):
-        links = [name for name in folders if Path(folder, name).is_symlink()]
-        base = Path(folder).relative_to(root)
-        found += [(base / name).as_posix() for name in names + links]
+def walk(root: Path, *, skip_unreadable: bool = False) -> list[str]:
+    """Every file and link under `root`, as sorted relative POSIX paths.
+
+    A folder that cannot be listed is an error, as it would otherwise pass for an empty one.
+    """
+    found: list[str] = []
+    waiting = [""]
+    while waiting:
+        base = waiting.pop()
+        try:
+            with os.scandir(root / base) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        waiting.append(f"{base}{entry.name}/")
+                    else:
+                        found.append(base + entry.name)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:
+            if not skip_unreadable:
+                raise
     return sorted(found)
 
 
-def remove(path: Path) -> None:
-    """Deletes a file, a link or a whole folder, if it is there."""
-    if path.is_dir() and not path.is_symlink():
-        if os.name == "nt":  # where a read-only file, such as git's, cannot be deleted
-            for name in walk(path):
+def share_with_group(path: Path) -> None:
+    """Opens a new file or folder to the group, whatever the umask, if its folder is the group's."""
+    with suppress(OSError):
+        if path.parent.stat().st_mode & _SHARED == _SHARED:
+            mode = path.stat().st_mode
+            path.chmod(stat.S_IMODE(mode) | (mode & stat.S_IRWXU) >> 3)
+
+
+def make_folder(path: Path) -> None:
+    """Makes a folder and those above it, as far as they are absent."""
+    if not path.is_dir():
+        if path.parent != path:
+            make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        share_with_group(path)
+
+
+def _unused_name(folder: Path) -> Path:
+    return folder / f"{TEMPORARY}{os.urandom(6).hex()}"
+
+
+def _delete_folder(path: Path) -> None:
+    """Deletes as much of a folder as this user can."""
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.lexists(path):  # read-only folders are in the way, and on Windows such files
+        for folder, folders, names in os.walk(path):
+            for each in (Path(folder, name) for name in folders + names * (os.name == "nt")):
                 with suppress(OSError):
-                    (path / name).chmod(0o666)
+                    if not each.is_symlink():
+                        each.chmod(0o700)
         shutil.rmtree(path, ignore_errors=True)
-    else:
+
+
+def remove(path: Path) -> None:
+    """Makes sure that no file, link or folder is at `path`, so that nothing stale is found there.
+
+    What cannot be deleted, such as another user's files or those that NFS has open, is moved aside.
+    """
+    if not path.is_dir() or path.is_symlink():
         path.unlink(missing_ok=True)
+        return
+    _delete_folder(path)
+    with suppress(FileNotFoundError):
+        path.rename(_unused_name(path.parent))
+
+
+def discard(path: Path) -> None:
+    """Deletes what is no longer needed. If that fails, it only takes up space."""
+    with suppress(OSError):
+        remove(path)
 
 
 def replace(source: Path, target: Path) -> None:
@@ -93,20 +167,21 @@ def temporary(folder: Path) -> Iterator[Path]:
     Unlike with `tempfile`, what is made there gets the usual permissions, so that a team and a web
     server can read it.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{TEMPORARY}{os.urandom(6).hex()}"
+    make_folder(folder)
+    path = _unused_name(folder)
     try:
         yield path
     finally:
-        remove(path)
+        discard(path)
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Writes `path` so that a reader sees all of it or none."""
     with temporary(path.parent) as draft:
-        with draft.open("wb") as file:
+        with naming(path), draft.open("wb") as file:
             yield file
+        share_with_group(draft)
         replace(draft, path)
 
 
@@ -122,26 +197,30 @@ def write_if_changed(path: Path, text: str) -> None:
 
 def sweep(folder: Path, older_than: float) -> None:
     """Deletes the temporary files that killed processes left in `folder`."""
-    for path in folder.glob(f"{TEMPORARY}*"):
-        with suppress(OSError):
-            if time.time() - path.lstat().st_mtime > older_than:
-                remove(path)
+    with suppress(OSError):
+        for path in folder.glob(f"{TEMPORARY}*"):
+            with suppress(OSError):
+                if time.time() - path.lstat().st_mtime > older_than:
+                    remove(path)
 
 
-@contextmanager
-def locked(path: Path, waiting_for: str = "") -> Iterator[None]:
-    """Holds the lock file `path`, and says so if it has to wait. A kill releases it."""
-    from filelock import FileLock, Timeout
+def user_id() -> int:
+    """This user's number. On Windows it is 0, as every file's owner is."""
+    return os.geteuid() if hasattr(os, "geteuid") else 0
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
+
+def personal_folder(purpose: object) -> Path:
+    """A place among the system's temporary files that is this user's alone, and outlasts a run.
+
+    Each `purpose` has its own. It is not created.
+    """
+    import tempfile
+
+    name = f"fa-cache-{user_id()}"
     try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        if waiting_for:
-            log.say(f"waiting for {waiting_for}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        (top := Path(tempfile.gettempdir(), name)).mkdir(0o700, exist_ok=True)
+        if top.is_symlink() or top.stat().st_uid != user_id():
+            top = Path(tempfile.mkdtemp(prefix=f"{name}-"))
+    except OSError:  # which matters only to a caller that goes on to write there
+        top = Path(os.devnull, "no folder for temporary files")
+    return top / digest(purpose, 8)

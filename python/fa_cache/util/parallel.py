@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from queue import Queue
+from contextlib import suppress
+from queue import Empty, Queue
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -63,3 +65,54 @@ def fan_out(chunks: Iterable[bytes], readers: Sequence[Reader]) -> list[Exceptio
             queue.put(None)
             thread.join()
     return errors
+
+
+class TooSlowError(TimeoutError):
+    """What was waited for did not come in time."""
+
+    def __init__(self, *, has_begun: bool) -> None:
+        super().__init__("it sends too slowly" if has_begun else "no answer in time")
+
+
+def paced(items: Iterator[Item], seconds: float, share: Callable[[Item], float]) -> Iterator[Item]:
+    """Yields `items`, as long as their `share`s add up to 1 in every `seconds` of waiting.
+
+    They are got on another thread, which is left behind after a TooSlowError. A socket's own
+    timeout would start again with each byte.
+    """
+    queue: Queue[tuple[Item] | Exception | None] = Queue(_CHUNKS_AHEAD)
+    is_unwanted = threading.Event()
+
+    def get_all() -> None:
+        try:
+            for item in items:
+                queue.put((item,))
+                if is_unwanted.is_set():
+                    return
+            queue.put(None)
+        except Exception as error:
+            queue.put(error)
+
+    threading.Thread(target=get_all, daemon=True).start()
+    waited, arrived, has_begun = 0.0, 0.0, False
+    try:
+        while True:
+            start = time.monotonic()
+            try:
+                found = queue.get(timeout=max(0, seconds - waited))
+            except Empty:
+                raise TooSlowError(has_begun=has_begun) from None
+            if found is None:
+                return
+            if isinstance(found, Exception):
+                raise found
+            waited, arrived = waited + time.monotonic() - start, arrived + share(found[0])
+            if arrived >= 1:
+                waited = arrived = 0
+            has_begun = True
+            yield found[0]
+    finally:
+        is_unwanted.set()
+        with suppress(Empty):
+            for _ in range(_CHUNKS_AHEAD):
+                queue.get_nowait()

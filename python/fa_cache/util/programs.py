@@ -13,15 +13,24 @@ from pathlib import Path
 from fa_cache.util.errors import FaCacheError, describe_error
 
 Command = Sequence[str | Path]
+LONGEST_RUN = 3600  # seconds, for any program but a build: enough to clone or to install PyTorch
 
 
 def output(
-    command: Command, env: Mapping[str, str] | None = None, fix: str = "", stdin: bytes = b""
+    command: Command,
+    env: Mapping[str, str] | None = None,
+    fix: str = "",
+    stdin: bytes = b"",
+    seconds: float = LONGEST_RUN,
 ) -> str:
-    """What `command` prints. If it fails, an error that quotes it."""
+    """What `command` prints. If it fails or runs for over `seconds`, an error that says so."""
     name = Path(command[0]).name
     try:
-        done = subprocess.run(command, capture_output=True, input=stdin, env=env, check=False)
+        done = subprocess.run(
+            command, capture_output=True, input=stdin, env=env, timeout=seconds, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise FaCacheError(f"{name} had not finished after {seconds:g} s", fix) from None
     except OSError as error:
         raise FaCacheError(f"cannot run {describe_error(error)}", f"install {name}") from None
     if done.returncode != 0:
@@ -50,16 +59,3 @@ def build_tool(name: str) -> str:
     if not found:
         raise FaCacheError(f"compiling needs {name}", f"run `pip install {name}`")
     return found
-
-
-def cmake_quote(text: object) -> str:
-    """`text` as one CMake argument that means itself."""
-    escaped = str(text).replace("\\", "\\\\").replace('"', '\\"').replace("$", "\\$")
-    return '"' + escaped.replace("\n", "\\n") + '"'
-
-
-def cmake_set(name: str, value: object) -> str:
-    """A line of CMake that sets `name`. A Python list becomes a CMake list."""
-    items = value if isinstance(value, list | tuple) else [value]
-    texts = [item.as_posix() if isinstance(item, Path) else str(item) for item in items]
-    return f"set({name} {cmake_quote(';'.join(texts))})\n"

@@ -6,9 +6,10 @@ import re
 
 # A password, even one with a slash that should have been encoded; or on the web, a lone token.
 _USER_INFO = re.compile(
-    r"(?<=://)[^/\s:@]*:(?!\d+/)\S*?@(?![^/\s]*@)|(?<=http://)[^/\s]*@|(?<=https://)[^/\s]*@"
+    r"(?<=://)[^/\s:@]*:(?!\d+/)\S*?@(?![^/\s]*@)|(?<=http://)[^/\s]*@|(?<=https://)[^/\s]*@",
+    re.IGNORECASE,
 )
-_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*", re.IGNORECASE)
 _CONDA_TOKEN = re.compile(r"(https?://[^\s?]*?/t/)[\w.-]{8,}(?=/)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

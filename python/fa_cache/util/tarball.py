@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Protocol, cast
 
 from fa_cache.util.errors import DamagedError
-from fa_cache.util.files import CHUNK
+from fa_cache.util.files import CHUNK, naming
 
 MAX_FILES = 200_000
 MAX_UNPACKED = 100 * 10**9
@@ -69,7 +69,7 @@ def check_link(link: Path, root: Path) -> None:
 
 
 def _write(path: Path, stream: Readable, size: int) -> None:
-    with path.open("xb") as file:
+    with naming(path), path.open("xb") as file:
         while size:
             if not (chunk := stream.read(min(size, CHUNK))):
                 raise DamagedError("the archive is cut off")

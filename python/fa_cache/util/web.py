@@ -4,26 +4,77 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from fa_cache.util.parallel import THREADS
+from fa_cache.util.parallel import THREADS, TooSlowError, paced
 
 if TYPE_CHECKING:
+    import ssl
+
     import requests
 
 TRIES = 3
+LEAST_BYTES = 1 << 16  # that must arrive in the time that all those tries may take
+_PAUSES = 3  # seconds between them, at most
+# Where each family of Linux keeps its CAs. A Python from conda or uv looks only in its own folder.
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+)
+
+
+def patience(timeout: float) -> float:
+    """How long all the tries of one request may take."""
+    return TRIES * timeout + _PAUSES
+
+
+def steady(chunks: Iterator[bytes], timeout: float) -> Iterator[bytes]:
+    """Yields a download's `chunks`, and raises TooSlowError if they only trickle."""
+    return paced(chunks, patience(timeout), lambda chunk: len(chunk) / LEAST_BYTES)
+
+
+def system_bundle() -> str | None:
+    """The system's file of CA certificates, to which a company adds its own."""
+    return next(filter(os.path.isfile, _SYSTEM_BUNDLES), None)
+
+
+def _system_trust() -> ssl.SSLContext:
+    import ssl
+
+    from urllib3.util import create_urllib3_context
+
+    context = create_urllib3_context(verify_flags=ssl.VERIFY_DEFAULT)
+    context.load_default_certs()
+    if bundle := system_bundle():
+        context.load_verify_locations(bundle)
+    return context
 
 
 def session() -> requests.Session:
     """A session that retries, and honours proxy variables and netrc.
 
-    No credential follows a redirect to another host.
+    It trusts the system's CAs besides those of requests. No credential follows a redirect to
+    another host.
     """
     import requests
     from requests.adapters import HTTPAdapter
     from urllib3.util import Retry
+
+    trust = cache(_system_trust)
+
+    class Adapter(HTTPAdapter):
+        def build_connection_pool_key_attributes(
+            self, request: Any, verify: Any, cert: Any = None
+        ) -> Any:
+            host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+            if verify is True and host["scheme"] == "https":
+                return host, {**pool, "ssl_context": trust()}
+            return host, pool
 
     retry = Retry(
         total=TRIES - 1,
@@ -34,7 +85,7 @@ def session() -> requests.Session:
     )
     result = requests.Session()
     for scheme in ("http://", "https://"):
-        result.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=THREADS))
+        result.mount(scheme, Adapter(max_retries=retry, pool_maxsize=THREADS))
     result.headers["User-Agent"] = "fa-cache"
     return result
 
@@ -56,6 +107,8 @@ def file_path(url: str) -> Path:
 
 def describe(error: BaseException) -> str:
     """What went wrong, without the libraries' nested wording, which can quote a secret URL."""
+    if isinstance(error, TooSlowError):
+        return str(error)
     response = getattr(error, "response", None)
     if (status := getattr(response, "status_code", 0)) >= 400:
         return f"HTTP {status}"

@@ -19,6 +19,7 @@ from fa_cache.util import files
 
 _WHEELS, _SIMPLE = f"{PREFIX}wheels/", "simple/"
 _PATH = re.compile(rf"{_WHEELS}(\w[\w.-]*)/([0-9a-f]{{16}})-([0-9a-f]{{64}})/([\w.+-]+)")
+_OUR_PAGE = re.compile(rf"{_SIMPLE}cu\d+-torch[^/]+/([^/]+/)?index\.html")
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,6 @@ def write_indexes(store: Store) -> dict[str, list[str]]:
     for name, page in pages.items():
         store.write(name, page)
     for entry in list(store.list(_SIMPLE)):
-        if entry.name not in pages and entry.name.endswith("/index.html"):
+        if entry.name not in pages and _OUR_PAGE.fullmatch(entry.name):
             store.delete(entry.name)
     return {index: sorted(indexes[index]) for index in sorted(indexes)}

@@ -48,7 +48,7 @@ def try_wheel(
         return None
     path = request.wheel.upstream_path(release[1], interpreter, request.host.machine)
     name = path.rpartition("/")[2]
-    store = session.open(session.settings.upstream_url).store
+    store = session.open_site(session.settings.upstream_url)
     with files.temporary(session.local.scratch) as work:
         try:
             work.mkdir()

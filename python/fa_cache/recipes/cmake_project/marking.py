@@ -40,7 +40,9 @@ def _made_files(stage: Path, space: Workspace) -> Iterator[str]:
     """The files of `stage`, less those that are simply copies of the source's."""
     originals: dict[str, list[Path]] = {}
     if not space.in_place:  # where what the project has made is in the source too
-        for path in map(space.source.tree.joinpath, files.walk(space.source.tree)):
+        for path in map(
+            space.source.tree.joinpath, files.walk(space.source.tree, skip_unreadable=True)
+        ):
             originals.setdefault(path.name, []).append(path)
     for name in files.walk(stage):
         if (path := stage / name).is_file() and not path.is_symlink():

@@ -42,8 +42,8 @@ from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
 from fa_cache.target.version import Version
 from fa_cache.util import files
+from fa_cache.util.cmake_text import cmake_set
 from fa_cache.util.errors import FaCacheError
-from fa_cache.util.programs import cmake_set
 
 _Recipe = tuple[RecipeFiles, dict[str, object]]
 _OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}

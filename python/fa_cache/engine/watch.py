@@ -1,0 +1,54 @@
+"""Notices that a configured call's files have changed, whatever their names and times.
+
+Each build runs this file as a program, which succeeds if nothing has. So it imports nothing of
+ours. A record is a digest and then the paths, with a NUL between them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import sys
+from collections.abc import Iterable, Sequence
+
+
+def _state(path: str) -> object:
+    """A folder's entries, or a file's size and times. Those are only ever compared for equality."""
+    try:
+        found = os.stat(path)
+        if stat.S_ISDIR(found.st_mode):
+            return sorted(os.listdir(os.fsencode(path)))
+    except OSError:
+        return None
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _digest(paths: Sequence[str]) -> str:
+    return hashlib.sha256(repr(list(map(_state, paths))).encode()).hexdigest()
+
+
+def _read(file: str | os.PathLike[str]) -> list[str]:
+    with open(file, encoding="utf-8", errors="surrogateescape", newline="") as text:
+        return text.read().split("\0")
+
+
+def record(watched: Iterable[os.PathLike[str]]) -> str:
+    """The text of a record of these paths as they are now."""
+    paths = sorted(set(map(os.fspath, watched)))
+    return "\0".join([_digest(paths), *paths])
+
+
+def covers(file: os.PathLike[str], paths: Iterable[str]) -> bool:
+    """Whether the record in `file` has all of `paths`."""
+    return set(_read(file)).issuperset(paths)
+
+
+def command(file: os.PathLike[str]) -> list[str]:
+    """A command that fails once the record in `file` is out of date."""
+    return [sys.executable, "-I", "-S", __file__, os.fspath(file)]
+
+
+if __name__ == "__main__":
+    digest, *recorded = _read(sys.argv[1])
+    sys.exit(digest != _digest(recorded))

@@ -1,0 +1,70 @@
+"""A plan as the jobs of .github/workflows/fill.yml."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fa_cache.farm.matrix import Cell, Matrix
+from fa_cache.farm.plan import FarmPlan
+from fa_cache.target.archs import spell
+from fa_cache.util.errors import UsageError
+from fa_cache.util.redaction import redact
+
+MAX_JOBS = 256  # that GitHub makes of one job's matrix
+CELL_SEPARATOR = "\n"  # between the cells of one job
+
+
+def _too_many(what: str) -> UsageError:
+    return UsageError(
+        f"this matrix has more {what} than GitHub's {MAX_JOBS} jobs", "split it into two files"
+    )
+
+
+def _shard_jobs(plan: FarmPlan, matrix: Matrix, kernels: str, core_seconds: float) -> list[object]:
+    """Shards of `core_seconds`, or longer ones if there would be too many."""
+    if len(plan.kernels) > MAX_JOBS:
+        raise _too_many("kernel builds")
+    while sum(len(each.shards(core_seconds)) for each in plan.kernels) > MAX_JOBS:
+        core_seconds *= 1.25
+    return [
+        {
+            "source": redact(each.cell.source),
+            "vendor": each.cell.vendor,
+            "toolkit": each.cell.toolkit,
+            "archs": spell(matrix.archs[each.cell.vendor]),
+            "kernels": matrix.kernels or kernels,
+            "shard": shard,
+        }
+        for each in plan.kernels
+        for shard in each.shards(core_seconds)
+    ]
+
+
+def _wheel_jobs(cells: Sequence[Cell]) -> list[object]:
+    """A job for each cell, or if there would be too many, for a few that share a toolkit."""
+    by_toolkit: dict[tuple[str, str], list[str]] = {}
+    for cell in cells:
+        by_toolkit.setdefault((cell.vendor, cell.toolkit), []).append(cell.name)
+    for size in range(1, len(cells) + 2):
+        jobs: list[object] = [
+            {
+                "cell": CELL_SEPARATOR.join(names[at : at + size]),
+                "vendor": vendor,
+                "toolkit": toolkit,
+            }
+            for (vendor, toolkit), names in by_toolkit.items()
+            for at in range(0, len(names), size)
+        ]
+        if len(jobs) <= MAX_JOBS:
+            return jobs
+    raise _too_many("toolkits")
+
+
+def jobs_for(
+    plan: FarmPlan, matrix: Matrix, kernels: str, core_seconds: float
+) -> dict[str, object]:
+    """The lists of jobs, by the name of the workflow's output."""
+    return {
+        "shards": _shard_jobs(plan, matrix, kernels, core_seconds),
+        "wheels": _wheel_jobs(plan.wheels),
+    }
