@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fa_cache.artifact.binary import Elf, Reader, Section, damage_as
 from fa_cache.target.version import Version
 from fa_cache.util.errors import DamagedError
 
@@ -14,6 +15,7 @@ _KERNEL_INFO = ".nv.info."  # and the kernel's name: a section of attributes
 _ATTRIBUTE = struct.Struct("<BBH")  # form, name, and a value or the size of one
 _SIZED = 4  # the form whose value follows
 _PARAMETER, _CUDA_VERSION = 0x17, 0x37
+_MOST_KERNELS = 20_000
 
 
 class KernelInfo(NamedTuple):
@@ -21,25 +23,19 @@ class KernelInfo(NamedTuple):
     cuda: Version | None  # that compiled it
 
 
-def arch_of(elf: Any) -> str:
-    """The arch of a cubin that pyelftools has opened. Its place changed with version 8."""
-    flags, version = elf["e_flags"], elf["e_ident"]["EI_ABIVERSION"]
-    return f"sm_{(flags >> 8 if version >= 8 else flags) & 0xFF}"
-
-
-def _sized_attributes(section: bytes) -> Iterator[tuple[int, bytes]]:
-    offset = 0
-    while offset < len(section):
-        form, name, size = _ATTRIBUTE.unpack_from(section, offset)
+def _sized_attributes(reader: Reader, section: Section) -> Iterator[tuple[int, bytes]]:
+    offset = section.offset
+    while offset < section.offset + section.size:
+        form, name, size = reader.unpack(_ATTRIBUTE, offset)
         offset += _ATTRIBUTE.size
         if form == _SIZED:
-            yield name, section[offset : offset + size]
+            yield name, reader.read(offset, size)
             offset += size
 
 
-def _kernel_info(section: bytes) -> KernelInfo:
+def _kernel_info(reader: Reader, section: Section) -> KernelInfo:
     first_parameter, cuda = 0, None
-    for name, value in _sized_attributes(section):
+    for name, value in _sized_attributes(reader, section):
         if name == _CUDA_VERSION:
             cuda = Version(*divmod(struct.unpack("<I", value)[0], 10))
         elif name == _PARAMETER:
@@ -50,17 +46,11 @@ def _kernel_info(section: bytes) -> KernelInfo:
 
 def kernels_in(cubin: bytes) -> dict[str, KernelInfo]:
     """The kernels, by their mangled names."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    try:
-        elf: Any = ELFFile(io.BytesIO(cubin))
-        return {
-            each.name.removeprefix(_KERNEL_INFO): _kernel_info(
-                cubin[each["sh_offset"] : each["sh_offset"] + each["sh_size"]]
-            )
-            for each in elf.iter_sections()
-            if each.name.startswith(_KERNEL_INFO)
-        }
-    except (ELFError, ValueError, struct.error, OverflowError) as error:
-        raise DamagedError(f"one of its cubins is damaged: {error}") from None
+    reader, kernels = Reader(io.BytesIO(cubin)), {}
+    with damage_as("one of its cubins is damaged"):
+        for section in Elf(reader).sections():
+            if section.name.startswith(_KERNEL_INFO):
+                kernels[section.name.removeprefix(_KERNEL_INFO)] = _kernel_info(reader, section)
+            if len(kernels) > _MOST_KERNELS:
+                raise DamagedError(f"it has more than {_MOST_KERNELS} kernels")
+    return kernels

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import mmap
 import re
 import struct
 import zlib
 from collections.abc import Container, Iterator
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fa_cache.util.errors import DamagedError
+
+if TYPE_CHECKING:
+    from fa_cache.artifact.binary import Reader
 
 NVIDIA_SECTIONS = (".nv_fatbin", "__nv_relfatbin", ".nv_fatb", ".nv_relf")  # PE cuts names short
 
 AMD_SECTION = ".hip_fatbin"
+
+MOST_ARCHS = 1000  # in one file
 
 _FATBIN_MAGIC = 0xBA55ED50
 _FATBIN = struct.Struct("<IHHQ")  # magic, version, header size, size of its entries
@@ -21,7 +25,7 @@ _ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")  # the fields of `_Entry`, but for 
 _PREFIXES = {1: "compute", 2: "sm"}  # by kind; other kinds are for the link-time optimiser
 _SUFFIXES = {1 << 20: "a", 1 << 21: "f"}  # by flag
 _LZ4, _ZSTD = 1 << 13, 1 << 15  # flags: CUDA 12 compresses with the first, and 13 with the second
-_LARGEST_CUBIN = 1 << 28
+_LARGEST_CUBIN = 1 << 27  # that is taken out of a library; LZ4 holds it in memory three times
 
 
 class _Entry(NamedTuple):
@@ -44,25 +48,17 @@ class _Entry(NamedTuple):
         return f"{_PREFIXES[self.kind]}_{self.number}{suffix}"
 
 
-def _read(file: BinaryIO, offset: int, layout: struct.Struct) -> tuple[int, ...]:
-    file.seek(offset)
-    data = file.read(layout.size)
-    if len(data) < layout.size:
-        raise DamagedError("its GPU code is cut off")
-    return layout.unpack(data)
-
-
-def _entries(file: BinaryIO, start: int, size: int) -> Iterator[_Entry]:
+def _entries(reader: Reader, start: int, size: int) -> Iterator[_Entry]:
     """The PTX and the machine code. Only headers are read, so gigabytes cost no memory."""
     offset, end = start, start + size
     while offset + _FATBIN.size <= end:
-        magic, _, header, length = _read(file, offset, _FATBIN)
+        magic, _, header, length = reader.unpack(_FATBIN, offset)
         if magic != _FATBIN_MAGIC or header < _FATBIN.size:
             offset += 8  # the linker pads between objects
             continue
         at, offset = offset + header, offset + header + length
         while at < min(offset, end):
-            entry = _Entry._make((*_read(file, at, _ENTRY), at))
+            entry = _Entry._make((*reader.unpack(_ENTRY, at), at))
             if entry.kind in _PREFIXES:
                 yield entry
             at += max(entry.header_size, _ENTRY.size) + entry.size
@@ -72,7 +68,7 @@ def _from_zstd(data: bytes, size: int) -> bytes:
     import zstandard
 
     try:
-        return zstandard.ZstdDecompressor().stream_reader(data).read(size)
+        return zstandard.ZstdDecompressor().stream_reader(data).read(size + 1)
     except zstandard.ZstdError as error:
         raise DamagedError(f"its GPU code cannot be decompressed: {error}") from None
 
@@ -86,17 +82,19 @@ def _from_lz4(data: bytes, size: int) -> bytes:
         raise DamagedError(f"its GPU code cannot be decompressed: {error}") from None
 
 
-def _payload(file: BinaryIO, entry: _Entry) -> bytes:
-    if max(entry.size, entry.uncompressed_size) > _LARGEST_CUBIN:
-        raise DamagedError("its GPU code claims an impossible size")
-    file.seek(entry.offset + entry.header_size)
-    data, size = file.read(entry.size), entry.uncompressed_size
-    if entry.flags & _ZSTD:
-        return _from_zstd(data[: entry.compressed_size], size)
-    return _from_lz4(data[: entry.compressed_size], size) if entry.flags & _LZ4 else data
+def _payload(reader: Reader, entry: _Entry) -> bytes:
+    start, size = entry.offset + entry.header_size, entry.uncompressed_size
+    if not entry.flags & (_ZSTD | _LZ4):
+        return reader.read(start, entry.size)
+    reader.count(size)
+    decompress = _from_zstd if entry.flags & _ZSTD else _from_lz4
+    code = decompress(reader.read(start, min(entry.size, entry.compressed_size)), size)
+    if len(code) != size:
+        raise DamagedError("its GPU code is not of the size that it claims")
+    return code
 
 
-def _cuda_major(file: BinaryIO, entry: _Entry) -> int:
+def _cuda_major(reader: Reader, entry: _Entry) -> int:
     """The CUDA major that wrote an entry.
 
     PTX 9 and ELF ABI 8 came with CUDA 13. Blackwell had that ABI in 12 already, but a cubin of it
@@ -106,22 +104,29 @@ def _cuda_major(file: BinaryIO, entry: _Entry) -> int:
         return entry.major + 4
     if entry.minor < 8 or entry.number < 100:
         return 13 if entry.minor >= 8 else 12
-    release = not entry.flags & _LZ4 and re.search(rb"release (\d+)\.", _payload(file, entry))
+    release = not entry.flags & _LZ4 and re.search(rb"release (\d{1,3})\.", _payload(reader, entry))
     return int(release[1]) if release else 12
 
 
-def nvidia_code(file: BinaryIO, start: int, size: int) -> Iterator[tuple[str, int]]:
+def nvidia_code(reader: Reader, start: int, size: int) -> Iterator[tuple[str, int]]:
     """Each arch in a section of fatbins, with its CUDA major."""
-    kinds = {(entry.arch, entry.major, entry.minor): entry for entry in _entries(file, start, size)}
-    return ((entry.arch, _cuda_major(file, entry)) for entry in kinds.values())
+    kinds = {}
+    for entry in _entries(reader, start, size):
+        kinds[entry.arch, entry.major, entry.minor] = entry
+        if len(kinds) > MOST_ARCHS:
+            raise DamagedError(f"it has code for more than {MOST_ARCHS} archs")
+    return ((entry.arch, _cuda_major(reader, entry)) for entry in kinds.values())
 
 
 def cubins(
-    file: BinaryIO, start: int, size: int, archs: Container[str]
+    reader: Reader, start: int, size: int, archs: Container[str]
 ) -> Iterator[tuple[str, bytes]]:
     """Each cubin for one of `archs` in a section of fatbins, with its arch."""
-    wanted = (entry for entry in _entries(file, start, size) if entry.arch in archs)
-    return ((entry.arch, _payload(file, entry)) for entry in wanted)
+    for entry in _entries(reader, start, size):
+        if entry.arch in archs:
+            if max(entry.size, entry.uncompressed_size) > _LARGEST_CUBIN:
+                raise DamagedError("its GPU code claims an impossible size")
+            yield entry.arch, _payload(reader, entry)
 
 
 _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -129,25 +134,27 @@ _COMPRESSED = b"CCOB"
 _COMPRESSED_HEADER = {1: 20, 2: 24, 3: 32}  # its size, by version
 _BUNDLE_ALIGNMENT = 4096
 _LONGEST_HEADER = 1 << 16
+_LONGEST_TARGET = 4096
 
 
 def _bundle_targets(bundle: bytes) -> Iterator[str]:
     (count,), offset = struct.unpack_from("<Q", bundle, len(_BUNDLE)), len(_BUNDLE) + 8
     for _ in range(count):
         (length,), offset = struct.unpack_from("<16xQ", bundle, offset), offset + 24
+        if length > _LONGEST_TARGET:
+            raise DamagedError("its GPU code names an impossible target")
         name, offset = bundle[offset : offset + length].decode(), offset + length
         if "-gfx" in name:  # hipv4-amdgcn-amd-amdhsa--gfx942:xnack-
             yield name[name.index("-gfx") + 1 :]
 
 
-def _decompressed_start(data: bytes | mmap.mmap, at: int) -> bytes:
+def _decompressed_start(data: bytes) -> bytes:
     import zstandard
 
-    version, method = struct.unpack_from("<HH", data, at + len(_COMPRESSED))
+    version, method = struct.unpack_from("<HH", data, len(_COMPRESSED))
     if version not in _COMPRESSED_HEADER or method > 1:
         return b""
-    start = at + _COMPRESSED_HEADER[version]
-    packed = data[start : start + 4 * _LONGEST_HEADER]  # more than one block of either
+    packed = data[_COMPRESSED_HEADER[version] :]
     try:
         if method == 0:
             return zlib.decompressobj().decompress(packed, _LONGEST_HEADER)
@@ -156,17 +163,14 @@ def _decompressed_start(data: bytes | mmap.mmap, at: int) -> bytes:
         return b""
 
 
-def amd_archs(data: bytes | mmap.mmap, start: int, size: int) -> Iterator[str]:
+def amd_archs(reader: Reader, start: int, size: int) -> Iterator[str]:
     """Each arch in a section of clang's offload bundles, of which each source file has one."""
-    for magic in (_BUNDLE, _COMPRESSED):
-        at = start - 1
-        while (at := data.find(magic, at + 1, start + size)) >= 0:
-            if (at - start) % _BUNDLE_ALIGNMENT:
-                continue
-            plain = (
-                data[at : at + _LONGEST_HEADER]
-                if magic == _BUNDLE
-                else _decompressed_start(data, at)
-            )
-            if plain.startswith(_BUNDLE):
-                yield from _bundle_targets(plain)
+    end = start + size
+    for at in range(start, end, _BUNDLE_ALIGNMENT):
+        bundle = reader.read(at, min(end - at, len(_BUNDLE)))
+        if bundle == _BUNDLE:
+            bundle = reader.read(at, min(end - at, _LONGEST_HEADER))
+        elif bundle.startswith(_COMPRESSED):  # it takes more than one block of either method
+            bundle = _decompressed_start(reader.read(at, min(end - at, 4 * _LONGEST_HEADER)))
+        if bundle.startswith(_BUNDLE):
+            yield from _bundle_targets(bundle)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import struct
-from typing import BinaryIO
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fa_cache.artifact.binary import Reader
 
 MAGIC = b"MZ"
 _MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i686"}
@@ -11,17 +14,16 @@ _HEADER = struct.Struct("<4sHH12xH2x")  # signature, machine, sections, optional
 _SECTION = struct.Struct("<8sI4xII16x")  # name, size in memory, size in the file, offset
 
 
-def read(file: BinaryIO) -> tuple[str, list[tuple[str, int, int]]] | None:
+def read(reader: Reader) -> tuple[str, list[tuple[str, int, int]]] | None:
     """The machine, and each section's name, offset and size. None if it is no Windows binary."""
-    file.seek(0x3C)
-    file.seek(int.from_bytes(file.read(4), "little"))
-    header = file.read(_HEADER.size)
-    if len(header) < _HEADER.size or not header.startswith(b"PE\0\0"):
+    at = int.from_bytes(reader.read(0x3C, 4), "little") if reader.size >= 0x40 else reader.size
+    if at + _HEADER.size > reader.size:
         return None
-    _, machine, count, optional = _HEADER.unpack(header)
-    file.seek(optional, 1)
-    sections = [_SECTION.unpack(file.read(_SECTION.size)) for _ in range(count)]
+    signature, machine, count, optional = reader.unpack(_HEADER, at)
+    if signature != b"PE\0\0":
+        return None
+    table = reader.read(at + _HEADER.size + optional, count * _SECTION.size)
     return _MACHINES.get(machine, hex(machine)), [
         (name.rstrip(b"\0").decode("latin-1"), offset, min(size, stored))
-        for name, size, stored, offset in sections
+        for name, size, stored, offset in _SECTION.iter_unpack(table)
     ]
