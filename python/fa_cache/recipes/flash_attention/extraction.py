@@ -17,6 +17,7 @@ from fa_cache.util.errors import DamagedError
 
 # By how much PyTorch's dropout state, and so upstream's struct, was shorter before about 2.10.
 _SHORT_PHILOX = 8
+_MOST_CUBINS, _MOST_KERNELS = 32, 2000  # of one piece
 
 
 @dataclass
@@ -39,9 +40,11 @@ class Found:
 
     def add(self, code: bytes, kernels: dict[str, cubin.KernelInfo], *, is_causal: bool) -> None:
         """Writes a cubin, under the name that a compile would give it where there are two."""
-        names = cubin_names(len(self.kernels) + 2)
+        names = cubin_names(_MOST_CUBINS)
         names[:2] = names[1::-1] if is_causal else names[:2]
-        path = next(path for path in map(self.path, names) if not path.exists())
+        path = next((path for path in map(self.path, names) if not path.exists()), None)
+        if not path or len(self.kernels | kernels) > _MOST_KERNELS:
+            raise DamagedError(f"it has too many cubins or kernels for {self.piece.label}")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(code)
         self.kernels |= kernels

@@ -9,7 +9,7 @@ from pathlib import Path
 from fa_cache.recipes.flash_attention.kinds import Place
 from fa_cache.recipes.flash_attention.units import SRC
 
-_TRAITS = re.compile(r"Flash_(fwd|bwd)_kernel_traitsILi(\d+)E")
+_TRAITS = re.compile(r"Flash_(fwd|bwd)_kernel_traitsILi(\d{1,9})E")
 _DEFINITION = re.compile(r"^DEFINE_FLASH_\w+_KERNEL\((\w+),(.*)\)", re.MULTILINE)
 _HAS_SWITCHES = re.compile(r"(?:Lb[01]E){4}EE?v")  # its template arguments end in many flags
 # The launch templates' parameters, by the words that features.txt and the kernel sets use.
