@@ -1,15 +1,20 @@
-"""Takes a Python extension module out of a wheel or a conda package."""
+"""Unpacks a wheel, or takes a Python extension module out of a wheel or a conda package."""
 
 from __future__ import annotations
 
+import errno
+import io
+import os
 import re
 import shutil
+import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 from fa_cache.util import files, tarball
 from fa_cache.util.errors import DamagedError
@@ -19,47 +24,163 @@ UNREADABLE = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zlib.error,
+    struct.error,
     EOFError,
     LookupError,
+    OverflowError,
     RuntimeError,
     ValueError,
 )
 
-Member = tuple[str, int, IO[bytes]]  # a file's name, its size and its bytes
+# Real packages are far below these. They bound the time, memory and disk that a bad one can take.
+_ALWAYS_ALLOWED = 64 << 20  # bytes that any package may unpack to
+_MOST_EXPANSION = 100  # and this many more for each byte of the package
+_LARGEST_ZIP_DIRECTORY = 16 << 20
+_LARGEST_TAR_HEADER = 16 << 10
+_DEEPEST_PATH = 100
+_DISK_BLOCK = 4096  # what each part of a path may take
+
+_BAD_PATH = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+Member = tuple[str, IO[bytes]]  # a file's name and its bytes
 
 
-def _members_of_wheel(package: Path) -> Iterator[Member]:
-    with zipfile.ZipFile(package) as archive:
+@contextmanager
+def _damage_as(cause: str) -> Iterator[None]:
+    """Turns a failure to parse an archive into a DamagedError. A fault of the disk is left."""
+    import zstandard
+
+    try:
+        yield
+    except (*UNREADABLE, zstandard.ZstdError, DamagedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno is not None:  # bz2's errors have no number
+            raise
+        raise DamagedError(f"{cause} ({str(error) or 'it is cut off'})") from None
+
+
+class _Allowance:
+    """How much more a package may unpack to."""
+
+    def __init__(self, package: Path) -> None:
+        by_size = _ALWAYS_ALLOWED + _MOST_EXPANSION * package.stat().st_size
+        self.bytes, self.files = min(by_size, tarball.MAX_UNPACKED), tarball.MAX_FILES
+
+    def take(self, name: str, size: int) -> None:
+        """Counts one member, before it is read."""
+        depth = name.count("/") + 1
+        self.bytes -= size + depth * _DISK_BLOCK
+        self.files -= 1
+        if size < 0 or self.bytes < 0:
+            raise DamagedError("it unpacks to more than a real package of its size")
+        if self.files < 0:
+            raise DamagedError(f"it has more than {tarball.MAX_FILES} files")
+        if depth > _DEEPEST_PATH:
+            raise DamagedError(f"it has a path more than {_DEEPEST_PATH} folders deep")
+
+
+class _ZipBytes(io.BufferedReader):
+    """A file that refuses the impossible offsets and sizes that zipfile would pass on to it."""
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if whence == os.SEEK_SET and not 0 <= offset <= os.fstat(self.fileno()).st_size:
+            raise zipfile.BadZipFile("it points outside itself")
+        return super().seek(offset, whence)
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size and size > _LARGEST_ZIP_DIRECTORY:  # all else is read in chunks
+            raise zipfile.BadZipFile("its list of files is too long")
+        return super().read(size)
+
+
+@contextmanager
+def open_zip(package: Path) -> Iterator[zipfile.ZipFile]:
+    """Opens a zip file, and raises DamagedError if to read all of it would break a limit."""
+    with _ZipBytes(io.FileIO(package)) as file, zipfile.ZipFile(file) as archive:
+        allowance = _Allowance(package)
+        for member in archive.infolist():
+            allowance.take(member.filename, member.file_size)
+            # zipfile decompresses the other methods with no limit on memory.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise DamagedError("it is compressed with another method than deflate")
+        if sum(member.compress_size for member in archive.infolist()) > package.stat().st_size:
+            raise DamagedError("its files overlap")
+        yield archive
+
+
+def unpack_wheel(wheel: Path, folder: Path) -> None:
+    """Writes all of a wheel's files into the new folder `folder`."""
+    with _damage_as("it is not a whole wheel"), open_zip(wheel) as archive:
+        for name in archive.namelist():
+            if name.startswith("/") or ".." in name.split("/"):
+                raise DamagedError(f"its path {name[:200]!r} leaves its folder")
+        folder.mkdir()
+        try:
+            archive.extractall(folder)
+        except OSError as error:
+            if error.errno in _BAD_PATH:
+                raise DamagedError("it has clashing or impossible paths") from None
+            raise
+
+
+def _members_of_wheel(package: Path) -> Generator[Member]:
+    with open_zip(package) as archive:
         for member in archive.infolist():
             with archive.open(member) as content:
-                yield member.filename, member.file_size, content
+                yield member.filename, content
 
 
-def _members_of_conda_package(package: Path) -> Iterator[Member]:
-    from conda_package_streaming.package_streaming import stream_conda_component, zstd
+@contextmanager
+def _tar_of_conda_package(package: Path) -> Iterator[tarball.Readable]:
+    """The decompressed tar of the files that it installs."""
+    import bz2
 
-    with package.open("rb") as file:
-        try:
-            for tar, member in stream_conda_component(package.name, file):
+    import zstandard
+
+    if package.name.endswith(".tar.bz2"):
+        with bz2.open(package) as stream:
+            yield stream
+        return
+    with open_zip(package) as archive:
+        names = [name for name in archive.namelist() if name.startswith(f"pkg-{package.stem}")]
+        if len(names) != 1:
+            raise DamagedError(f"it should hold one pkg-{package.stem}.tar.zst")
+        with archive.open(names[0]) as packed:
+            yield zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+
+
+def _members_of_conda_package(package: Path) -> Generator[Member]:
+    allowance = _Allowance(package)
+    with _tar_of_conda_package(package) as stream:
+        reader, counted = tarball._LimitedReader(stream), 0
+        reader.limit = _LARGEST_TAR_HEADER
+        with tarfile.open(fileobj=cast("IO[bytes]", reader), mode="r:", encoding="utf-8") as tar:
+            while member := tar.next():
+                allowance.take(member.name, member.size)
+                allowance.bytes -= reader.position - counted  # its headers
+                reader.limit = reader.position + member.size
                 if member.isfile() and (content := tar.extractfile(member)):
-                    yield member.name, member.size, content
-        except zstd.ZstdError as error:
-            raise ValueError(error) from None
+                    yield member.name, content
+                    while content.read(files.CHUNK):
+                        pass
+                counted, reader.limit = reader.position, reader.position + _LARGEST_TAR_HEADER
+                # tarfile would keep every header.
+                cast("Any", tar).members, tar.pax_headers = [], {}
+        while rest := stream.read(files.CHUNK):  # the checksum comes at the very end
+            allowance.take("", len(rest))
 
 
 def extract_extension(package: Path, project: str, module: str, target: Path) -> str:
     """Writes the Linux extension `module` to `target`, and returns the version of `project`."""
     members = _members_of_wheel if package.suffix == ".whl" else _members_of_conda_package
+    metadata = rf"(?:^|/){project}-([^/-]+)(?:-[^/]*)?\.(?:dist|egg)-info\b"
     version = ""
-    try:
-        for name, size, content in members(package):
-            if found := re.search(rf"(?:^|/){project}-([^/-]+)[^/]*\.(?:dist|egg)-info\b", name):
+    with _damage_as("it cannot be unpacked"), closing(members(package)) as each:
+        for name, content in each:
+            if found := re.search(metadata, name):
                 version = found[1]
-            elif re.search(rf"(?:^|/){module}\.[^/]*so$", name) and size <= tarball.MAX_UNPACKED:
+            elif re.search(rf"(?:^|/){module}\.[^/]*so$", name):
                 with target.open("wb") as file:
                     shutil.copyfileobj(content, file, files.CHUNK)
-    except UNREADABLE as error:
-        raise DamagedError(f"it cannot be unpacked ({error})") from None
     if not version or not target.exists():
         raise DamagedError(f"it is not a package of {project} for Linux, with {module}")
     return version

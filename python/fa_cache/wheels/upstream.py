@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import shutil
-import zipfile
-import zlib
 from pathlib import Path
 
 from fa_cache.artifact import binary
 from fa_cache.config.values import RELEASE
+from fa_cache.imports.package_reader import unpack_wheel
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.session import Session
@@ -21,13 +20,7 @@ from fa_cache.wheels.install import check_import
 
 def _check(wheel: Path, request: PackageRequest, interpreter: Interpreter) -> None:
     unpacked = wheel.parent / "unpacked"
-    try:
-        with zipfile.ZipFile(wheel) as archive:
-            if sum(member.file_size for member in archive.infolist()) > tarball.MAX_UNPACKED:
-                raise DamagedError("it unpacks to more than any wheel should")
-            archive.extractall(unpacked)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
-        raise DamagedError(f"it is not a whole wheel ({error})") from None
+    unpack_wheel(wheel, unpacked)
     found = binary.inspect(unpacked)
     held = set(found.cubins.values()).union(*found.archs.values())
     if lacking := [str(arch) for arch in request.archs if str(arch) not in held]:
