@@ -95,7 +95,7 @@ def _decide(config: Config | None, *, aloud: bool = False) -> tuple[Settings | N
 def _engine_requirements(settings: Settings) -> list[str]:
     """The dependencies that this build can come to use. Installing all would slow down a hit."""
     unused = {"cmake", "ninja", "installer", "packaging"}  # scikit-build-core covers these
-    unused |= {"conda-package-streaming", "lz4", "py-rattler", "pyyaml"}  # got when first needed
+    unused |= {"lz4", "py-rattler", "pyyaml"}  # got when first needed
     named = {scheme_of(split_format(store)[1]) for store in (*settings.stores, *settings.prebuilt)}
     unused |= {each.requirement for each in SCHEMES.values()}
     unused -= {each.requirement for name, each in SCHEMES.items() if name in named}

@@ -21,12 +21,7 @@ HERE = Path(__file__).resolve().parent
 IN_WHEEL = (HERE.parent.parent / "__init__.py").is_file()
 PACKAGE = HERE.parent.parent if IN_WHEEL else HERE.parent.parent / "python" / "fa_cache"
 # What only an import of prebuilt kernels needs, by module. These are large, so a hit goes without.
-LATE = {
-    "conda_package_streaming": "conda-package-streaming",
-    "lz4": "lz4",
-    "rattler": "py-rattler",
-    "yaml": "pyyaml",
-}
+LATE = {"lz4": "lz4", "rattler": "py-rattler", "yaml": "pyyaml"}
 
 
 def requirements() -> list[str]:

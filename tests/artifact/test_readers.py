@@ -20,7 +20,7 @@ from fa_cache.model.manifest_reader import MAX_MANIFEST, read_manifest
 from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.util import files, tarball
 from fa_cache.util.errors import DamagedError
-from support.fuzzing import EXAMPLES, corrupted, mutated
+from support.fuzzing import EXAMPLES, corrupted, mutated, with_checksums
 from support.machine import FIXTURES
 from support.pieces import HOST
 from support.projects import write
@@ -128,16 +128,6 @@ def test_a_newer_manifest_is_told_from_a_damaged_one():
         read_manifest(b'{"format": 1}')
     with pytest.raises(DamagedError, match="levels deep"):
         read_manifest(b'{"format": 2, "x": ' + b"[" * 500 + b"]" * 500 + b"}")
-
-
-def with_checksums(data):
-    """So that a mutated header gets past tarfile's first check."""
-    data = bytearray(data)
-    for at in range(0, len(data) - 511, 512):
-        if data[at + 257 : at + 262] == b"ustar":
-            data[at + 148 : at + 156] = b" " * 8
-            data[at + 148 : at + 156] = b"%06o\0 " % sum(data[at : at + 512])
-    return bytes(data)
 
 
 @settings(max_examples=EXAMPLES)

@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
-import struct
 from collections.abc import Container, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from fa_cache.artifact import gpu_code, pe
+from fa_cache.artifact.elf import (
+    DYNAMIC,
+    ELF_MAGIC,
+    LONGEST_NAME,
+    MOST_TAGS,
+    NEEDED,
+    PROGBITS,
+    RPATH,
+    RUNPATH,
+    SONAME,
+    VERSIONS_NEEDED,
+    Elf,
+)
+from fa_cache.artifact.reader import LARGEST_READ, Reader, damage_as
 from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 
-_ELF, _ARCHIVE = b"\x7fELF", b"!<arch>\n"
+_ARCHIVE = b"!<arch>\n"
 _MACHINES = {
     "EM_X86_64": "x86_64",
     "EM_AARCH64": "aarch64",
@@ -27,138 +39,6 @@ _MACHINES = {
 _GPU_MACHINES = ("EM_CUDA", "EM_AMDGPU")
 _SYMBOL_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d+(?:\.\d+)+)")
 _NAMED_VERSIONS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
-
-# Real binaries are far below these. They bound the time and memory that a damaged one can take.
-_LARGEST_READ = 1 << 28
-_MOST_READS = 2_000_000
-_MOST_EXPANSION = 64  # all that is read and decompressed: this times its size, plus 512 MiB
-_MOST_TAGS = 10_000
-_LONGEST_NAME = 4096  # a longer one is cut short
-
-_PROGBITS, _DYNAMIC, _NOBITS, _VERSIONS_NEEDED = 1, 6, 8, 0x6FFFFFFE  # types of section
-_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29  # dynamic tags
-
-
-class Reader:
-    """Reads a binary, or the part of a file that is one, without trusting its offsets and sizes."""
-
-    def __init__(self, file: BinaryIO, start: int = 0, size: int | None = None) -> None:
-        self.file, self.start = file, start
-        self.size = file.seek(0, os.SEEK_END) if size is None else size
-        self._reads_left = min(self.size, _MOST_READS)
-        self._bytes_left = 2 * _LARGEST_READ + _MOST_EXPANSION * self.size
-
-    def count(self, size: int) -> None:
-        """Counts `size` bytes that are about to be read or decompressed against the limits."""
-        self._reads_left -= 1
-        self._bytes_left -= size
-        if size > _LARGEST_READ:
-            raise DamagedError("a part of it claims an impossible size")
-        if self._reads_left < 0 or self._bytes_left < 0:
-            raise DamagedError("it has more parts, or larger ones, than a real binary of its size")
-
-    def read(self, offset: int, size: int) -> bytes:
-        if offset + size > self.size:
-            raise DamagedError("it is cut off, or points past its end")
-        self.count(size)
-        self.file.seek(self.start + offset)
-        return self.file.read(size)
-
-    def unpack(self, layout: struct.Struct, offset: int) -> tuple[Any, ...]:
-        return layout.unpack(self.read(offset, layout.size))
-
-
-class Section(NamedTuple):
-    name: str
-    type: int
-    offset: int
-    size: int  # in the file
-    link: int  # the number of its string table
-
-
-class Elf:
-    """An ELF file's sections, and the few tables in them that we need.
-
-    pyelftools reads only the header. Its sections trust every count and size in the file.
-    """
-
-    def __init__(self, reader: Reader) -> None:
-        from elftools.common.utils import struct_parse
-        from elftools.elf.structs import ELFStructs
-
-        start = reader.read(0, min(reader.size, 64))
-        if not re.match(_ELF + b"[\1\2][\1\2]", start):
-            raise DamagedError("it has no ELF header")
-        structs = ELFStructs(little_endian=start[5] == 1, elfclass=32 * start[4])
-        structs.create_basic_structs()
-        self.reader, self.header = reader, struct_parse(structs.Elf_Ehdr, io.BytesIO(start))
-        order, word = "<" if start[5] == 1 else ">", "I" if start[4] == 1 else "Q"
-        self._section = struct.Struct(f"{order}II4{word}I")
-        self._tag = struct.Struct(f"{order}2{word}")
-        self._record = struct.Struct(f"{order}8xII")  # a value, and the step to the next record
-
-    def section(self, number: int, names: Section | None = None) -> Section:
-        """The section of that number. It has a name only if the table of `names` is given."""
-        at = self.header["e_shoff"] + number * self.header["e_shentsize"]
-        name, kind, _, _, offset, size, link = self.reader.unpack(self._section, at)
-        size = 0 if kind == _NOBITS else size
-        return Section(self.string(names, name) if names else "", kind, offset, size, link)
-
-    def sections(self) -> Iterator[Section]:
-        if not self.header["e_shoff"]:
-            return
-        if self.header["e_shentsize"] < self._section.size:
-            raise DamagedError("its section headers overlap")
-        first = self.section(0)  # holds the two numbers, if they are too large for the header
-        number = self.header["e_shstrndx"]
-        names = self.section(first.link if number == 0xFFFF else number)
-        for number in range(self.header["e_shnum"] or first.size):
-            yield self.section(number, names)
-
-    def data(self, section: Section) -> bytes:
-        return self.reader.read(section.offset, section.size)
-
-    def string(self, table: Section, at: int) -> str:
-        if at > table.size:
-            raise DamagedError("a name lies outside its table")
-        text = self.reader.read(table.offset + at, min(table.size - at, _LONGEST_NAME))
-        return text.partition(b"\0")[0].decode(errors="replace")
-
-    def tags(self, dynamic: Section, *wanted: int) -> Iterator[int]:
-        """The value of each dynamic tag that is one of `wanted`."""
-        for number in range(_MOST_TAGS):
-            tag, value = self.reader.unpack(self._tag, dynamic.offset + number * self._tag.size)
-            if not tag:
-                return
-            if tag in wanted:
-                yield value
-        raise DamagedError(f"it has more than {_MOST_TAGS} dynamic tags")
-
-    def _chain(self, at: int) -> Iterator[tuple[int, int]]:
-        """The offset and the value of each record in a list of needed libraries or versions."""
-        step = 1
-        while step:
-            value, step = self.reader.unpack(self._record, at)
-            yield at, value
-            at += step
-
-    def versions_needed(self, section: Section) -> Iterator[str]:
-        """Symbol versions such as GLIBC_2.34."""
-        names = self.section(section.link)
-        for library, to_versions in self._chain(section.offset) if section.size else ():
-            for _, name in self._chain(library + to_versions):
-                yield self.string(names, name)
-
-
-@contextmanager
-def damage_as(cause: str) -> Iterator[None]:
-    """Turns a failure to parse a binary into a DamagedError that starts with `cause`."""
-    from elftools.common.exceptions import ELFError
-
-    try:
-        yield
-    except (ELFError, ValueError, struct.error, DamagedError) as error:
-        raise DamagedError(f"{cause}: {error}") from None
 
 
 @dataclass
@@ -195,7 +75,7 @@ def _archive_members(archive: Reader) -> Iterator[Reader]:
         size, at = int(archive.read(at + 48, 10)), at + 60
         if not 0 <= size <= archive.size - at:
             raise DamagedError("one of its members is cut off")
-        if archive.read(at, min(size, len(_ELF))) == _ELF:
+        if archive.read(at, min(size, len(ELF_MAGIC))) == ELF_MAGIC:
             yield Reader(archive.file, at, size)
         at += size + size % 2
 
@@ -238,12 +118,12 @@ def _read_elf(reader: Reader, name: str, found: Binaries) -> None:
             found.archs.setdefault(name, set())
             for arch in gpu_code.amd_archs(reader, section.offset, section.size):
                 found.add_arch(name, arch)
-        elif section.type == _DYNAMIC:
+        elif section.type == DYNAMIC:
             names = elf.section(section.link)
-            found.libraries |= {elf.string(names, at) for at in elf.tags(section, _NEEDED)}
-            if len(found.libraries) > _MOST_TAGS:
-                raise DamagedError(f"it needs more than {_MOST_TAGS} libraries")
-        elif section.type == _VERSIONS_NEEDED:
+            found.libraries |= {elf.string(names, at) for at in elf.tags(section, NEEDED)}
+            if len(found.libraries) > MOST_TAGS:
+                raise DamagedError(f"it needs more than {MOST_TAGS} libraries")
+        elif section.type == VERSIONS_NEEDED:
             for version in elf.versions_needed(section):
                 found.need(version)
         elif section.name == ".dynstr":
@@ -265,7 +145,7 @@ def cubins_in(library: Path, archs: Container[str]) -> Iterator[tuple[str, bytes
 
 def is_elf(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(_ELF)) == _ELF
+        return file.read(len(ELF_MAGIC)) == ELF_MAGIC
 
 
 class RunPath(NamedTuple):
@@ -279,7 +159,7 @@ def _dynamic_string(path: Path, *tags: int) -> tuple[bytes, int, int] | None:
     with path.open("rb") as file, suppress(DamagedError), damage_as(path.name):
         elf = Elf(Reader(file))
         for section in elf.sections():
-            for at in elf.tags(section, *tags) if section.type == _DYNAMIC else ():
+            for at in elf.tags(section, *tags) if section.type == DYNAMIC else ():
                 table = elf.section(section.link)
                 return (elf.data(table), table.offset, at) if at < table.size else None
     return None
@@ -287,13 +167,13 @@ def _dynamic_string(path: Path, *tags: int) -> tuple[bytes, int, int] | None:
 
 def soname(path: Path) -> str:
     """The name that a program linked to this shared library will load it by, if it has one."""
-    table, _, at = _dynamic_string(path, _SONAME) or (b"", 0, 0)
+    table, _, at = _dynamic_string(path, SONAME) or (b"", 0, 0)
     return os.fsdecode(table[at : table.find(0, at)])
 
 
 def run_path(path: Path) -> RunPath | None:
     """The RUNPATH or RPATH of a library or a program."""
-    if not (found := _dynamic_string(path, _RUNPATH, _RPATH)):
+    if not (found := _dynamic_string(path, RUNPATH, RPATH)):
         return None
     table, offset, at = found
     text = table[at : table.find(0, at)]
@@ -305,15 +185,15 @@ def constants(path: Path) -> Iterator[bytes]:
     """The parts of a binary file that hold its program's strings, and not debug information."""
     with path.open("rb") as file, suppress(DamagedError), damage_as(path.name):
         magic = file.read(len(_ARCHIVE))
-        if magic != _ARCHIVE and not magic.startswith(_ELF):
+        if magic != _ARCHIVE and not magic.startswith(ELF_MAGIC):
             yield from files.chunks(path)
             return
         for member in _archive_members(Reader(file)) if magic == _ARCHIVE else [Reader(file)]:
             for name, kind, start, size, _ in Elf(member).sections():
-                if kind == _PROGBITS and name.startswith((".rodata", ".data")):
+                if kind == PROGBITS and name.startswith((".rodata", ".data")):
                     # The parts overlap, so that each path is whole in one of them.
-                    for at in range(0, size, _LARGEST_READ - _LONGEST_NAME):
-                        yield member.read(start + at, min(size - at, _LARGEST_READ))
+                    for at in range(0, size, LARGEST_READ - LONGEST_NAME):
+                        yield member.read(start + at, min(size - at, LARGEST_READ))
 
 
 def inspect(root: Path) -> Binaries:
@@ -324,7 +204,7 @@ def inspect(root: Path) -> Binaries:
             continue
         with (root / name).open("rb") as file, damage_as(f"{name} is a damaged binary"):
             magic = file.read(len(_ARCHIVE))
-            if magic.startswith(_ELF):
+            if magic.startswith(ELF_MAGIC):
                 _read_elf(Reader(file), name, found)
             elif magic.startswith(pe.MAGIC):
                 _read_pe(Reader(file), name, found)

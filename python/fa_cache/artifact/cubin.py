@@ -7,7 +7,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fa_cache.artifact.binary import Elf, Reader, Section, damage_as
+from fa_cache.artifact.elf import Elf, Section
+from fa_cache.artifact.reader import Reader, damage_as
 from fa_cache.target.version import Version
 from fa_cache.util.errors import DamagedError
 

@@ -6,12 +6,10 @@ import re
 import struct
 import zlib
 from collections.abc import Container, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from fa_cache.artifact.reader import Reader
 from fa_cache.util.errors import DamagedError
-
-if TYPE_CHECKING:
-    from fa_cache.artifact.binary import Reader
 
 NVIDIA_SECTIONS = (".nv_fatbin", "__nv_relfatbin", ".nv_fatb", ".nv_relf")  # PE cuts names short
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import re
 import shutil
-import zipfile
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from fa_cache.imports.package_reader import UNREADABLE
+from fa_cache.imports.package_reader import check_zip
 from fa_cache.local.cache import LocalCache
 from fa_cache.source.download import fetch_once
 from fa_cache.stores import open_store
@@ -65,10 +63,7 @@ class PackageFile:
             what = f"the file from {self.store.url}"
             raise DamagedError(f"{what} has the SHA-256 {found}, and should have {self.sha256}")
         if not self.sha256 and not self.name.endswith(".tar.bz2"):
-            with suppress(*UNREADABLE), zipfile.ZipFile(path) as archive:
-                if archive.testzip() is None:
-                    return
-            raise DamagedError("it is not a whole zip file")
+            check_zip(path)
 
     def _download(self, path: Path, local: LocalCache) -> None:
         """Makes `path` the whole package. A download that was stopped goes on where it was."""

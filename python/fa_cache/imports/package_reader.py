@@ -6,7 +6,6 @@ import errno
 import io
 import os
 import re
-import shutil
 import struct
 import tarfile
 import zipfile
@@ -14,13 +13,12 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
 
 from fa_cache.util import files, tarball
 from fa_cache.util.errors import DamagedError
 
 # What the archive libraries raise for bytes that are not what they should be.
-UNREADABLE = (
+_UNREADABLE = (
     zipfile.BadZipFile,
     tarfile.TarError,
     zlib.error,
@@ -36,13 +34,12 @@ UNREADABLE = (
 _ALWAYS_ALLOWED = 64 << 20  # bytes that any package may unpack to
 _MOST_EXPANSION = 100  # and this many more for each byte of the package
 _LARGEST_ZIP_DIRECTORY = 16 << 20
-_LARGEST_TAR_HEADER = 16 << 10
 _DEEPEST_PATH = 100
 _DISK_BLOCK = 4096  # what each part of a path may take
 
 _BAD_PATH = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
-Member = tuple[str, IO[bytes]]  # a file's name and its bytes
+Member = tuple[str, int, tarball.Readable]  # a file's name, its size and its bytes
 
 
 @contextmanager
@@ -52,7 +49,7 @@ def _damage_as(cause: str) -> Iterator[None]:
 
     try:
         yield
-    except (*UNREADABLE, zstandard.ZstdError, DamagedError, OSError) as error:
+    except (*_UNREADABLE, zstandard.ZstdError, DamagedError, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:  # bz2's errors have no number
             raise
         raise DamagedError(f"{cause} ({str(error) or 'it is cut off'})") from None
@@ -93,7 +90,7 @@ class _ZipBytes(io.BufferedReader):
 
 
 @contextmanager
-def open_zip(package: Path) -> Iterator[zipfile.ZipFile]:
+def _open_zip(package: Path) -> Iterator[zipfile.ZipFile]:
     """Opens a zip file, and raises DamagedError if to read all of it would break a limit."""
     with _ZipBytes(io.FileIO(package)) as file, zipfile.ZipFile(file) as archive:
         allowance = _Allowance(package)
@@ -107,9 +104,16 @@ def open_zip(package: Path) -> Iterator[zipfile.ZipFile]:
         yield archive
 
 
+def check_zip(package: Path) -> None:
+    """Raises DamagedError unless every file in a wheel or a `.conda` has its checksum."""
+    with _damage_as("it is not a whole zip file"), _open_zip(package) as archive:
+        if name := archive.testzip():
+            raise DamagedError(f"{name[:200]} is damaged")
+
+
 def unpack_wheel(wheel: Path, folder: Path) -> None:
     """Writes all of a wheel's files into the new folder `folder`."""
-    with _damage_as("it is not a whole wheel"), open_zip(wheel) as archive:
+    with _damage_as("it is not a whole wheel"), _open_zip(wheel) as archive:
         for name in archive.namelist():
             if name.startswith("/") or ".." in name.split("/"):
                 raise DamagedError(f"its path {name[:200]!r} leaves its folder")
@@ -123,10 +127,10 @@ def unpack_wheel(wheel: Path, folder: Path) -> None:
 
 
 def _members_of_wheel(package: Path) -> Generator[Member]:
-    with open_zip(package) as archive:
+    with _open_zip(package) as archive:
         for member in archive.infolist():
             with archive.open(member) as content:
-                yield member.filename, content
+                yield member.filename, member.file_size, content
 
 
 @contextmanager
@@ -140,7 +144,7 @@ def _tar_of_conda_package(package: Path) -> Iterator[tarball.Readable]:
         with bz2.open(package) as stream:
             yield stream
         return
-    with open_zip(package) as archive:
+    with _open_zip(package) as archive:
         names = [name for name in archive.namelist() if name.startswith(f"pkg-{package.stem}")]
         if len(names) != 1:
             raise DamagedError(f"it should hold one pkg-{package.stem}.tar.zst")
@@ -151,20 +155,10 @@ def _tar_of_conda_package(package: Path) -> Iterator[tarball.Readable]:
 def _members_of_conda_package(package: Path) -> Generator[Member]:
     allowance = _Allowance(package)
     with _tar_of_conda_package(package) as stream:
-        reader, counted = tarball._LimitedReader(stream), 0
-        reader.limit = _LARGEST_TAR_HEADER
-        with tarfile.open(fileobj=cast("IO[bytes]", reader), mode="r:", encoding="utf-8") as tar:
-            while member := tar.next():
-                allowance.take(member.name, member.size)
-                allowance.bytes -= reader.position - counted  # its headers
-                reader.limit = reader.position + member.size
-                if member.isfile() and (content := tar.extractfile(member)):
-                    yield member.name, content
-                    while content.read(files.CHUNK):
-                        pass
-                counted, reader.limit = reader.position, reader.position + _LARGEST_TAR_HEADER
-                # tarfile would keep every header.
-                cast("Any", tar).members, tar.pax_headers = [], {}
+        for member, reader, headers in tarball.members(stream):
+            allowance.take(member.name, member.size + headers)
+            if member.isfile():
+                yield member.name, member.size, reader
         while rest := stream.read(files.CHUNK):  # the checksum comes at the very end
             allowance.take("", len(rest))
 
@@ -175,12 +169,12 @@ def extract_extension(package: Path, project: str, module: str, target: Path) ->
     metadata = rf"(?:^|/){project}-([^/-]+)(?:-[^/]*)?\.(?:dist|egg)-info\b"
     version = ""
     with _damage_as("it cannot be unpacked"), closing(members(package)) as each:
-        for name, content in each:
+        for name, size, content in each:
             if found := re.search(metadata, name):
                 version = found[1]
             elif re.search(rf"(?:^|/){module}\.[^/]*so$", name):
-                with target.open("wb") as file:
-                    shutil.copyfileobj(content, file, files.CHUNK)
+                target.unlink(missing_ok=True)
+                tarball.write(target, content, size)
     if not version or not target.exists():
         raise DamagedError(f"it is not a package of {project} for Linux, with {module}")
     return version

@@ -5,15 +5,17 @@ from __future__ import annotations
 import errno
 import os
 import tarfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Protocol, cast
+from typing import IO, Any, Protocol, cast
 
 from fa_cache.util.errors import DamagedError
 from fa_cache.util.files import CHUNK, naming
 
 MAX_FILES = 200_000
 MAX_UNPACKED = 100 * 10**9
-_MAX_HEADER = 4 * CHUNK  # tarfile holds a member's extended headers in memory
+# Of one member. tarfile holds its extended headers in memory, and parses them in quadratic time.
+_MAX_HEADER = 16 << 10
 
 
 class Readable(Protocol):
@@ -68,7 +70,8 @@ def check_link(link: Path, root: Path) -> None:
         raise DamagedError(f"the link {name.as_posix()!r} leaves its folder")
 
 
-def _write(path: Path, stream: Readable, size: int) -> None:
+def write(path: Path, stream: Readable, size: int) -> None:
+    """Writes the next `size` bytes of `stream` to the new file `path`."""
     with naming(path), path.open("xb") as file:
         while size:
             if not (chunk := stream.read(min(size, CHUNK))):
@@ -76,29 +79,41 @@ def _write(path: Path, stream: Readable, size: int) -> None:
             size -= file.write(chunk)
 
 
+def members(stream: Readable) -> Iterator[tuple[tarfile.TarInfo, Readable, int]]:
+    """Each member of an uncompressed tar, a reader of its bytes, and the size of its headers."""
+    reader, end = _LimitedReader(stream), 0
+    with tarfile.open(fileobj=cast("IO[bytes]", reader), mode="r:", encoding="utf-8") as tar:
+        while member := tar.next():
+            size, start = member.size if member.isreg() else 0, reader.position
+            if member.size < 0:
+                raise DamagedError("the archive has a member of a negative size")
+            reader.limit = start + size + _MAX_HEADER
+            yield member, reader, start - end
+            end = start + size
+            while reader.position < end and reader.read(min(end - reader.position, CHUNK)):
+                pass
+            cast("Any", tar).members, tar.pax_headers = [], {}  # or it would keep every header
+
+
 def _extract(stream: Readable, root: Path, max_size: int) -> list[str]:
     written: list[Path] = []
     links: dict[Path, str] = {}
-    reader = _LimitedReader(stream)
-    with tarfile.open(fileobj=cast("IO[bytes]", reader), mode="r:") as tar:
-        for count, member in enumerate(tar, start=1):
-            max_size -= member.size
-            if count > MAX_FILES:
-                raise DamagedError(f"the archive has more than {MAX_FILES} files")
-            if max_size < 0 or member.size < 0:
-                raise DamagedError("the archive unpacks to more than its limit")
-            reader.limit = reader.position + _MAX_HEADER
-            path = root.joinpath(*_parts(member.name))
-            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
-            if member.issym():
-                links[path] = member.linkname
-            elif member.isreg() and not member.issparse():
-                reader.limit += member.size
-                _write(path, reader, member.size)
-                path.chmod(0o755 if member.mode & 0o100 else 0o644)
-                written.append(path)
-            elif not member.isdir():
-                raise DamagedError(f"the archive's {member.name!r} is not a file or a folder")
+    for count, (member, reader, _) in enumerate(members(stream), start=1):
+        max_size -= member.size
+        if count > MAX_FILES:
+            raise DamagedError(f"the archive has more than {MAX_FILES} files")
+        if max_size < 0:
+            raise DamagedError("the archive unpacks to more than its limit")
+        path = root.joinpath(*_parts(member.name))
+        (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+        if member.issym():
+            links[path] = member.linkname
+        elif member.isreg() and not member.issparse():
+            write(path, reader, member.size)
+            path.chmod(0o755 if member.mode & 0o100 else 0o644)
+            written.append(path)
+        elif not member.isdir():
+            raise DamagedError(f"the archive's {member.name!r} is not a file or a folder")
     # Links come last, so that nothing is written through one.
     for path, target in links.items():
         path.symlink_to(target)
