@@ -41,6 +41,7 @@ fi
 once torch-2.14.1 environment torch==2.14.1 einops &  # a CUDA build of several GB
 torch=$!
 once cmake-3.25 environment 'cmake==3.25.*'
+once git-2.25 from_conda_forge 'git=2.25.*'
 command -v minio >/dev/null || once minio from_conda_forge minio-server
 command -v actionlint >/dev/null || once actionlint from_conda_forge actionlint
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 from fa_cache.config.settings import Settings
 from fa_cache.config.values import FOREIGN_FORMATS, split_format
 from fa_cache.local import health
-from fa_cache.local.cache import LocalCache
+from fa_cache.local.cache import LocalCache, Ownership
 from fa_cache.model import keys
 from fa_cache.model.manifest import Blob, LaterManifest, Manifest
 from fa_cache.model.manifest_reader import NewerFormatError
@@ -65,6 +65,14 @@ class Session:
     def after_local(self) -> list[Catalog]:
         """Where to look for what `local` lacks, in order."""
         return [*(each.catalog for each in self.caches[1:]), *self.remotes]
+
+    def ownership(self, manifest: Manifest) -> Ownership | None:
+        """How this machine came by `manifest`, as far as either cache can say."""
+        for cache in self.caches:
+            with suppress(OSError):
+                if mark := cache.ownership(manifest):
+                    return mark
+        return None
 
     def verified(self, blob: Blob) -> Path:
         """The file of a blob that is on this machine, after checking it once more."""
@@ -115,8 +123,7 @@ class Session:
         if origin in FOREIGN_FORMATS and origin not in named:
             return f"it came from a {origin}+ store, and none is named now"
         # A manifest's id covers its blob's hash, so the mark of a local build cannot be borrowed.
-        marks = (each.ownership(manifest) for each in self.caches)
-        if not self.keys or "built" in marks or self.is_signed(manifest):
+        if not self.keys or self.ownership(manifest) == "built" or self.is_signed(manifest):
             return ""
         state = "its signature is not a trusted key's" if manifest.signatures else "it is unsigned"
         return f"{state}, and trusted-keys is set"

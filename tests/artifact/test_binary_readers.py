@@ -237,7 +237,7 @@ def test_a_small_library_cannot_decompress_to_gigabytes(seeds, tmp_path):
 
 
 def test_endless_padding_is_refused(seeds, tmp_path, monkeypatch):
-    monkeypatch.setattr(binary, "_MOST_READS", 1000)
+    monkeypatch.setattr("fa_cache.artifact.reader._MOST_READS", 1000)
     data = with_section((seeds / "zstd.so").read_bytes(), ".nv_fatbin", bytes(10_000))
     with pytest.raises(DamagedError, match="than a real binary of its size"):
         inspect(tmp_path, data)

@@ -1,7 +1,6 @@
 """Wheels and conda packages, well made and damaged. FA_TEST_FUZZ raises the number of examples."""
 
 import bz2
-import errno
 import io
 import re
 import struct
@@ -19,6 +18,7 @@ from hypothesis import strategies as st
 from fa_cache.imports.package_reader import extract_extension, unpack_wheel
 from fa_cache.util import files, tarball
 from fa_cache.util.errors import DamagedError
+from support.faults import failing
 from support.fuzzing import EXAMPLES, corrupted, with_checksums, with_odd_fields, within_bounds
 
 MODULE, CODE = "lib/ext.cpython-312-x86_64-linux-gnu.so", bytes(range(256)) * 3
@@ -84,16 +84,14 @@ def unpack(folder, data):
 @pytest.mark.parametrize("name", GOOD)
 def test_a_good_package_is_read_and_a_full_disk_is_not_called_damage(tmp_path, name):
     assert extract(tmp_path, name, GOOD[name]) == ("1.2", CODE)
-    with pytest.raises(OSError) as raised:
-        extract_extension(tmp_path / name, "p", "ext", Path("/dev/full"))
-    assert raised.value.errno == errno.ENOSPC
+    with pytest.raises(OSError, match="No space left"), failing(tmp_path, "write"):
+        extract_extension(tmp_path / name, "p", "ext", tmp_path / "again")
 
 
-def test_a_good_wheel_is_unpacked_and_a_full_disk_is_not_called_damage(tmp_path, monkeypatch):
+def test_a_good_wheel_is_unpacked_and_a_full_disk_is_not_called_damage(tmp_path):
     unpack(tmp_path, WHEEL)
     assert files.walk(tmp_path / "out") == sorted(FILES)
-    monkeypatch.setattr(zipfile, "open", lambda *_: io.FileIO("/dev/full", "w"), raising=False)
-    with pytest.raises(OSError, match="No space left"):
+    with pytest.raises(OSError, match="No space left"), failing(tmp_path, "write"):
         unpack_wheel(tmp_path / "p.whl", tmp_path / "again")
 
 
@@ -133,7 +131,7 @@ def test_a_long_name_is_matched_quickly(tmp_path):
     [
         (header("skipped", 1 << 60), "more than a real package"),
         (header(MODULE, 1 << 30), "more than a real package"),
-        (header("negative", -512), "more than a real package|invalid"),
+        (header("negative", -512), "negative size|invalid"),
         (header("name", 1 << 40, tarfile.GNUTYPE_LONGNAME), "oversized header"),
         (header("pax", 1 << 20, tarfile.XHDTYPE) + b"1" * (1 << 20), "oversized header"),
         (header("unknown", 1 << 25, b"?"), "oversized header"),

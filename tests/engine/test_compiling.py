@@ -56,6 +56,26 @@ def test_a_killed_build_compiles_only_what_is_left_even_in_another_folder(
     assert parent.answer() == 42 and not list((machine.cache / "builds").iterdir())
 
 
+def test_a_compiler_that_outlived_its_build_is_ended_before_the_next_starts(machine, held_build):
+    parent, process, compiler = held_build
+    process.kill()
+    process.wait()
+    (machine.root / "builds.log.hold").unlink()
+    assert compiler.is_running() and "left by a killed build" in parent.build().text
+    assert not compiler.is_running() or compiler.status() == psutil.STATUS_ZOMBIE
+    assert parent.answer() == 42
+
+
+def test_the_real_error_is_shown_whatever_words_are_near_it(machine, tiny):
+    noise = '#warning "no error here"\n' * 40
+    code = 'int f(void) { return g("out of memory: Killed", undeclared); }'
+    commit(tiny, {"src/answer.c": noise + code})
+    parent = Parent(machine.set(CFLAGS="-Wno-error"), tiny_call(tiny))
+    parent.configure()
+    said = parent.build(expect=False).text
+    assert "undeclared (first use" in said and "lack of memory" not in said
+
+
 def test_a_long_file_shows_a_sign_of_life(held_build, monkeypatch, capsys):
     monkeypatch.setattr(heartbeat, "SECONDS", 0.1)
     _, process, compiler = held_build
@@ -81,4 +101,4 @@ def test_a_compiler_killed_as_for_memory_gets_a_message_that_says_so(held_build)
     compiler.kill()  # what the kernel's OOM killer does
     said = process.communicate()[0]
     assert process.returncode == 1
-    assert "for lack of memory" in said and "MAX_JOBS=1" in said
+    assert "for lack of memory" in said and "MAX_JOBS=1" in said and "Killed" in said

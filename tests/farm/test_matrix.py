@@ -2,13 +2,19 @@
 
 import json
 import os
+import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
+from fa_cache.farm import github
+from fa_cache.farm.matrix import Cell
+from fa_cache.farm.plan import FarmPlan, KernelBuild
+from fa_cache.recipes import package_recipe
 from fa_cache.source.package_index import pip_setting
 from support.machine import REPOSITORY, part, run
-from support.pieces import without_loader
+from support.pieces import session_in, without_loader
 from support.projects import write
 
 MATRIX = """
@@ -129,3 +135,21 @@ def test_the_workflows_pass_actionlint():
     workflows = sorted(REPOSITORY.glob(".github/workflows/*.yml"))
     assert workflows
     run(part("actionlint"), *workflows, cwd=REPOSITORY, env=os.environ)
+
+
+def test_github_is_given_no_more_jobs_than_it_takes(sources, tmp_path):
+    session = session_in(tmp_path, archs="80 90 100 120", source=sources("2.8.3"))
+    request = package_recipe().request(session)
+    pieces = request.pieces(request.facts())
+    builds = [KernelBuild(Cell(source, "cuda", "13.0"), pieces, pieces) for source in "abc"]
+    wheels = [Cell("a", "cuda", c, "3.13", f"2.{n}") for c in ("12.8", "13.0") for n in range(200)]
+    matrix = SimpleNamespace(archs={"cuda": request.archs}, kernels="")
+    jobs = github.jobs_for(FarmPlan(builds, wheels), matrix, "all", core_seconds=60)
+    assert 128 < len(jobs["shards"]) <= 256 and len(jobs["wheels"]) == 200
+    named = [(name, job["toolkit"]) for job in jobs["wheels"] for name in job["cell"].split("\n")]
+    assert named == [(cell.name, cell.toolkit) for cell in wheels]
+
+
+def test_the_workflows_use_no_runner_that_is_about_to_be_retired():
+    texts = [path.read_text() for path in REPOSITORY.glob(".github/workflows/*.yml")]
+    assert set(re.findall(r"ubuntu-([\d.]+)", "".join(texts))) == {"24.04"}

@@ -125,7 +125,7 @@ def test_a_damaged_piece_in_minio_is_rejected_and_repaired_by_publishing(
     ("env", "message"),
     [
         ({}, "lack the permissions"),
-        ({"AWS_ACCESS_KEY_ID": "x", "AWS_SECRET_ACCESS_KEY": "hunter2"}, "InvalidAccessKeyId"),
+        ({"AWS_ACCESS_KEY_ID": "x", "AWS_SECRET_ACCESS_KEY": "hunter2"}, "cannot log in to s3://"),
         ({"AWS_ENDPOINT_URL": "http://127.0.0.1:1"}, "outage of s3://"),
         ({"AWS_PROFILE": "nobody"}, "nobody"),
     ],
@@ -135,6 +135,7 @@ def test_a_bucket_that_cannot_be_read_does_not_break_the_build(machine, tiny, mi
     parent = Parent(machine, tiny_call(tiny))
     said = parent.configure().text
     assert message in said and "hunter2" not in said and parent.answer() == 42
+    assert ("outage" in said) == ("outage" in message)
 
 
 @pytest.mark.parametrize("part", ["blobs/*", "manifests/*/*/*"])

@@ -9,8 +9,10 @@ import pytest
 from fa_cache.stores import open_store
 from fa_cache.stores.base import Can
 from fa_cache.stores.transfer import read_whole
+from fa_cache.util import web
 from fa_cache.util.errors import UsageError
 from support.certificates import self_signed
+from support.machine import run
 from support.pieces import DataRequest, publish, session_in
 from support.projects import write
 
@@ -164,6 +166,24 @@ def test_https_needs_a_trusted_certificate(server, serve, hits, monkeypatch, tmp
     assert not hits(url) and "its certificate is not trusted" in capsys.readouterr().err
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
     assert hits(url)
+
+
+@pytest.mark.parametrize("where", ["the system's file", "SSL_CERT_DIR"])
+def test_a_companys_ca_is_trusted(server, serve, hits, monkeypatch, tmp_path, where):
+    certificate, context = self_signed(tmp_path)
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "AWS_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    url = serve(server.root.parent, tls=context).url
+    if where == "SSL_CERT_DIR":
+        (folder := tmp_path / "certificates").mkdir()
+        name = run("openssl", "x509", "-hash", "-noout", "-in", certificate).out.strip()
+        (folder / f"{name}.0").symlink_to(certificate)
+        monkeypatch.setenv(where, str(folder))
+    else:
+        monkeypatch.setattr(web, "_SYSTEM_BUNDLES", ["/absent", str(certificate)])
+        bucket = open_store(f"s3://www?endpoint={url}&anonymous=true", 15)
+        assert read_whole(bucket, "fa-cache-store.json", 99)
+    assert hits(f"{url}/www")
 
 
 @pytest.fixture

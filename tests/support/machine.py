@@ -58,6 +58,7 @@ class Machine:
             "FA_CACHE_DIR": str(self.cache),
             "TINY_BUILDS": str(self.root / "builds.log"),
         }
+        self.prefix = []  # what each command is run under
         self.set(**env)
 
     def set(self, **env):
@@ -67,6 +68,17 @@ class Machine:
     def without_compiler(self):
         return self.set(CUDACXX=self.root / "no-nvcc-here")
 
+    def unprivileged(self):
+        """From now on, a file's mode counts, even if the tests run as root."""
+        powers = "-dac_override,-dac_read_search,-fowner"
+        self.prefix = ["setpriv", f"--bounding-set={powers}"] * (os.geteuid() == 0)
+        return self
+
+    def after(self, script):
+        """From now on, each command runs after `script`, which may mount what only it will see."""
+        self.prefix = ["unshare", "--map-root-user", "--mount", "sh", "-ec", f'{script}; "$@"', "-"]
+        return self
+
     @property
     def builds(self):
         """How many times the tiny project was really compiled and linked here."""
@@ -74,7 +86,7 @@ class Machine:
         return len(log.read_text().split()) if log.exists() else 0
 
     def run(self, *command, expect=0):
-        return run(*command, env=self.env, cwd=self.root, expect=expect)
+        return run(*self.prefix, *command, env=self.env, cwd=self.root, expect=expect)
 
     def cli(self, *arguments, expect=0):
         return self.run(sys.executable, "-m", "fa_cache", *arguments, expect=expect)

@@ -72,14 +72,21 @@ class DataRequest:
                 )
         return manifests
 
-    def fetch(self, session, out):
-        """Installs what is found, checks that it is right, and returns the plan."""
+    def install(self, session, out):
         with open_tree(out) as tree:
             plan = gather(self, session, tree)
             import_missing(plan, session, tree)
             tree.commit(plan.hits)
+        return plan
+
+    def check(self, plan, out):
         expected = {f"{piece.name}.bin": self.data(piece.name) for piece in plan.hits}
         assert {path.name: path.read_bytes() for path in out.glob("*.bin")} == expected
+
+    def fetch(self, session, out):
+        """Installs what is found, checks that it is right, and returns the plan."""
+        plan = self.install(session, out)
+        self.check(plan, out)
         return plan
 
 

@@ -94,8 +94,7 @@ class _Fetcher:
                 theirs = {k: v for k, v in manifest.source.facts.items() if k != keys.LAYOUT}
                 facts = {**theirs, **request.facts()}
                 origin = Origin(revision, manifest.source.content, facts)
-                marks = (each.ownership(manifest) for each in self.session.caches)
-                own = next(filter(None, marks), None) or "derived"
+                own = self.session.ownership(manifest) or "derived"
                 self.local.add(replace(manifest.unsigned, source=origin), own)
 
 

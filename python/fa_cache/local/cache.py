@@ -68,7 +68,7 @@ class LocalCache:
 
     def ownership(self, manifest: Manifest) -> Ownership | None:
         """What `manifest` was added with; None if it is someone else's."""
-        with suppress(OSError, ValueError):
+        with suppress(FileNotFoundError, ValueError):
             return cast("Ownership", self._own_marker(manifest).read_text())
         return None
 

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import stat
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -18,11 +19,12 @@ from fa_cache.util.errors import FaCacheError, UsageError
 
 def _copy_file(original: Path, copy: Path) -> None:
     """Copies a file with its time. If it is no file or cannot be read, no build can need it."""
-    with suppress(PermissionError, FileNotFoundError):
-        if stat.S_ISREG(mode := original.stat().st_mode):
-            shutil.copy2(original, copy)
-            if not mode & stat.S_IWUSR:
-                copy.chmod(mode | stat.S_IWUSR)
+    if os.access(original, os.R_OK) and stat.S_ISREG(mode := original.stat().st_mode):
+        shutil.copy2(original, copy)
+        if copy.stat().st_mtime > time.time():  # Ninja would configure again and again
+            os.utime(copy)
+        if not mode & stat.S_IWUSR:
+            copy.chmod(mode | stat.S_IWUSR)
 
 
 def copy_files(root: Path, names: Iterable[str], copy: Path) -> None:
@@ -74,14 +76,13 @@ def copy_entry(original: Path, target: Path, root: Path, cache: Path) -> list[Pa
         _copy_file(original, target)
     elif original != cache:
         target.mkdir()
-        with suppress(PermissionError):
-            for path in list(original.iterdir()):
-                if path.name == ".git":
-                    repositories.append(original)
-                elif path.is_symlink() or not path.is_dir() or not is_generated(path):
-                    repositories += copy_entry(path, target / path.name, root, cache)
-                elif path.name not in ("__pycache__", "CMakeFiles"):
-                    _link(path, target / path.name, cache)
+        for path in list(original.iterdir()) if os.access(original, os.R_OK | os.X_OK) else ():
+            if path.name == ".git":
+                repositories.append(original)
+            elif path.is_symlink() or not path.is_dir() or not is_generated(path):
+                repositories += copy_entry(path, target / path.name, root, cache)
+            elif path.name not in ("__pycache__", "CMakeFiles"):
+                _link(path, target / path.name, cache)
     return repositories
 
 
@@ -96,19 +97,19 @@ def apply_patch(folder: Path, name: Path, text: bytes) -> None:
         raise UsageError(f"the patch {name} does not apply: {error.cause}", fix) from None
 
 
-def written_since(folders: Iterable[Path], time: int) -> dict[Path, tuple[str, int]]:
-    """The hash and time of each source file or header written in `folders` since `time`."""
+def written_since(folders: Iterable[Path], start: int) -> dict[Path, tuple[str, int]]:
+    """The hash and time of each source file or header written in `folders` since `start`."""
     paths = (folder / name for folder in folders for name in files.walk(folder))
     stats = {path: path.lstat() for path in paths if path.suffix in CODE_SUFFIXES}
     return {
         path: (files.checksum(path), found.st_mtime_ns)
         for path, found in stats.items()
-        if stat.S_ISREG(found.st_mode) and found.st_mtime_ns >= time
+        if stat.S_ISREG(found.st_mode) and found.st_mtime_ns >= start
     }
 
 
 def restore_times(written: dict[Path, tuple[str, int]]) -> None:
     """Gives each file that was only written again with the same bytes its former time."""
-    for path, (checksum, time) in written.items():
-        if path.is_file() and path.stat().st_mtime_ns != time and files.checksum(path) == checksum:
-            os.utime(path, ns=(time, time))
+    for path, (checksum, then) in written.items():
+        if path.is_file() and path.stat().st_mtime_ns != then and files.checksum(path) == checksum:
+            os.utime(path, ns=(then, then))

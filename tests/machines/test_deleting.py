@@ -1,0 +1,80 @@
+"""Nothing is deleted that is live, or that is not ours."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from fa_cache.local.evict import evict
+from fa_cache.stores import open_store
+from fa_cache.util import files
+from fa_cache.wheels.index import write_indexes
+from support.pieces import DataRequest, publish, session_in
+from support.projects import write
+
+
+def age(folder):
+    for path in folder.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+
+
+@pytest.mark.parametrize("fault", ["closed", "a link", "a broken link"])
+def test_prune_takes_no_folder_that_it_cannot_list_for_an_empty_one(machine, fault):
+    publish(DataRequest(), machine.root / "builder", store := machine.root / "store")
+    age(store)
+    folder, blobs = store / "v1/manifests/data", list(store.glob("v1/blobs/*"))
+    if fault == "closed":
+        folder.chmod(0)
+    else:
+        shutil.move(folder, machine.root / "moved")
+        folder.symlink_to(machine.root / ("moved" if fault == "a link" else "unmounted"))
+    ran = machine.unprivileged().cli("prune", store, "--keep-commits", "9", expect=None)
+    assert ran.status == 0 if fault == "a link" else ran.status == 1 and str(folder) in ran.err
+    assert list(store.glob("v1/blobs/*")) == blobs
+
+
+def test_a_blob_that_may_not_be_read_is_not_pruned_as_damaged(machine, minio):
+    bucket = minio.bucket()
+    publish(DataRequest(), machine.root / "builder", machine.root / "store")
+    machine.set(**minio.env).cli("copy", "store", f"s3://{bucket}")
+    objects = f"arn:aws:s3:::{bucket}/"
+    rules = [
+        ("Allow", "s3:ListBucket", objects[:-1]),
+        ("Allow", "s3:*", f"{objects}*"),
+        ("Deny", "s3:GetObject", f"{objects}v1/blobs/*"),
+    ]
+    statements = [{"Effect": e, "Principal": "*", "Action": a, "Resource": r} for e, a, r in rules]
+    policy = {"Version": "2012-10-17", "Statement": statements}
+    minio.client.put_bucket_policy(Bucket=bucket, Policy=json.dumps(policy))
+    before = minio.keys(bucket)
+    ran = machine.cli("prune", f"s3://{bucket}?anonymous=true", "--damaged", expect=1)
+    assert "allow reading it" in ran.err and minio.keys(bucket) == before
+
+
+def test_other_files_in_a_cache_or_a_store_are_left(machine):
+    theirs = ["builds/release/a", "sources/git-tools/a", "spares/a/b", "v1/blobs/notes.txt"]
+    write(machine.cache, dict.fromkeys([*theirs, "simple/numpy/index.html"], "text"))
+    DataRequest().put_in(session := session_in(machine.cache))
+    age(machine.cache)
+    evict(session.local, 1)
+    machine.cli("prune", "--older-than", "1d")
+    write_indexes(open_store(str(machine.cache), 1))
+    assert files.walk(machine.cache) == sorted([*theirs, "simple/numpy/index.html"])
+
+
+def test_a_users_folder_is_not_deleted_for_a_file_of_its_name(tmp_path):
+    DataRequest().put_in(session := session_in(tmp_path / "cache"))
+    write(tmp_path / "out", {"a.bin/notes.txt": "text"})
+    with pytest.raises(IsADirectoryError):
+        DataRequest().install(session, tmp_path / "out")
+    assert (tmp_path / "out/a.bin/notes.txt").exists()
+
+
+def test_a_folder_with_a_closed_one_in_it_is_removed(machine):
+    write(machine.root, {"tree/closed/file": ""})
+    (machine.root / "tree/closed").chmod(0)
+    script = "from fa_cache.util.files import *; remove(Path('tree'))"
+    machine.unprivileged().run(sys.executable, "-c", script)
+    assert not list(machine.root.iterdir())
