@@ -29,6 +29,7 @@ _BRANCHES = {
     (12, 9): 575,
     (13, 0): 580,
     (13, 1): 590,
+    (13, 2): 595,
 }
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
