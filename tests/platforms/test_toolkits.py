@@ -4,10 +4,11 @@ import shutil
 
 import pytest
 
-from fa_cache.compile.toolkits import download_toolkit, require_toolkit
+from fa_cache.compile.toolkits import ToolkitNeed, require_toolkit
 from fa_cache.target import toolkit as toolkits
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import Host, normal_machine
+from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 from support.machine import REPOSITORY
@@ -16,18 +17,18 @@ from support.projects import Parent, tiny_call, write
 DEMO = ["--archs", "80", "--kernels", "demo"]
 
 
-@pytest.fixture
-def none_installed(monkeypatch):
-    monkeypatch.setattr(toolkits, "candidates", lambda *_: [])
+def need(downloads, **versions):
+    host = Host("linux", "x86_64", versions)
+    return ToolkitNeed("cuda", parse_archs("80"), host, Toolchain(), downloads)
 
 
 def test_nvidias_wheels_are_announced_fetched_once_and_compile(
     machine, tiny, none_installed, capsys
 ):
     sources = machine.cache / "sources"
-    found = require_toolkit("cuda", parse_archs("80"), Host("linux", "x86_64"), "", sources)
+    found = require_toolkit(need(sources))
     assert "download-toolkit=false forbids that" in capsys.readouterr().err
-    assert download_toolkit(sources) == found and capsys.readouterr().err == ""
+    assert require_toolkit(need(sources)) == found and capsys.readouterr().err == ""
     assert found.root.is_relative_to(sources)
     assert Parent(machine.set(CUDACXX=found.compiler), tiny_call(tiny, "")).make() == 42
 
@@ -43,13 +44,7 @@ def test_they_are_not_fetched_if_forbidden_or_useless(
     tmp_path, none_installed, versions, allowed, message
 ):
     with pytest.raises(FaCacheError, match=message):
-        require_toolkit(
-            "cuda",
-            parse_archs("80"),
-            Host("linux", "x86_64", versions),
-            "",
-            tmp_path if allowed else None,
-        )
+        require_toolkit(need(tmp_path if allowed else None, **versions))
     assert not list(tmp_path.iterdir())
 
 
@@ -111,16 +106,12 @@ def test_with_no_nvcc_on_the_machine_the_first_command_succeeds(machine):
 
 
 @pytest.mark.slow
-def test_cuda_12_and_13_builds_share_a_store_and_the_driver_picks(machines, demo, tmp_path):
-    """CUDA 12.9 comes from conda-forge, and is the last choice: the driver must select it."""
+def test_cuda_12_and_13_builds_share_a_store_and_the_driver_picks(machines, demo, cuda12, tmp_path):
+    """CUDA 12.9 is the last choice: the driver must select it."""
     builder, store = machines("builder"), shutil.copytree(demo.store, tmp_path / "store")
-    packages = ["cuda-nvcc=12.9", "cuda-cudart-static=12.9"]
-    builder.run(
-        "micromamba", "create", "-yq", "-c", "conda-forge", "-p", tmp_path / "cuda12", *packages
-    )
     newer = toolkits.choose_toolkit("cuda", ())
     assert newer.version >= (13,)
-    builder.set(CUDA_HOME=newer.root, CUDA_PATH=tmp_path / "cuda12")
+    builder.set(CUDA_HOME=newer.root, CUDA_PATH=cuda12)
     assert (
         "needs driver 580"
         in builder.cli("build", *DEMO, "--stores", store, "--target", "driver=550").err

@@ -22,6 +22,17 @@ class PinnedWheel(NamedTuple):
     sha256: Mapping[str, str]  # by machine
 
 
+class PinnedNvcc(NamedTuple):
+    """NVIDIA's compiler wheels that make up one CUDA version."""
+
+    cuda: str
+    newest_glibc: (
+        str | None
+    )  # whose headers it compiles with; None if no newer one is known to fail
+    megabytes: int
+    wheels: Mapping[str, PinnedWheel]  # by project
+
+
 class PinnedPackage(NamedTuple):
     """A conda package that was built from a release, unchanged and with upstream's flags."""
 
@@ -50,11 +61,11 @@ def prebuilt(project: str) -> PinnedPackage:
     return PinnedPackage(**_pins()["prebuilt"][project])
 
 
-def nvcc_version() -> str:
-    """The CUDA version that `nvcc_wheels` make up."""
-    return str(_pins()["nvcc"]["cuda"])
-
-
-def nvcc_wheels() -> dict[str, PinnedWheel]:
-    """NVIDIA's compiler wheels, by project."""
-    return {name: PinnedWheel(**pin) for name, pin in _pins()["nvcc"]["wheels"].items()}
+def nvccs() -> list[PinnedNvcc]:
+    """The compilers that can be downloaded, oldest first."""
+    return [
+        PinnedNvcc(
+            **pin | {"wheels": {name: PinnedWheel(**w) for name, w in pin["wheels"].items()}}
+        )
+        for pin in _pins()["nvcc"]
+    ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from fa_cache.compile import forecast
 from fa_cache.engine.call import Call
 from fa_cache.engine.provide import provide
 from fa_cache.farm.matrix import Cell, Matrix
@@ -13,6 +14,7 @@ from fa_cache.farm.plan import cell_settings
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.session import Session
+from fa_cache.target.host import this_host
 from fa_cache.target.toolkit import Toolkit, installed_toolkits
 from fa_cache.target.version import Version
 from fa_cache.upkeep.publish import Publisher
@@ -32,16 +34,14 @@ class Result:
 
 
 def _toolkit_for(cell: Cell) -> Toolkit | None:
-    """An installed toolkit whose code runs with the cell's.
-
-    Any CUDA of the same major will do. ROCm's code needs a runtime as new as its compiler.
-    """
+    """An installed toolkit of the cell's major, whose code runs with the cell's toolkit."""
     wanted = Version.parse(cell.toolkit)
+    host = replace(this_host(), versions={cell.vendor: wanted})
     fitting = [
         each
         for each in installed_toolkits()
         if (each.vendor, each.version.major) == (cell.vendor, wanted.major)
-        and (cell.vendor == "cuda" or each.version.major_minor <= wanted)
+        and not forecast.refusal(host, each.needs)
     ]
     return fitting[0] if fitting else None
 

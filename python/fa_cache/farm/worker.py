@@ -9,15 +9,16 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fa_cache.compile.toolkits import require_toolkit
+from fa_cache.compile.host_code import host_code_refusal
+from fa_cache.compile.toolkits import ToolkitNeed, require_toolkit
 from fa_cache.config.settings import load_settings
 from fa_cache.model.keys import platform_key
 from fa_cache.recipes import package_recipe
 from fa_cache.session import open_session
 from fa_cache.target.archs import Arch
 from fa_cache.target.budget import job_budget
-from fa_cache.target.driver import describe_driver
 from fa_cache.target.host import Host, this_host
+from fa_cache.target.toolchain import Toolchain
 from fa_cache.util import terminal
 from fa_cache.util.errors import FaCacheError
 
@@ -35,19 +36,17 @@ def _why_unfit(package: str, archs: Sequence[Arch], target: Host, wanted: Mappin
         return f"it is {here.os}-{here.machine}"
     if differing := sorted(name for name in {*ours, *wanted} if ours.get(name) != wanted.get(name)):
         return f"its {differing[0]} differs: give it the same fa-cache and flags"
-    glibc = here.versions.get("glibc")
-    if glibc and glibc > target.versions.get("glibc", glibc):
-        return f"its glibc {glibc} is newer than the target's"
-    vendor = archs[0].vendor
     session = open_session(replace(load_settings(), stores=()))
+    # As its builds will see it: they are told the versions of the target, and find the rest here.
+    guessed = {"cuda": target.toolkit} if target.toolkit else {}
+    host = replace(here, versions={**here.versions, **guessed, **target.versions})
+    toolchain = Toolchain().compilers_alone()
+    if refusal := host_code_refusal(host, toolchain, is_static=True):
+        return f"what its C++ compiler builds would be of no use: {refusal.reason}"
     try:
-        toolkit = require_toolkit(vendor, archs, target, "", session.toolkits)
+        require_toolkit(ToolkitNeed(archs[0].vendor, archs, host, toolchain, session.toolkits))
     except FaCacheError as error:
         return error.cause
-    ceiling = target.versions.get(vendor) or (target.toolkit if vendor == "cuda" else None)
-    if ceiling and toolkit.version.major > ceiling.major:
-        limit = describe_driver(ceiling) if vendor == "cuda" else ceiling
-        return f"its {toolkit} is too new for {limit}"
     return ""
 
 

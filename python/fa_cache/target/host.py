@@ -34,6 +34,7 @@ class Host:
     toolkit: Version | None = None
     # The shared libraries that it can find; None if it is another machine.
     libraries: frozenset[str] | None = None
+    stated: frozenset[str] = frozenset()  # the `versions` that the `target` setting gave
 
 
 def normal_machine(name: str) -> str:
@@ -142,4 +143,4 @@ def target_host(
         versions["cuda"] = driver.cuda_of_branch(branch.major)
     for name in versions.keys() & {"cuda", "rocm"}:
         versions[name] = versions[name].major_minor
-    return replace(host, versions={**host.versions, **versions})
+    return replace(host, versions={**host.versions, **versions}, stated=frozenset(versions))

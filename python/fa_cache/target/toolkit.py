@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -109,17 +109,32 @@ def installed_toolkits() -> list[Toolkit]:
     return list(by_root.values())
 
 
+def least_flawed(
+    vendor: str, chosen: str, flaws: Callable[[Toolkit], Iterable[object]]
+) -> Toolkit | None:
+    """The first toolkit with no true item in its `flaws`, or else the one with the mildest.
+
+    `flaws` gives the worst first. Toolkits after a flawless one are not run.
+    """
+    ranked = []
+    for compiler in candidates(vendor, chosen):
+        if toolkit := probe_toolkit(vendor, compiler):
+            found = list(map(bool, flaws(toolkit)))
+            if not any(found):
+                return toolkit
+            ranked.append((found, toolkit))
+    return min(ranked, key=lambda each: each[0])[1] if ranked else None
+
+
 def choose_toolkit(
     vendor: str, archs: Sequence[Arch], chosen: str = "", driver: Version | None = None
 ) -> Toolkit | None:
-    """The first toolkit that compiles `archs` for `driver`, or else the one with fewest flaws."""
-    best, fewest = None, (True, True)
-    for toolkit in filter(
-        None, (probe_toolkit(vendor, each) for each in candidates(vendor, chosen))
-    ):
-        flaws = bool(toolkit.lacks(archs)), bool(driver and toolkit.version.major > driver.major)
-        if best is None or flaws < fewest:
-            best, fewest = toolkit, flaws
-        if not any(fewest):
-            break
-    return best
+    """The first toolkit that compiles `archs` for `driver`, or else the one with fewest flaws.
+
+    Every hit asks this, so it compiles nothing. A miss looks closer: see compile/toolkits.py.
+    """
+    return least_flawed(
+        vendor,
+        chosen,
+        lambda each: (each.lacks(archs), driver and each.version.major > driver.major),
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from fa_cache.compile.toolkits import require_toolkit
+from fa_cache.compile.toolkits import ToolkitNeed, require_toolkit
 from fa_cache.model.request import Project
 from fa_cache.recipes.cmake_project import variables
 from fa_cache.recipes.cmake_project.request import ProjectRequest
@@ -20,10 +20,12 @@ from fa_cache.util.errors import FaCacheError, UsageError
 
 def _toolkit(request: ProjectRequest) -> Toolkit | None:
     """The toolkit to offer. If there is none, the project may find one itself, or need none."""
-    vendor = request.archs[0].vendor
-    chosen = request.toolchain.compiler(vendor)
+    archs = request.archs
+    need = ToolkitNeed(
+        archs[0].vendor, archs, request.host, request.toolchain, request.toolkits, only_warns=True
+    )
     try:
-        return require_toolkit(vendor, request.archs, request.host, chosen, request.toolkits)
+        return require_toolkit(need)
     except FaCacheError as error:
         log.warn(f"{error.cause}; trying all the same")
         return None

@@ -10,7 +10,7 @@ from fa_cache.model.piece import Piece
 from fa_cache.model.request import Project
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.recipes.digests import RecipeFiles
-from fa_cache.recipes.flash_attention import csrc
+from fa_cache.recipes.flash_attention import csrc, preflight
 from fa_cache.recipes.flash_attention.kinds import (
     Binding,
     Cubins,
@@ -40,13 +40,10 @@ from fa_cache.recipes.flash_attention.witness import CompilerWitness
 from fa_cache.source import snapshot
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
-from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.cmake_text import cmake_set
-from fa_cache.util.errors import FaCacheError
 
 _Recipe = tuple[RecipeFiles, dict[str, object]]
-_OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
 
 
 def _upstream(layout: Layout, entries: Iterable[Entry] = ()) -> dict[str, object]:
@@ -133,20 +130,13 @@ def write_project(
     files.write_if_changed(pieces_file, "".join(lines))
 
     arguments, toolchain = project.arguments(pieces_file), request.toolchain
-    if all(isinstance(piece.kind, PythonPackage) for piece in pieces):
+    need = preflight.toolkit_need(request, pieces)
+    if need is None:
         return Project(folder, [*arguments, "-DFA_LANGUAGES=NONE"], toolchain)
-    vendor = request.archs[0].vendor
-    archs = sorted({arch for piece in pieces for arch in piece.archs})
-    chosen = toolchain.compiler(vendor)
-    headers_only = not any(piece.archs or piece.links_runtime for piece in pieces)
-    toolkit = require_toolkit(
-        vendor, archs, request.host, chosen, request.toolkits, headers_only=headers_only
-    )
-    if toolkit.version < (oldest := _OLDEST_TOOLKITS[vendor]):
-        raise FaCacheError(
-            f"{toolkit} is too old for flash-attention", f"it needs {oldest} or newer"
-        )
-    arguments += cuda.arguments(toolkit, archs) if vendor == "cuda" else rocm.arguments(toolkit)
+    preflight.check_host_code(request, pieces)
+    toolkit = require_toolkit(need)
+    is_cuda = need.vendor == "cuda"
+    arguments += cuda.arguments(toolkit, need.archs) if is_cuda else rocm.arguments(toolkit)
     copies, witness = {source: request.source.tree}, CompilerWitness(request, pieces)
     return Project(
         folder, arguments, toolchain, toolkit.needs, labels, copies=copies, witness=witness

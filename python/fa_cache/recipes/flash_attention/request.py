@@ -40,9 +40,13 @@ from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.target.archs import Arch
 from fa_cache.target.environment import NVCC_FLAGS
+from fa_cache.target.host import this_host
+from fa_cache.target.version import Version
 from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
 
+# Older cubins would claim to run on drivers that cannot load them as the launcher does.
+OLDEST_FOR_CUBINS = Version(12, 0)
 _LAUNCHER_SECONDS = (25, 25)
 _EXTRA_SECONDS = (120,)  # nothing is known of its files
 # The ways in which a toolchain file gives nvcc a flag.
@@ -185,9 +189,9 @@ class FlashRequest(PackageRequest):
         return self.layout.content(piece.kind)
 
     def can_build(self, piece: Piece) -> bool:
-        toolkit = self.host.toolkit
-        # Such cubins would claim to run on drivers that cannot load them as the launcher does.
-        is_too_old = isinstance(piece.kind, Cubins) and toolkit and toolkit.major < 12
+        installed = this_host(tuple(self.archs), self.toolchain.compiler(self.vendor)).toolkit
+        limits = filter(None, [installed, self.host.versions.get("cuda")])
+        is_too_old = isinstance(piece.kind, Cubins) and any(v < OLDEST_FOR_CUBINS for v in limits)
         return not is_too_old and not self.layout.why_no_launcher
 
     def check_can_compile(self, pieces: Sequence[Piece]) -> None:
@@ -202,6 +206,10 @@ class FlashRequest(PackageRequest):
                 "which would each get their own copy",
                 "pass those values in the params struct, or use fa_cache_external_project",
             )
+        from fa_cache.recipes.flash_attention import preflight
+
+        forms = [p.fallback if p.fallback and not self.can_build(p) else p for p in pieces]
+        preflight.check(self, forms)
 
     def needed_for_import(self, missing: Sequence[Piece]) -> list[Piece]:
         """The pieces to get before importing kernels, which are checked against the launcher."""

@@ -60,10 +60,6 @@ class KernelRequest(FlashRequest):
         """The whole piece is compiled only if a kernel alone might come out differently."""
         return not self.layout.units.includes_for_one_kernel(self.kernel.place)
 
-    def check_can_compile(self, pieces: Sequence[Piece]) -> None:
-        if (toolkit := self.host.toolkit) and toolkit.major < 12:
-            raise FaCacheError(f"CUDA {toolkit} cannot compile it", "set CUDA_HOME to 12 or newer")
-
     def needed_for_import(self, missing: Sequence[Piece]) -> list[Piece]:
         return []
 

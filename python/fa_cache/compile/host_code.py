@@ -1,0 +1,95 @@
+"""Settles whether a C++ compiler's libraries will load on the target, by building a tiny one."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from fa_cache.artifact import binary
+from fa_cache.compile import forecast
+from fa_cache.compile.runner import Build
+from fa_cache.model import keys
+from fa_cache.model.match import Mismatch
+from fa_cache.model.request import Project
+from fa_cache.target.budget import job_budget
+from fa_cache.target.host import Host, this_host
+from fa_cache.target.toolchain import Toolchain
+from fa_cache.util import log
+from fa_cache.util.errors import FaCacheError
+
+_LISTS = """\
+cmake_minimum_required(VERSION 3.25)
+project(probe LANGUAGES CXX)
+add_library(probe MODULE probe.cpp)
+target_link_libraries(probe PRIVATE ${CMAKE_DL_LIBS})
+if(STATIC_LIBSTDCXX AND NOT WIN32)
+  file(WRITE "${CMAKE_BINARY_DIR}/exports.map" "{ global: probe; local: *; };")
+  target_link_options(
+    probe PRIVATE -static-libstdc++ "LINKER:--as-needed,--gc-sections,--version-script=exports.map"
+  )
+endif()
+install(TARGETS probe DESTINATION lib)
+"""
+# It uses only what every real library does, so that it never needs a newer system than they do.
+_SOURCE = """\
+#ifndef _WIN32
+#include <dlfcn.h>
+#endif
+extern "C" void probe(const char *name) {
+#ifndef _WIN32
+  if (dlsym(nullptr, name)) return;
+#endif
+  throw name;
+}
+"""
+
+
+def _is_like_this_machine(host: Host) -> bool:
+    """Whether `host` has this machine's platform, and no older glibc."""
+    here = this_host()
+    glibc = {name: version for name, version in here.versions.items() if name == "glibc"}
+    return not forecast.refusal(host, glibc, platform=keys.platform_key(here))
+
+
+@cache
+def _build_probe(
+    variables: frozenset[tuple[str, str]], pinned: frozenset[tuple[str, str]], is_static: bool
+) -> binary.Binaries | None:
+    """What the tiny library needs, or None if it does not build: a real build will say why."""
+    with tempfile.TemporaryDirectory() as name, log.quiet():
+        folder = Path(name)
+        (folder / "CMakeLists.txt").write_text(_LISTS)
+        (folder / "probe.cpp").write_text(_SOURCE)
+        arguments = [f"-DSTATIC_LIBSTDCXX={is_static}", "-DCMAKE_BUILD_TYPE="]
+        project = Project(folder, arguments, Toolchain(dict(variables), dict(pinned)))
+        build = Build(project, folder / "build", job_budget())
+        try:
+            (label,) = build.run(["probe"])
+            return binary.inspect(build.stage(label))
+        except FaCacheError:
+            return None
+
+
+def _platform(found: binary.Binaries) -> Mapping[str, str]:
+    (system,), (machine,) = found.systems, found.machines
+    is_musl = system == "linux" and "glibc" not in found.minimums
+    return {keys.OS: "linux-musl" if is_musl else system, keys.MACHINE: machine}
+
+
+def host_code_refusal(host: Host, toolchain: Toolchain, *, is_static: bool) -> Mismatch | None:
+    """Why a lookup on `host` would refuse any library from the toolchain's C++ compiler.
+
+    A library that `is_static` has its own copy of libstdc++. Which version another needs cannot be
+    foreseen: it depends on its code, and PyTorch's libraries define the newer symbols themselves.
+    Nothing is built for a host that is like this machine.
+    """
+    if _is_like_this_machine(host):
+        return None
+    found = _build_probe(
+        frozenset(toolchain.variables.items()), frozenset(toolchain.pinned.items()), is_static
+    )
+    if not found or not found.systems:
+        return None
+    return forecast.refusal(host, found.minimums, platform=_platform(found))

@@ -1,0 +1,74 @@
+"""Refuses a compile of flash-attention whose result the next lookup would refuse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fa_cache.compile.host_code import host_code_refusal
+from fa_cache.compile.toolkits import ToolkitNeed, check_toolkit
+from fa_cache.model import keys
+from fa_cache.model.piece import Piece
+from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes.flash_attention.kinds import Binding, Cubins, Extra, PythonPackage
+from fa_cache.recipes.flash_attention.request import OLDEST_FOR_CUBINS
+from fa_cache.target.compilers import named_command
+from fa_cache.target.host import normal_machine
+from fa_cache.target.toolchain import Toolchain
+from fa_cache.target.version import Version
+from fa_cache.util.errors import FaCacheError
+
+_OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
+
+
+def toolkit_need(request: PackageRequest, pieces: Sequence[Piece]) -> ToolkitNeed | None:
+    """What compiling `pieces` asks of a toolkit, or None if they need no compiler."""
+    if all(isinstance(piece.kind, PythonPackage) for piece in pieces):
+        return None
+    vendor, host, torch = request.archs[0].vendor, request.host, request.interpreter
+    has_cubins = any(isinstance(piece.kind, Cubins) for piece in pieces)
+    return ToolkitNeed(
+        vendor,
+        sorted({arch for piece in pieces for arch in piece.archs}),
+        host,
+        request.toolchain,
+        request.toolkits,
+        oldest=OLDEST_FOR_CUBINS if has_cubins else _OLDEST_TOOLKITS[vendor],
+        headers_only=not any(piece.archs or piece.links_runtime for piece in pieces),
+        torch_cuda=Version.parse(torch.cuda) if torch else None,
+        # The parent's own code needs what its compiler's does, so it must be for another machine.
+        only_warns=bool(request.toolchain.compiler(vendor)) and vendor not in host.stated,
+    )
+
+
+def _linking(piece: Piece, toolchain: Toolchain) -> Toolchain:
+    """`toolchain`, with the compiler that links `piece` as its C++ compiler."""
+    is_nvccs = any(arch.vendor == "cuda" for arch in piece.archs)
+    if not is_nvccs or not (command := named_command("CUDA_HOST", toolchain)):
+        return toolchain
+    return replace(toolchain, variables={**toolchain.variables, "CMAKE_CXX_COMPILER": command[0]})
+
+
+def check_host_code(request: PackageRequest, pieces: Sequence[Piece]) -> None:
+    """Raises an error if a library among `pieces` would not load on the request's host."""
+    host, toolchain = request.host, request.toolchain
+    # A toolchain file may call its CPU anything, and still build what its project wants.
+    declared = toolchain.file and toolchain.variables.get("CMAKE_SYSTEM_PROCESSOR")
+    is_declared = normal_machine(declared or "") == host.machine
+    for piece in (each for each in pieces if keys.OS in each.key):
+        is_static = not isinstance(piece.kind, Binding | Extra)
+        refusal = host_code_refusal(host, _linking(piece, toolchain), is_static=is_static)
+        if refusal and not (is_declared and refusal.field in (keys.OS, keys.MACHINE)):
+            raise FaCacheError(
+                f"this C++ compiler's build of {piece.label} would be of no use here: "
+                f"{refusal.reason}",
+                "build it on such a system, or set CXX to a compiler for one, such as "
+                "conda-forge's gxx with its sysroot; or name a store that has it",
+            )
+
+
+def check(request: PackageRequest, pieces: Sequence[Piece]) -> None:
+    """Raises an error if compiling `pieces` would be in vain. Nothing is downloaded."""
+    if need := toolkit_need(request, pieces):
+        check_toolkit(need)
+        check_host_code(request, pieces)
