@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fa_cache.artifact import binary
 from fa_cache.compile import forecast
@@ -32,18 +33,13 @@ if(STATIC_LIBSTDCXX AND NOT WIN32)
 endif()
 install(TARGETS probe DESTINATION lib)
 """
-# It uses only what every real library does, so that it never needs a newer system than they do.
-_SOURCE = """\
-#ifndef _WIN32
-#include <dlfcn.h>
-#endif
-extern "C" void probe(const char *name) {
-#ifndef _WIN32
-  if (dlsym(nullptr, name)) return;
-#endif
-  throw name;
-}
-"""
+
+
+class Probe(NamedTuple):
+    """A tiny library that stands for a real one. It must use nothing that the real one does not."""
+
+    source: str  # C++ that defines the C function `probe`
+    is_static: bool  # it has its own copy of libstdc++
 
 
 def _is_like_this_machine(host: Host) -> bool:
@@ -55,14 +51,14 @@ def _is_like_this_machine(host: Host) -> bool:
 
 @cache
 def _build_probe(
-    variables: frozenset[tuple[str, str]], pinned: frozenset[tuple[str, str]], is_static: bool
+    variables: frozenset[tuple[str, str]], pinned: frozenset[tuple[str, str]], probe: Probe
 ) -> binary.Binaries | None:
     """What the tiny library needs, or None if it does not build: a real build will say why."""
     with tempfile.TemporaryDirectory() as name, log.quiet():
         folder = Path(name)
         (folder / "CMakeLists.txt").write_text(_LISTS)
-        (folder / "probe.cpp").write_text(_SOURCE)
-        arguments = [f"-DSTATIC_LIBSTDCXX={is_static}", "-DCMAKE_BUILD_TYPE="]
+        (folder / "probe.cpp").write_text(probe.source)
+        arguments = [f"-DSTATIC_LIBSTDCXX={probe.is_static}", "-DCMAKE_BUILD_TYPE="]
         project = Project(folder, arguments, Toolchain(dict(variables), dict(pinned)))
         build = Build(project, folder / "build", job_budget())
         try:
@@ -78,17 +74,15 @@ def _platform(found: binary.Binaries) -> Mapping[str, str]:
     return {keys.OS: "linux-musl" if is_musl else system, keys.MACHINE: machine}
 
 
-def host_code_refusal(host: Host, toolchain: Toolchain, *, is_static: bool) -> Mismatch | None:
-    """Why a lookup on `host` would refuse any library from the toolchain's C++ compiler.
+def host_code_refusal(host: Host, toolchain: Toolchain, probe: Probe) -> Mismatch | None:
+    """Why a lookup on `host` would refuse `probe` as the toolchain's C++ compiler builds it.
 
-    A library that `is_static` has its own copy of libstdc++. Which version another needs cannot be
-    foreseen: it depends on its code, and PyTorch's libraries define the newer symbols themselves.
     Nothing is built for a host that is like this machine.
     """
     if _is_like_this_machine(host):
         return None
     found = _build_probe(
-        frozenset(toolchain.variables.items()), frozenset(toolchain.pinned.items()), is_static
+        frozenset(toolchain.variables.items()), frozenset(toolchain.pinned.items()), probe
     )
     if not found or not found.systems:
         return None

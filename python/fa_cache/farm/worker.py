@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fa_cache.compile.host_code import host_code_refusal
+from fa_cache.compile import forecast
 from fa_cache.compile.toolkits import ToolkitNeed, require_toolkit
 from fa_cache.config.settings import load_settings
 from fa_cache.model.keys import platform_key
@@ -40,9 +40,11 @@ def _why_unfit(package: str, archs: Sequence[Arch], target: Host, wanted: Mappin
     # As its builds will see it: they are told the versions of the target, and find the rest here.
     guessed = {"cuda": target.toolkit} if target.toolkit else {}
     host = replace(here, versions={**here.versions, **guessed, **target.versions})
+    # It may be given any piece, and a library may need all of its builder's glibc.
+    glibc = {name: version for name, version in here.versions.items() if name == "glibc"}
+    if refusal := forecast.refusal(host, glibc):
+        return f"what it builds may be of no use: {refusal.reason}"
     toolchain = Toolchain().compilers_alone()
-    if refusal := host_code_refusal(host, toolchain, is_static=True):
-        return f"what its C++ compiler builds would be of no use: {refusal.reason}"
     try:
         require_toolkit(ToolkitNeed(archs[0].vendor, archs, host, toolchain, session.toolkits))
     except FaCacheError as error:

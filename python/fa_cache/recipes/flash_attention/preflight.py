@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fa_cache.compile.host_code import host_code_refusal
+from fa_cache.compile.host_code import Probe, host_code_refusal
 from fa_cache.compile.toolkits import ToolkitNeed, check_toolkit
 from fa_cache.model import keys
 from fa_cache.model.piece import Piece
 from fa_cache.recipes.base import PackageRequest
-from fa_cache.recipes.flash_attention.kinds import Binding, Cubins, Extra, PythonPackage
+from fa_cache.recipes.flash_attention.kinds import Binding, Cubins, Extra, Loader, PythonPackage
 from fa_cache.recipes.flash_attention.request import OLDEST_FOR_CUBINS
 from fa_cache.target.compilers import named_command
 from fa_cache.target.host import normal_machine
@@ -19,6 +19,20 @@ from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 
 _OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
+# The calls that decide which glibc our libraries need. Which libstdc++ the binding needs cannot be
+# foreseen this way, because PyTorch's libraries define its newer symbols themselves.
+_PROBE = """\
+#include <cmath>
+#ifndef _WIN32
+#include <dlfcn.h>
+#endif
+extern "C" float probe(const char *name, float number) {
+#ifndef _WIN32
+  if (!dlsym(nullptr, name)) throw name;
+#endif
+  return RESULT;
+}
+"""
 
 
 def toolkit_need(request: PackageRequest, pieces: Sequence[Piece]) -> ToolkitNeed | None:
@@ -41,6 +55,12 @@ def toolkit_need(request: PackageRequest, pieces: Sequence[Piece]) -> ToolkitNee
     )
 
 
+def _probe_for(piece: Piece) -> Probe:
+    result = "std::sqrt(number)" if isinstance(piece.kind, Loader) else "number"
+    is_static = not isinstance(piece.kind, Binding | Extra)
+    return Probe(_PROBE.replace("RESULT", result), is_static)
+
+
 def _linking(piece: Piece, toolchain: Toolchain) -> Toolchain:
     """`toolchain`, with the compiler that links `piece` as its C++ compiler."""
     is_nvccs = any(arch.vendor == "cuda" for arch in piece.archs)
@@ -56,8 +76,7 @@ def check_host_code(request: PackageRequest, pieces: Sequence[Piece]) -> None:
     declared = toolchain.file and toolchain.variables.get("CMAKE_SYSTEM_PROCESSOR")
     is_declared = normal_machine(declared or "") == host.machine
     for piece in (each for each in pieces if keys.OS in each.key):
-        is_static = not isinstance(piece.kind, Binding | Extra)
-        refusal = host_code_refusal(host, _linking(piece, toolchain), is_static=is_static)
+        refusal = host_code_refusal(host, _linking(piece, toolchain), _probe_for(piece))
         if refusal and not (is_declared and refusal.field in (keys.OS, keys.MACHINE)):
             raise FaCacheError(
                 f"this C++ compiler's build of {piece.label} would be of no use here: "
