@@ -11,7 +11,6 @@ import hashlib
 import importlib.util
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -74,25 +73,27 @@ def first_usable(folders: list[Path]) -> Path:
 def install(wanted: list[str], folder: Path) -> None:
     from fa_cache.util.errors import FaCacheError
     from fa_cache.util.installer import install_command
+    from fa_cache.util.programs import output, output_or_none
+    from fa_cache.util.redaction import printable
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".tmp-") as scratch:
         print(f"fa-cache: installing the engine's dependencies into {folder}", file=sys.stderr)
         pip = install_command(sys.executable)
         if not pip:  # but a new environment gets one
-            subprocess.run([sys.executable, "-m", "venv", f"{scratch}/venv"], check=False)
+            output_or_none([sys.executable, "-m", "venv", f"{scratch}/venv"])
             python = f"{scratch}/venv/{'Scripts' if os.name == 'nt' else 'bin'}/python"
             pip = [python, "-m", "pip", "install"]
         draft = Path(scratch, "site")
         env = {**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
         command = [*pip, "--quiet", "--target", str(draft), *wanted]
-        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
+        try:
+            output(command, env)
+        except FaCacheError as error:
             raise FaCacheError(
-                "cannot install the engine's dependencies:\n    "
-                + "\n    ".join(done.stderr.strip().splitlines()[-3:]),
+                f"cannot install the engine's dependencies: {printable(error.cause)}",
                 "set FA_CACHE_PYTHON to a Python that has fa-cache, or use a LOCK_FILE",
-            )
+            ) from None
         try:
             draft.rename(folder)
         except OSError:

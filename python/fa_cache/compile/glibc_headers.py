@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
-from contextlib import suppress
 from functools import cache
 
 from fa_cache.target.compilers import named_command
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.toolkit import Toolkit
 from fa_cache.target.version import Version
+from fa_cache.util.programs import everything_printed
 
 _FIRST_TO_CLASH = Version(2, 41)
 _CLASH = re.compile(r"exception\s+specification\s+is\s+incompatible")
@@ -24,17 +23,7 @@ _CLASH = re.compile(r"exception\s+specification\s+is\s+incompatible")
 
 @cache
 def _printed(command: tuple[str, ...], environment: frozenset[tuple[str, str]]) -> str:
-    """Both output streams of `command`, whether or not it fails."""
-    with suppress(OSError):
-        done = subprocess.run(
-            command,
-            env=dict(environment),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=False,
-        )
-        return os.fsdecode(done.stdout + done.stderr)
-    return ""
+    return everything_printed(command, dict(environment))
 
 
 def glibc_of_headers(toolchain: Toolchain) -> Version | None:

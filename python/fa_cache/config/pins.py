@@ -26,9 +26,7 @@ class PinnedNvcc(NamedTuple):
     """NVIDIA's compiler wheels that make up one CUDA version."""
 
     cuda: str
-    newest_glibc: (
-        str | None
-    )  # whose headers it compiles with; None if no newer one is known to fail
+    newest_glibc: str | None  # whose headers it compiles with; None if none is known to fail
     megabytes: int
     wheels: Mapping[str, PinnedWheel]  # by project
 

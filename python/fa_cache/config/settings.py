@@ -174,7 +174,7 @@ class Settings:
         default=True,
         metadata=_about(
             parse_switch,
-            "on a miss with no nvcc, get NVIDIA's compiler wheels",
+            "on a miss with no usable nvcc, get NVIDIA's compiler wheels",
             "platforms.md#compilers",
         ),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,14 +11,13 @@ from fa_cache.compile.pack import Known, know, pack_built
 from fa_cache.compile.runner import Build
 from fa_cache.engine.tree import Tree
 from fa_cache.lookup.plan import Plan
+from fa_cache.model import match
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.observations import Findings
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
 from fa_cache.session import Session
 from fa_cache.stores.base import StoreError
-from fa_cache.target.driver import describe_driver
-from fa_cache.target.version import Version
 from fa_cache.util import files, log
 from fa_cache.util.errors import DamagedError, FaCacheError, describe_error
 from fa_cache.util.locks import locked
@@ -50,13 +49,11 @@ def build_folder(plan: Plan, session: Session, part: str) -> Iterator[Path]:
         yield local.builds / f"{name}-{files.digest([str(source.tree), keys, files.user_id()], 8)}"
 
 
-def _warn_of_old_driver(request: Request, toolkit: Mapping[str, Version]) -> None:
-    driver, cuda = request.host.versions.get("cuda"), toolkit.get("cuda")
-    if driver and cuda and driver.major < cuda.major:
-        log.warn(
-            f"what CUDA {cuda} builds needs {describe_driver(Version(cuda.major, 0))}, and this "
-            f"host has {describe_driver(driver)}; to run it here, set CUDA_HOME to an older one"
-        )
+def _warn_if_of_no_use(request: Request, piece: Piece, manifest: Manifest) -> None:
+    """Says so if the next lookup will refuse a piece for a reason that could not be foreseen."""
+    for mismatch in match.mismatches(manifest, piece, request.host):
+        if mismatch.field not in ("driver", "cuda", "rocm"):  # the toolkit was warned of
+            log.warn(f"{piece.label} was built, but {mismatch.reason}")
 
 
 def _cache_piece(
@@ -101,8 +98,6 @@ def compile_pieces(
     project = request.project(list(forms.values()), folder, is_cached=mode != "off")
     source_flaw = "its source changed as the build began" if request.source.edited() else ""
     build = Build(project, folder / "build", plan.budget())
-    if any(form.archs or form.links_runtime for form in forms.values()):
-        _warn_of_old_driver(request, project.toolkit)
     for count, label in enumerate(build.run(list(pieces)), start=1):
         piece, form, stage = pieces[label], forms[label], build.stage(label)
         _check_files(request, form, stage)
@@ -118,6 +113,8 @@ def compile_pieces(
         tree.stage_built(piece, manifest, stage, "" if flaw else identities[label], known.observed)
         plan.built[piece] = manifest
         log.say(f"built {label} ({count} of {len(pieces)})")
+        if manifest:
+            _warn_if_of_no_use(request, form, manifest)
         if manifest and on_packed:
             on_packed(manifest)
     if mode != "off":

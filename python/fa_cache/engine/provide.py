@@ -22,7 +22,7 @@ from fa_cache.model.piece import Piece
 from fa_cache.model.request import Importer, Request
 from fa_cache.session import Session
 from fa_cache.util import files, log
-from fa_cache.util.errors import CompileError, MissError
+from fa_cache.util.errors import CompileError, FaCacheError, MissError
 from fa_cache.util.locks import locked
 
 OnPacked = Callable[[Manifest], None] | None
@@ -102,6 +102,7 @@ def _stage_prerequisites(
     first = replace(plan, pieces=[*plan.offered, *pieces])  # it shares the plan's hits
     _find_and_fetch(Search(first, session), session, tree)
     if first.missing and session.settings.mode == "auto":
+        _check_can_compile(first, session)
         log.say(explain.describe_compile_for_import(first))
         _compile(first, session, tree, part)
     is_ready = not first.missing
@@ -130,6 +131,16 @@ def _import(
         plan.hits[piece] = replace(plan.hits[piece], store=importer.name)
 
 
+def _check_can_compile(plan: Plan, session: Session) -> None:
+    """Raises an error if a compile would be in vain, after saying why there would have been one."""
+    try:
+        plan.request.check_can_compile([plan.form(piece) for piece in plan.missing])
+    except FaCacheError:
+        if session.settings.mode == "auto" and not plan.request.awaited:
+            log.say(explain.describe_miss(plan, session))
+        raise
+
+
 def announce(plan: Plan, session: Session, advice: str = "") -> None:
     """Says what was found and what comes next. Under `mode=require` a miss stops here."""
     if plan.missing and session.settings.mode == "require":
@@ -140,7 +151,7 @@ def announce(plan: Plan, session: Session, advice: str = "") -> None:
             f"compiling is not allowed here: name a store that has them, or {allow}",
         )
     if plan.missing:
-        plan.request.check_can_compile(plan.missing)
+        _check_can_compile(plan, session)
     if not plan.request.awaited:
         describe = explain.describe_compile
         log.say(describe(plan, session, advice) if plan.missing else explain.describe_hit(plan))

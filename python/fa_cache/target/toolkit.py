@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -15,7 +14,7 @@ from typing import NamedTuple
 from fa_cache.target.archs import Arch
 from fa_cache.target.environment import HIP_ENVIRONMENT
 from fa_cache.target.version import Version
-from fa_cache.util.programs import output_or_none
+from fa_cache.util.programs import everything_printed, output_or_none
 
 
 class _Vendor(NamedTuple):
@@ -61,8 +60,7 @@ class Toolkit:
         top = None
         if self.vendor == "cuda":
             dry_run = [str(self.compiler), "--dryrun", "-E", "-x", "cu", os.devnull]
-            plan = subprocess.run(dry_run, capture_output=True, text=True, check=False)
-            top = re.search(r"^#\$ TOP=(.+)$", plan.stderr + plan.stdout, re.MULTILINE)
+            top = re.search(r"^#\$ TOP=(.+)$", everything_printed(dry_run), re.MULTILINE)
         return Path(top[1].strip()).resolve() if top else self.compiler.resolve().parent.parent
 
     def library_folders(self) -> list[Path]:

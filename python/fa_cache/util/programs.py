@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -45,6 +46,16 @@ def output_or_none(command: Command, env: Mapping[str, str] | None = None) -> st
         return output(command, env)
     except FaCacheError:
         return None
+
+
+def everything_printed(command: Command, env: Mapping[str, str] | None = None) -> str:
+    """Both output streams of `command`, whether or not it fails."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(
+            command, capture_output=True, input=b"", env=env, timeout=LONGEST_RUN, check=False
+        )
+        return os.fsdecode(done.stdout + done.stderr)
+    return ""
 
 
 def build_tool(name: str) -> str:

@@ -208,8 +208,7 @@ class FlashRequest(PackageRequest):
             )
         from fa_cache.recipes.flash_attention import preflight
 
-        forms = [p.fallback if p.fallback and not self.can_build(p) else p for p in pieces]
-        preflight.check(self, forms)
+        preflight.check(self, pieces)
 
     def needed_for_import(self, missing: Sequence[Piece]) -> list[Piece]:
         """The pieces to get before importing kernels, which are checked against the launcher."""
