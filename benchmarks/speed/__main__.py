@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import cold, hits, lookups
+from . import cold, hits, lookups, scaling
 from .scenes import Scenes
 
 PARTS = {
@@ -13,6 +13,7 @@ PARTS = {
     "demo": hits.demo,
     "large": hits.large,
     "lookups": lookups.measure,
+    "scaling": scaling.measure,
     "pip": hits.pip,
     "cold": cold.measure,
 }

@@ -22,7 +22,7 @@ WITH_CACHE = shlex.join(
 )
 HIT = f"{CONFIGURE} {WITH_CACHE} -DFA_CACHE_DIR=$PWD/user -DFA_CACHE_MODE=require"
 
-_PARENT = """
+PARENT = """
 cmake_minimum_required(VERSION 3.25)
 project(parent LANGUAGES NONE)
 if(FaCache_DIR)
@@ -74,7 +74,7 @@ class Scenes:
         folder = self.root / folder
         if not (folder / "www").is_dir():
             files.remove(folder)
-            write(folder / "parent/CMakeLists.txt", _PARENT.format(call=call))
+            write(folder / "parent/CMakeLists.txt", PARENT.format(call=call))
             build(folder)
             sh(f"{FA_CACHE} publish --dir builder --to www; rm -rf builder/v1", folder)
         return Scene(name, folder)

@@ -153,10 +153,10 @@ def main() -> int:
 
     gc.freeze()
     gc.enable()
-    status = cmake.main(sys.argv[1:])
-    gc.freeze()  # nor is there any to collect on the way out
-    return status
+    return cmake.main(sys.argv[1:])
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    sys.stdout.flush()
+    os._exit(status)  # taking the interpreter apart would be a twentieth of a hit

@@ -68,13 +68,14 @@ def test_prune(machine, aged, serve, policy, left):
 def test_prune_takes_old_litter_and_damage_but_not_a_fresh_upload(machine, aged):
     blobs = aged / "v1" / "blobs"
     min(blobs.iterdir()).write_text("rot")
-    for name in ("fresh.tar.zst", "old.tar.zst", ".tmp-old"):
-        (blobs / name).touch()
-    age(blobs.glob("*old*"), 2)
+    fresh, *old = (blobs / name for name in (f"{'a' * 64}.tar.zst", f"{'b' * 64}.tar.zst", ".tmp-"))
+    for path in (fresh, *old):
+        path.touch()
+    age(old, 2)
     machine.cli("verify", aged, expect=1)
     assert "deleted 1 piece" in machine.cli("prune", aged, "--damaged").out
     machine.cli("verify", aged)
-    assert (blobs / "fresh.tar.zst").exists() and not list(blobs.glob("*old*"))
+    assert fresh.exists() and not any(path.exists() for path in old)
 
 
 def test_an_index_by_content_lists_a_piece_once_however_many_commits_share_it(

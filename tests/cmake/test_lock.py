@@ -162,7 +162,7 @@ def test_a_fuzzed_lock_file_never_stops_cmake_and_installs_only_the_right_bytes(
         call = {"SOURCE_DIR": tiny, "ARCHS": 80, "LIBRARIES": "lib/libtiny.so"}
         call = {f"arg_{k}": str(v) for k, v in {**call, "LOCK_FILE": f"{number}.lock"}.items()}
         given_call = f"[==[{json.dumps(call)}]==] {original['request']['call']}"
-        lines.append(f"_fa_cache_try_lock(hit files tiny {machine.root}/out{number} {given_call})")
+        lines.append(f"_fa_cache_try_lock(hit tiny {machine.root}/out{number} {given_call})")
     write(machine.root, {"CMakeLists.txt": "\n".join(lines)})
     said = machine.run("cmake", "-S", ".", "-B", "build", "-Werror=dev").text
 

@@ -10,6 +10,7 @@ from fa_cache.lookup.search import find
 from fa_cache.model.request import Imported, Offer
 from fa_cache.target.host import Host
 from fa_cache.target.version import Version
+from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 from support.pieces import DataRequest, session_in
 
@@ -72,4 +73,4 @@ def test_with_trusted_keys_no_importer_is_asked(tmp_path):
 def test_a_lookup_alone_says_that_a_build_would_ask_it(session):
     plan = find(DataRequest(importers=[Shelf("a")]), session)
     assert "a build would try the shelf" in explain.describe_miss(plan, session)
-    assert not session.local.root.exists()
+    assert not files.walk(session.local.root)

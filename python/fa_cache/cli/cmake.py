@@ -73,7 +73,8 @@ def _configure(call: Call, folder: Path, session: Session) -> None:
         step = "always" if checks_again else "once" if plan.missing else ""
         outputs = _outputs(tree) if step else []
     watched = [*request.watched(observed), *session.settings.files]
-    record = watch.record(watched)
+    # With the cache off, the build runs in the source itself, and may write the same files again.
+    record = watch.record(watched, is_strict=session.settings.mode != "off")
     files.write_if_changed(folder / _WATCHED, "" if request.source.edited() else record)
     files.write_if_changed(folder / _OUTPUTS, json.dumps(outputs))
     result = {

@@ -1,7 +1,7 @@
 """Notices that a configured call's files have changed, whatever their names and times.
 
 Each build runs this file as a program, which succeeds if nothing has. So it imports nothing of
-ours. A record is a digest and then the paths, with a NUL between them.
+ours. A record is whether it is strict, a digest and the paths, with a NUL between them.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterable, Sequence
 
 
-def _state(path: str) -> object:
+def _state(path: str, is_strict: bool) -> object:
     """A folder's entries, or a file's size and times. Those are only ever compared for equality."""
     try:
         found = os.stat(path)
@@ -21,11 +21,11 @@ def _state(path: str) -> object:
             return sorted(os.listdir(os.fsencode(path)))
     except OSError:
         return None
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return found.st_size, found.st_mtime_ns, is_strict and found.st_ctime_ns
 
 
-def _digest(paths: Sequence[str]) -> str:
-    return hashlib.sha256(repr(list(map(_state, paths))).encode()).hexdigest()
+def _digest(paths: Sequence[str], is_strict: bool) -> str:
+    return hashlib.sha256(repr([_state(path, is_strict) for path in paths]).encode()).hexdigest()
 
 
 def _read(file: str | os.PathLike[str]) -> list[str]:
@@ -33,10 +33,13 @@ def _read(file: str | os.PathLike[str]) -> list[str]:
         return text.read().split("\0")
 
 
-def record(watched: Iterable[os.PathLike[str]]) -> str:
-    """The text of a record of these paths as they are now."""
+def record(watched: Iterable[os.PathLike[str]], *, is_strict: bool) -> str:
+    """The text of a record of these paths as they are now.
+
+    If it `is_strict`, a write counts even if the file's modification time is then put back.
+    """
     paths = sorted(set(map(os.fspath, watched)))
-    return "\0".join([_digest(paths), *paths])
+    return "\0".join([str(is_strict), _digest(paths, is_strict), *paths])
 
 
 def covers(file: os.PathLike[str], paths: Iterable[str]) -> bool:
@@ -50,5 +53,5 @@ def command(file: os.PathLike[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    digest, *recorded = _read(sys.argv[1])
-    sys.exit(digest != _digest(recorded))
+    strict, digest, *recorded = _read(sys.argv[1])
+    sys.exit(digest != _digest(recorded, strict == "True"))

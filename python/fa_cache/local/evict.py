@@ -9,15 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fa_cache.local.cache import LocalCache
-from fa_cache.local.spares import EVERY_SPARE
+from fa_cache.local.spares import SPARE_NAME
 from fa_cache.source.download import recorded_size
 from fa_cache.stores.base import StoreError
-from fa_cache.stores.names import BLOBS
+from fa_cache.stores.names import BLOB_NAME, BLOBS
 from fa_cache.util import files
 
 # Nothing used more recently goes: a running build may be reading it.
 _FOLDER_GRACE = 2 * 86400
 _BLOB_GRACE = 3600
+# Only names that we give are deleted, as the folder may have been another's before it was a cache.
+_DOWNLOAD_NAME = "(git|sdist|prebuilt)-[0-9a-f]{16}|toolkit-cuda-.+"
+_BUILD_NAME = ".+-[0-9a-f]{12}-[0-9a-f]{8}"
 
 
 @dataclass(frozen=True, order=True)
@@ -39,18 +42,14 @@ def _item(path: Path) -> Item:
 
 
 def _items(folder: Path, pattern: str) -> Iterator[Item]:
-    for path in folder.glob(pattern):
+    for path in files.entries_named(folder, pattern):
         with suppress(OSError):
             yield _item(path)
 
 
 def work_folders(local: LocalCache) -> list[Item]:
     """Downloaded sources, compilers and prebuilt packages, and unfinished builds."""
-    downloads = [f"{kind}-{files.hex_glob(16)}" for kind in ("git", "sdist", "prebuilt")]
-    items = [
-        item for each in (*downloads, "toolkit-cuda-*") for item in _items(local.sources, each)
-    ]
-    items += _items(local.builds, f"*-{files.hex_glob(12)}-{files.hex_glob(8)}")
+    items = [*_items(local.sources, _DOWNLOAD_NAME), *_items(local.builds, _BUILD_NAME)]
     return [item for item in items if item.path.is_dir()]
 
 
@@ -66,8 +65,8 @@ def _sweep(local: LocalCache) -> None:
 
 
 def _surplus(local: LocalCache, cap: int) -> set[Path]:
-    spares = sorted(_items(local.spares.root, EVERY_SPARE))  # first: they only save a moment
-    others = sorted([*_items(local.root / BLOBS, "*.tar.zst"), *work_folders(local)])
+    spares = sorted(_items(local.spares.root, SPARE_NAME))  # first: they only save a moment
+    others = sorted([*_items(local.root / BLOBS, BLOB_NAME), *work_folders(local)])
     excess, surplus = sum(item.size for item in (*spares, *others)) - cap, set()
     for item in (*spares, *filter(is_idle, others)):
         if excess > 0:

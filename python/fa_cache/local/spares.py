@@ -21,7 +21,7 @@ from fa_cache.util import files
 from fa_cache.util.parallel import in_parallel
 
 _WORTH_KEEPING = 2 * 10**6  # less unpacks in a few milliseconds
-EVERY_SPARE = f"{files.hex_glob(32)}-{files.hex_glob(32)}"
+SPARE_NAME = "[0-9a-f]{32}-[0-9a-f]{32}"
 Transfer = Callable[[Path, Path], None]
 
 
@@ -110,7 +110,7 @@ class Spares:
 
     def drop_all_but(self, blobs: Iterable[Blob]) -> None:
         kept = set(map(self._name, blobs))
-        for spare in self.root.glob(EVERY_SPARE):
+        for spare in files.entries_named(self.root, SPARE_NAME):
             if spare.name.partition("-")[0] not in kept:
                 files.discard(spare)
 

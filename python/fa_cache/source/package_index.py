@@ -77,6 +77,7 @@ def _indexes() -> list[str]:
 
 def _body(url: str, arrived_at: Callable[[str], object]) -> Iterator[bytes]:
     with _get(url) as response:
+        response.raise_for_status()
         arrived_at(response.url if response.history else url)
         yield from response.iter_content(web.LEAST_BYTES)
 
@@ -94,7 +95,7 @@ def _get(url: str) -> requests.Response:
         *pip_setting("trusted-host").split()
     }
     proxy = pip_setting("proxy")
-    response = web.session().get(
+    return web.session().get(
         url,
         headers={"Accept": "text/html, */*;q=0.1"},
         stream=True,
@@ -103,8 +104,6 @@ def _get(url: str) -> requests.Response:
         cert=pip_setting("client-cert") or None,
         proxies={"http": proxy, "https": proxy} if proxy else None,
     )
-    response.raise_for_status()
-    return response
 
 
 class _Page(HTMLParser):

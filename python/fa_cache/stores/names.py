@@ -10,6 +10,7 @@ BLOBS = f"{PREFIX}blobs/"
 MANIFESTS = f"{PREFIX}manifests/"
 INDEXES = f"{PREFIX}index/"
 CONTENTS = f"{PREFIX}contents.json"
+BLOB_NAME = r"[0-9a-f]{64}\.tar\.zst"  # a pattern
 
 
 def blob_name(sha256: str) -> str:

@@ -14,7 +14,7 @@ from fa_cache.session import Session
 from fa_cache.stores.base import Entry
 from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.listing import Listing
-from fa_cache.stores.names import BLOBS, PREFIX, blob_name
+from fa_cache.stores.names import BLOB_NAME, BLOBS, PREFIX, blob_name
 from fa_cache.upkeep.verify import damaged_blobs
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
@@ -22,7 +22,6 @@ from fa_cache.util.parallel import in_parallel
 
 # A blob that no manifest names may be a running publisher's, until it is this old.
 _ORPHAN_AGE = 86400
-_BLOB = re.compile(rf"{BLOBS}[0-9a-f]{{64}}\.tar\.zst")
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def _garbage(entries: list[Entry], unwanted: list[Manifest], kept: Listing) -> l
 
     def abandoned(entry: Entry) -> bool:
         # A manifest that cannot be read may name any blob.
-        orphan = _BLOB.fullmatch(entry.name) and not kept.faults and not kept.later
+        orphan = re.fullmatch(BLOBS + BLOB_NAME, entry.name) and not kept.faults and not kept.later
         litter = orphan or f"/{files.TEMPORARY}" in entry.name
         return bool(litter) and time.time() - entry.modified > _ORPHAN_AGE
 

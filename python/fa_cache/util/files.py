@@ -6,6 +6,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import time
@@ -31,9 +32,11 @@ def digest(value: object, length: int = 32) -> str:
     return hashlib.sha256(canonical_json(value)).hexdigest()[:length]
 
 
-def hex_glob(length: int) -> str:
-    """A glob for such a digest. What is deleted by name must have a name that only we give."""
-    return "[0-9a-f]" * length
+def entries_named(folder: Path, pattern: str) -> list[Path]:
+    """Those entries of `folder` whose whole name matches; none if it cannot be listed."""
+    with suppress(OSError):
+        return [path for path in folder.iterdir() if re.fullmatch(pattern, path.name)]
+    return []
 
 
 def read_text(path: Path, errors: str = "strict") -> str:
@@ -197,11 +200,10 @@ def write_if_changed(path: Path, text: str) -> None:
 
 def sweep(folder: Path, older_than: float) -> None:
     """Deletes the temporary files that killed processes left in `folder`."""
-    with suppress(OSError):
-        for path in folder.glob(f"{TEMPORARY}*"):
-            with suppress(OSError):
-                if time.time() - path.lstat().st_mtime > older_than:
-                    remove(path)
+    for path in entries_named(folder, rf"{re.escape(TEMPORARY)}\w+"):
+        with suppress(OSError):
+            if time.time() - path.lstat().st_mtime > older_than:
+                remove(path)
 
 
 def user_id() -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 from fa_cache.util.errors import FaCacheError, describe_error
 
 Command = Sequence[str | Path]
-LONGEST_RUN = 3600  # seconds, for any program but a build: enough to clone or to install PyTorch
+LONGEST_RUN = 3600  # seconds, for any program but a build: enough for a large clone or install
 
 
 def output(
