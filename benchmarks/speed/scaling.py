@@ -50,16 +50,22 @@ def _pieces(folder, count):
     sh(f"{FA_CACHE} publish --dir filled --to published", folder)
 
 
-def _compare(root, what, make, counts, steps):
+def _make(root, make, counts):
+    """A folder for each count, by its name in the table."""
+    folders = {f"{count:,}": root / str(count) for count in counts}
+    for count, folder in zip(counts, folders.values(), strict=True):
+        files.remove(folder)
+        make(folder, count)
+    return folders
+
+
+def _compare(folders, what, steps):
     """Each step is its name, what comes before it, and the command that is timed."""
-    for count in counts:
-        files.remove(root / str(count))
-        make(root / str(count), count)
     for name, before, command in steps:
         results = {}
-        for count in counts:
-            results |= race({f"{count:,}": command}, root / str(count), before, rounds=3)
-        report(f"{counts[0]:,} {what}: {name}", results)
+        for count, folder in folders.items():
+            results |= race({count: command}, folder, before, rounds=3)
+        report(f"{next(iter(folders))} {what}: {name}", results)
 
 
 def measure(scenes):
@@ -71,17 +77,20 @@ def measure(scenes):
         ("a build with nothing to do", "true", "cmake --build out"),
         ("a hit by a lock file", f"[ -e lock ] || {{ {lock}; }}; rm -rf out", _CONFIGURE),
     ]
-    _compare(scenes.root / "files", "source files", _project, (100_000, 10_000), steps)
+    _compare(_make(scenes.root / "files", _project, (100_000, 10_000)), "source files", steps)
 
+    folders = _make(scenes.root / "pieces", _pieces, (10_000, 1_000))
     cache, store = "rm -rf out user; cp -al filled user", "rm -rf store; cp -al published store"
-    evicting = f"export FA_CACHE_MAX_SIZE=1B; {_BUILD}"
     steps = [
-        ("in the local cache: a miss that evicts them", cache, evicting),
+        ("a miss that evicts them", cache, f"export FA_CACHE_MAX_SIZE=1B; {_BUILD}"),
         ("`publish`", f"{cache}; rm -rf store", f"{_FA} publish --to store"),
         ("`prune`", cache, f"{_FA} prune --keep-commits 1"),
-        ("in a store: `publish` again", f"{cache}; {store}", f"{_FA} publish --to store"),
+    ]
+    _compare(folders, "pieces in the local cache", steps)
+    steps = [
+        ("`publish` again", f"{cache}; {store}", f"{_FA} publish --to store"),
         ("`verify` with keys", store, f'{_FA} verify store --trusted-keys "$(cat public)"'),
         ("`index`", store, f"{_FA} index store"),
         ("`prune`", store, f"{_FA} prune store --keep-commits 1"),
     ]
-    _compare(scenes.root / "pieces", "pieces", _pieces, (10_000, 1_000), steps)
+    _compare(folders, "manifests in a store", steps)

@@ -180,7 +180,9 @@ def open_session(settings: Settings, stand_in: Path | None = None) -> Session:
 def _work_uncached(
     settings: Settings, work: Callable[[Session], Result], folder: Path | None
 ) -> Result:
-    with nullcontext(folder) if folder else files.temporary(_stand_in_for(settings)) as scratch:
+    with (
+        nullcontext(folder) if folder else files.temporary(files.personal_folder("off")) as scratch
+    ):
         session = _session(replace(settings, dir=scratch, stores=()), LocalCache(scratch))
         return work(replace(session, as_asked=settings))
 

@@ -89,6 +89,7 @@ def test_a_read_only_cache_still_hits_and_publishes(machine, tiny):
     assert fetched["hit"] and files.walk(machine.root / fetched["path"] / "lib") == ["libtiny.so"]
     assert "1 sent" in machine.cli("publish", "--to", "store").out
     assert "0 faults" in machine.cli("verify", "store").out
+    assert f"{machine.cache} is only read" in machine.cli("doctor").out
 
 
 @pytest.mark.parametrize("mode", [0o444, 0o000])
@@ -106,10 +107,10 @@ def test_a_closed_home_is_named_and_passed_over(machine, tiny):
     (home := machine.root / "closed").mkdir(0)
     del machine.env["FA_CACHE_DIR"]
     machine.unprivileged().set(HOME=home, XDG_CONFIG_HOME=home / "a", XDG_CACHE_HOME=home / "b")
-    parent = Parent(machine, tiny_call(tiny))
+    parent = Parent(machine, f"fa_cache_add_publish_target(TO new)\n{tiny_call(tiny)}")
     said = parent.configure().text
     assert f"without the settings in {home}/a" in said and f"{home}/b/fa-cache cannot be" in said
-    assert parent.answer() == 42
+    assert parent.answer() == 42 and "1 sent" in parent.build("--target", "fa_cache_publish").text
 
 
 def test_a_user_with_no_home_and_no_name_gets_a_cache(machine, tiny):

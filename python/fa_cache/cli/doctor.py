@@ -11,6 +11,7 @@ from fa_cache.cli.command import Arguments, Commands, add_command, settings_of, 
 from fa_cache.config.locations import library_dir
 from fa_cache.config.settings import DEFINITIONS, Settings
 from fa_cache.config.values import split_format
+from fa_cache.local import health
 from fa_cache.recipes import package_recipe
 from fa_cache.session import Session, open_session
 from fa_cache.stores.base import AbsentError
@@ -83,6 +84,13 @@ def _jobs() -> str:
     return f"{budget.jobs}, each with {wording.plural(budget.threads, 'nvcc thread')}; {room}"
 
 
+def _local_cache(settings: Settings) -> str:
+    why_unwritable, why_no_work = health.examine(settings.dir)
+    if why_unwritable:
+        return f"{settings.dir} is only read ({why_unwritable})"
+    return f"{settings.dir}" + (f" keeps pieces, but no builds ({why_no_work})" * bool(why_no_work))
+
+
 def _store(session: Session, location: str) -> str:
     catalog = session.open(location)
     if catalog.is_missing_folder:
@@ -120,6 +128,7 @@ def _checks(session: Session, python: str | None) -> Iterator[Check]:
     yield _check("host compiler", _compiler)
     yield _check("torch", lambda: _torch(python), optional=not python)
     yield _check("jobs", _jobs)
+    yield _check("local cache", lambda: _local_cache(settings))
     yield from in_parallel(lambda at: _check("store", lambda: _store(session, at)), settings.stores)
     yield _kernel()
 

@@ -10,7 +10,8 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,7 @@ from fa_cache.farm import shards
 from fa_cache.lookup.plan import Plan
 from fa_cache.model.request import Request
 from fa_cache.recipes.base import PackageRequest
-from fa_cache.session import Session, open_session
+from fa_cache.session import Session, work_with
 from fa_cache.upkeep.publish import Publisher
 from fa_cache.util import wording
 from fa_cache.util.errors import FaCacheError, UsageError
@@ -119,16 +120,12 @@ def _describe(plan: FarmPlan, torch_index: str) -> list[str]:
     return [*table(rows), f"to build: {total}"]
 
 
-def matrix_command(arguments: Arguments) -> int:
-    """Plan what a store lacks of a matrix of wheels, or build it."""
+def _plan_or_build(arguments: Arguments, session: Session) -> int:
     from fa_cache.farm import cells, github
     from fa_cache.farm.matrix import read_matrix
     from fa_cache.farm.plan import make_plan
 
-    if (arguments.cell or arguments.out) and not arguments.execute:
-        raise UsageError("--cell and --out are for building", "add --run")
-    matrix, session = read_matrix(arguments.file), open_session(settings_of(arguments))
-    publisher = Publisher(session)
+    matrix, publisher = read_matrix(arguments.file), Publisher(session)
     plan = make_plan(matrix, session, publisher.target)
     if arguments.github:
         seconds = duration_flag("--shard-time", arguments.shard_time) or 1
@@ -161,6 +158,15 @@ def matrix_command(arguments: Arguments) -> int:
     show(arguments, {**document, "results": listed}, rows or ["nothing to build"])
     bad = ("failed", "skipped") if arguments.cell else ("failed",)
     return int(any(each.state in bad for each in results))
+
+
+def matrix_command(arguments: Arguments) -> int:
+    """Plan what a store lacks of a matrix of wheels, or build it."""
+    if (arguments.cell or arguments.out) and not arguments.execute:
+        raise UsageError("--cell and --out are for building", "add --run")
+    settings = settings_of(arguments)
+    settings = replace(settings, mode="auto") if settings.mode == "off" else settings
+    return work_with(settings, partial(_plan_or_build, arguments))
 
 
 def add_build_flags(parser: argparse.ArgumentParser) -> None:

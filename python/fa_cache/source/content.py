@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import posixpath
@@ -56,11 +57,19 @@ def is_generated(folder: Path) -> bool:
     return any(map(has, ("CMakeFiles", "pyvenv.cfg", "CACHEDIR.TAG"))) and not has("CMakeLists.txt")
 
 
+def _raise_if_faulty(error: OSError) -> None:
+    """A closed or absent folder is empty to a build too. One that a disk fails to list is not."""
+    if error.errno in (errno.EIO, errno.ESTALE):
+        raise error
+
+
 def source_folders(root: Path, paths: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
     """Each folder at or under `paths`, with the names of its files. Links are followed."""
     seen = set()
     for path in paths:
-        for folder, folders, names in os.walk(root / path, followlinks=True):
+        for folder, folders, names in os.walk(
+            root / path, True, _raise_if_faulty, followlinks=True
+        ):
             seen.add(real := os.path.realpath(folder))
             folders[:] = [
                 name

@@ -8,8 +8,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from operator import eq
 
 from fa_cache.model import manifest_reader as reader
 from fa_cache.model.manifest import FORMAT, NAME, Blob, LaterManifest, Manifest
@@ -226,7 +224,8 @@ class Catalog:
         for old in (each for each in leaving if (each.indexes[0], each.id) in listing.filed):
             by_content = refiled.setdefault(old.blob, [])
             for new in staying.get(old.blob, ()):
-                if _repeats(new, old) and self.add(new, by_content, partial(eq, new.home_index)):
+                filed = {index for index in new.indexes if (index, new.id) in listing.filed}
+                if _repeats(new, old) and self.add(new, by_content, filed.__contains__):
                     by_content.append(new)
 
     # Deriving

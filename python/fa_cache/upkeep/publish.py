@@ -10,10 +10,11 @@ from typing import Literal
 from fa_cache.artifact import archive
 from fa_cache.artifact.signature import SecretKey, read_secret_key
 from fa_cache.config.values import split_format, store_location
+from fa_cache.local.cache import Ownership
 from fa_cache.model import keys
 from fa_cache.model.manifest import Blob, Manifest
 from fa_cache.session import Session
-from fa_cache.stores.base import AbsentError, Can, Store
+from fa_cache.stores.base import AbsentError, Can, Store, StoreError
 from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.listing import Listing
 from fa_cache.stores.names import blob_name
@@ -157,11 +158,16 @@ def signing_key(session: Session) -> SecretKey | None:
 
 def own_pieces(session: Session, signer: SecretKey | None, package: str = "") -> list[Manifest]:
     """What this machine built or imported, and the revisions that it found other pieces to fit."""
-    held = [
-        (manifest, cache.ownership(manifest))
-        for cache in session.caches
-        for manifest in cache.catalog.scan(package).manifests.values()
-    ]
+    held: list[tuple[Manifest, Ownership | None]] = []
+    for cache in session.caches:
+        try:
+            found = cache.catalog.scan(package).manifests.values()
+        except StoreError as error:
+            if not session.other:
+                raise
+            log.warn(f"not publishing from {error.cause}")  # the other stood in for that reason
+        else:
+            held += [(manifest, cache.ownership(manifest)) for manifest in found]
     trusted = (*session.keys, *([signer.public] if signer else []))
     signed = {each.blob for each, _ in held if any(key.signed(each) for key in trusted)}
 
