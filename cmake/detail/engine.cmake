@@ -2,6 +2,7 @@ include_guard(GLOBAL)
 cmake_policy(VERSION 3.25...4.2)
 include("${CMAKE_CURRENT_LIST_DIR}/environment.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/json.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/watch.cmake")
 
 # For find_program: whether <python> is 3.10 or newer. It need not start up to say so.
 function(_fa_cache_check_python result python)
@@ -79,7 +80,8 @@ function(
   string(APPEND passed "|CMAKE_(CUDA|HIP)_ARCHITECTURES|CMAKE_(CURRENT_)?(SOURCE|BINARY)_DIR)$")
   list(FILTER names INCLUDE REGEX "${passed}")
   set(CMAKE_TOOLCHAIN_FILE "${toolchain_file}")
-  _fa_cache_json_of_variables(variables ${names} CMAKE_TOOLCHAIN_FILE package)
+  _fa_cache_checks_first(checks_first)
+  _fa_cache_json_of_variables(variables ${names} CMAKE_TOOLCHAIN_FILE package checks_first)
   file(WRITE "${folder}/call.json" "[${call}, ${variables}, \"${digest}\"]")
 endfunction()
 
@@ -87,17 +89,25 @@ endfunction()
 #   hit      whether nothing is left to compile
 #   step     whether the build must run the engine: "once", "always" or ""
 #   watcher  a command that fails once that is out of date, or ""
+#   for_make the paths that this command looks at, for _fa_cache_tell_make
 #   outputs  the files in <folder>/install that this step may replace
 function(_fa_cache_run_engine prefix engine folder)
   file(REMOVE "${folder}/result.cmake")
   execute_process(COMMAND ${engine} configure "${folder}" RESULT_VARIABLE status)
   file(REMOVE "${folder}/call.json") # a store's URL in it may hold a secret
   set(error "fa-cache's engine stopped (${status}). Its message is above.")
-  include("${folder}/result.cmake" OPTIONAL) # sets error, or else those four
+  include("${folder}/result.cmake" OPTIONAL) # sets error, or else those five
   if(NOT status EQUAL 0)
     message(FATAL_ERROR "${error}")
   endif()
-  foreach(name hit step watcher outputs)
+  foreach(
+    name
+    hit
+    step
+    watcher
+    for_make
+    outputs
+  )
     set(${prefix}_${name} "${${name}}" PARENT_SCOPE)
   endforeach()
 endfunction()

@@ -14,6 +14,7 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -57,17 +58,8 @@ def private_folders(wanted: list[str]) -> list[Path]:
     stand_in = (
         personal_folder("engine") if sys.argv[1] == "first-call" else Path(sys.argv[2]).parent
     )
-    return [cache.absolute() / name] * (cache.parts[0] != "~") + [stand_in / name]
-
-
-def first_usable(folders: list[Path]) -> Path:
-    """The first of `folders` that can be written, and that libraries can be loaded from."""
-    from fa_cache.local.health import examine
-
-    for folder in folders[:-1]:
-        if not any(examine(folder.parent)):
-            return folder
-    return folders[-1]
+    has_no_home = cache.parts[:1] == ("~",)
+    return [stand_in / name] if has_no_home else [cache.absolute() / name, stand_in / name]
 
 
 def install(wanted: list[str], folder: Path) -> None:
@@ -101,6 +93,21 @@ def install(wanted: list[str], folder: Path) -> None:
                 raise
 
 
+def install_in_either(wanted: list[str], folder: Path, stand_in: Path | None = None) -> Path:
+    """Installs `wanted` in `folder`, or if that is unusable or too small, in `stand_in`."""
+    from fa_cache.local.health import examine
+    from fa_cache.util.errors import FaCacheError
+
+    if stand_in:
+        if not any(examine(folder.parent)):
+            with suppress(FaCacheError, OSError):  # any other fault is met again, and reported
+                install(wanted, folder)
+                return folder
+        print(f"fa-cache: warning: nothing can be installed in {folder.parent}", file=sys.stderr)
+    install(wanted, stand_in or folder)
+    return stand_in or folder
+
+
 def load_package() -> bool:
     """Imports this copy of the package, and nothing else from the folder that it is in.
 
@@ -121,7 +128,7 @@ def provide(wanted: list[str]) -> None:
     if folder is None:
         if all(map(is_met, wanted)):
             return
-        install(wanted, folder := first_usable(folders))
+        folder = install_in_either(wanted, *folders)
     sys.path.insert(0, str(folder))
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(folder / "bin")])
 

@@ -13,6 +13,7 @@ function(_fa_cache_git result folder)
     OUTPUT_VARIABLE text
     RESULT_VARIABLE status
     ERROR_QUIET
+    TIMEOUT 3600
     OUTPUT_STRIP_TRAILING_WHITESPACE
   )
   if(NOT status EQUAL 0)
@@ -137,7 +138,20 @@ function(_fa_cache_checkout_state result folder)
       ${status}
     )
   endif()
-  set(${result} "${commit} ${files} ${changes} ${inner}" PARENT_SCOPE)
+  _fa_cache_stray_files(stray "${folder}")
+  set(${result} "${commit} ${files} ${changes} ${inner} ${stray}" PARENT_SCOPE)
+endfunction()
+
+# The tracked files of the checkout <folder> whose names a list can hold, their folders, and git's
+# record of the commit.
+function(_fa_cache_plain_paths_of_checkout result folder)
+  _fa_cache_git(git_dir "${folder}" rev-parse --absolute-git-dir)
+  _fa_cache_git(names "${folder}" ls-files --recurse-submodules)
+  string(REGEX REPLACE "[][;\\\"$]" "/no such file/" names "${names}")
+  string(REPLACE "\n" ";${folder}/" files "${folder}/${names}")
+  list(TRANSFORM files REPLACE "/[^/]+$" "" OUTPUT_VARIABLE folders)
+  list(REMOVE_DUPLICATES folders)
+  set(${result} ${files} ${folders} "${git_dir}/HEAD" "${git_dir}/logs/HEAD" PARENT_SCOPE)
 endfunction()
 
 # Why <lock> is not for <source>, or "". <watched_result> gets its path, if that must be watched.

@@ -88,6 +88,7 @@ function(
     set_property(GLOBAL APPEND PROPERTY _fa_cache_request_folders "${folder}")
     if(NOT found_watcher STREQUAL "")
       _fa_cache_watch_command("${found_watcher}")
+      _fa_cache_tell_make("${found_for_make}")
     endif()
   endif()
 
@@ -105,7 +106,8 @@ function(
     endforeach()
   endif()
   _fa_cache_argument(depends "${call}" DEPENDS)
-  if(NOT CMAKE_GENERATOR MATCHES "Ninja")
+  _fa_cache_checks_first(checks_first)
+  if(NOT checks_first)
     # Make may turn a hit into a miss as it runs. It then reads the target's new rules, but keeps
     # the order of targets that it began with.
     list(APPEND depends fa_cache_watch)

@@ -22,6 +22,15 @@ function(_fa_cache_path_state result path)
   set(${result} ${state} PARENT_SCOPE)
 endfunction()
 
+# Whether the check can be an input of the build tool's own file, which Ninja makes before all else.
+# CMake allows no output with some characters in its path.
+function(_fa_cache_checks_first result)
+  set(${result} FALSE PARENT_SCOPE)
+  if(CMAKE_GENERATOR MATCHES "Ninja" AND NOT CMAKE_BINARY_DIR MATCHES "[#<>]")
+    set(${result} TRUE PARENT_SCOPE)
+  endif()
+endfunction()
+
 # Starts this configure's record, and adds the target fa_cache_watch, unless that is done.
 function(_fa_cache_start_watching)
   if(TARGET fa_cache_watch)
@@ -32,9 +41,13 @@ function(_fa_cache_start_watching)
   # If this configure fails, the record is not whole, and the next build must configure again.
   file(TOUCH "${folder}/changed")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${folder}/changed")
-  set(script "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/check_watched.cmake")
+  # If this module has moved, the check must pass, so that CMake can go on to find it again.
+  _fa_cache_quote(checker "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/check_watched.cmake")
+  set(script "${folder}/check.cmake")
+  file(WRITE "${script}" "cmake_minimum_required(VERSION 3.25)\ninclude(${checker} OPTIONAL)\n")
   set(check "${CMAKE_COMMAND}" "-Dfolder=${folder}")
-  if(CMAKE_GENERATOR MATCHES "Ninja") # which makes the inputs of its own file before all else
+  _fa_cache_checks_first(checks_first)
+  if(checks_first)
     add_custom_target(
       fa_cache_watch
       COMMAND ${check} -P "${script}"
@@ -56,11 +69,36 @@ function(_fa_cache_record line)
   file(APPEND "${CMAKE_BINARY_DIR}/CMakeFiles/fa-cache-watch/record.cmake" "${line}\n")
 endfunction()
 
+# Make runs the check only as a target, when it has read the others already. So it is also told of
+# those <paths> that it can watch by itself, and for them configures again before it starts.
+function(_fa_cache_tell_make paths)
+  _fa_cache_checks_first(checks_first)
+  if(checks_first)
+    return()
+  endif()
+  file(TOUCH "${CMAKE_BINARY_DIR}/CMakeFiles/fa-cache-watch/now")
+  foreach(path IN LISTS paths)
+    if(
+      EXISTS "${path}"
+      AND "${CMAKE_BINARY_DIR}/CMakeFiles/fa-cache-watch/now" IS_NEWER_THAN "${path}"
+    )
+      set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
+    endif()
+  endforeach()
+endfunction()
+
 # Watches a file or a git checkout, from now on.
 function(_fa_cache_watch path)
   _fa_cache_path_state(state "${path}")
-  _fa_cache_quote(path "${path}")
-  _fa_cache_record("expect_state(${path} ${state})")
+  _fa_cache_quote(quoted "${path}")
+  _fa_cache_record("expect_state(${quoted} ${state})")
+  _fa_cache_checks_first(checks_first)
+  if(NOT checks_first AND NOT path MATCHES "[][;\\\"$]")
+    if(IS_DIRECTORY "${path}")
+      _fa_cache_plain_paths_of_checkout(path "${path}")
+    endif()
+    _fa_cache_tell_make("${path}")
+  endif()
 endfunction()
 
 # Watches for the command in the list <words> to fail.

@@ -45,8 +45,8 @@ class Session:
     foreign: tuple[tuple[str, Store], ...]  # the others, each after the name of its format
     keys: tuple[PublicKey, ...]
     outages: dict[str, str] = field(default_factory=dict)  # by URL: so each is waited for once
-    # Of the local cache and its stand-in, the one that is not `local` now. It is only read.
-    other: LocalCache | None = None
+    # Of the local cache and its stand-in, the one that is not `local` now.
+    read_only: LocalCache | None = None
     can_stand_in: bool = False  # if the local cache fails, the work is done again in the stand-in
 
     def open(self, location: str) -> Catalog:
@@ -59,7 +59,7 @@ class Session:
 
     @property
     def caches(self) -> list[LocalCache]:
-        return [self.local, *filter(None, [self.other])]
+        return [self.local, *filter(None, [self.read_only])]
 
     @property
     def after_local(self) -> list[Catalog]:
@@ -76,10 +76,10 @@ class Session:
 
     def verified(self, blob: Blob) -> Path:
         """The file of a blob that is on this machine, after checking it once more."""
-        holders = (each for each in self.caches if each.blob_path(blob).is_file())
+        holders = (each for each in self.caches if os.access(each.blob_path(blob), os.R_OK))
         return next(holders, self.local).verified(blob)
 
-    def raise_if_of_the_cache(self, error: FaCacheError | OSError) -> None:
+    def raise_if_cache_fault(self, error: FaCacheError | OSError) -> None:
         """Keeps a fault of the local cache from passing for a store's, which costs a compile."""
         if self.can_stand_in and health.fault_of(self.local.root, error):
             raise error
@@ -103,7 +103,7 @@ class Session:
             yield
         except (StoreError, NewerFormatError) as error:
             if catalog == self.local.catalog:
-                self.raise_if_of_the_cache(error)
+                self.raise_if_cache_fault(error)
             with _recording_an_outage:
                 if self.is_up(catalog):
                     what = error.summary if isinstance(error, StoreError) else error.cause
@@ -146,7 +146,7 @@ def _trusted_keys(settings: Settings) -> tuple[PublicKey, ...]:
     return parse_public_keys(settings.trusted_keys)
 
 
-def _session(settings: Settings, local: LocalCache, other: Path | None = None) -> Session:
+def _session(settings: Settings, local: LocalCache, second: Path | None = None) -> Session:
     stores = [(split_format(each)[0], _open(each, settings)) for each in settings.stores]
     return Session(
         settings,
@@ -155,12 +155,12 @@ def _session(settings: Settings, local: LocalCache, other: Path | None = None) -
         remotes=tuple(Catalog(store) for foreign, store in stores if not foreign),
         foreign=tuple((foreign, store) for foreign, store in stores if foreign),
         keys=_trusted_keys(settings),
-        other=LocalCache(other) if other and os.path.isdir(other / PREFIX) else None,  # noqa: PTH112
+        read_only=LocalCache(second) if second and os.path.isdir(second / PREFIX) else None,  # noqa: PTH112
     )
 
 
-def _with_its_cache(settings: Settings, stand_in: Path, why_no_work: str) -> Session:
-    local = LocalCache(settings.dir, stand_in if why_no_work else None, why_no_work)
+def _with_its_cache(settings: Settings, stand_in: Path, why_no_builds: str) -> Session:
+    local = LocalCache(settings.dir, stand_in if why_no_builds else None, why_no_builds)
     return _session(settings, local, stand_in)
 
 
@@ -198,14 +198,18 @@ def work_with(
     if settings.mode == "off":
         return _work_uncached(settings, work, stand_in)
     root, stand_in = settings.dir, stand_in or _stand_in_for(settings)
-    why, why_no_work = health.examine(root)
+    why, why_no_builds = health.examine(root)
     outages: dict[str, str] = {}
     if not why:
-        session = _with_its_cache(settings, stand_in, why_no_work)
+        session = _with_its_cache(settings, stand_in, why_no_builds)
         try:
             return work(replace(session, outages=outages, can_stand_in=True))
         except (FaCacheError, OSError) as error:
             if not (why := health.fault_of(root, error)):
                 raise
-    log.warn(f"the local cache {root} cannot be used ({why}); going on in {stand_in}")
+    fault = f"the local cache {root} cannot be used ({why})"
+    fix = "FA_CACHE_DIR moves the cache, and `fa-cache prune` makes room in it"
+    if health.examine(stand_in).why_unwritable:
+        raise FaCacheError(f"{fault}, and nor can the build folder or TMPDIR", fix)
+    log.warn(f"{fault}; going on in {stand_in}\n  {fix}")
     return work(replace(_session(settings, LocalCache(stand_in), root), outages=outages))

@@ -68,7 +68,9 @@ def test_prune(machine, aged, serve, policy, left):
 def test_prune_takes_old_litter_and_damage_but_not_a_fresh_upload(machine, aged):
     blobs = aged / "v1" / "blobs"
     min(blobs.iterdir()).write_text("rot")
-    fresh, *old = (blobs / name for name in (f"{'a' * 64}.tar.zst", f"{'b' * 64}.tar.zst", ".tmp-"))
+    fresh, *old = (
+        blobs / name for name in (f"{'a' * 64}.tar.zst", f"{'b' * 64}.tar.zst", f".tmp-{'c' * 12}")
+    )
     for path in (fresh, *old):
         path.touch()
     age(old, 2)

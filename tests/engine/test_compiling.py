@@ -6,6 +6,8 @@ import psutil
 import pytest
 
 from fa_cache.compile import heartbeat
+from fa_cache.compile.failures import failure
+from fa_cache.target.budget import fit
 from support.projects import HOST_ONLY, Parent, commit, tiny_call
 
 # A second file, whose real compiler is held up for as long as the file `hold` exists.
@@ -74,6 +76,12 @@ def test_the_real_error_is_shown_whatever_words_are_near_it(machine, tiny):
     parent.configure()
     said = parent.build(expect=False).text
     assert "undeclared (first use" in said and "lack of memory" not in said
+
+
+def test_a_failed_step_is_quoted_and_not_the_steps_beside_it(tmp_path):
+    printed = ["FAILED: made.c", "python make.py", "KeyError: 7", "[2/3] b", *["warning"] * 40]
+    error = failure("compiling", printed, 1, budget=fit(1, 1), log_file=tmp_path, labels={})
+    assert "KeyError: 7" in error.cause and "warning" not in error.cause
 
 
 def test_a_long_file_shows_a_sign_of_life(held_build, monkeypatch, capsys):

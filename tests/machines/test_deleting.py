@@ -35,6 +35,18 @@ def test_prune_takes_no_folder_that_it_cannot_list_for_an_empty_one(machine, fau
     assert list(store.glob("v1/blobs/*")) == blobs
 
 
+def test_a_manifest_that_is_a_broken_link_costs_no_other_hit_and_no_blob(machine):
+    publish(
+        request := DataRequest(("a", "b")), machine.root / "builder", store := machine.root / "s"
+    )
+    age(store)
+    (manifest := min(store.glob("v1/manifests/*/*/*"))).unlink()
+    manifest.symlink_to("unmounted")
+    assert len(request.fetch(session_in(machine.cache, stores=store), machine.root / "o").hits) == 1
+    machine.cli("prune", store, "--keep-commits", "9")
+    assert len(list(store.glob("v1/blobs/*"))) == 2
+
+
 def test_a_blob_that_may_not_be_read_is_not_pruned_as_damaged(machine, minio):
     bucket = minio.bucket()
     publish(DataRequest(), machine.root / "builder", machine.root / "store")
@@ -54,7 +66,7 @@ def test_a_blob_that_may_not_be_read_is_not_pruned_as_damaged(machine, minio):
 
 
 def test_other_files_in_a_cache_or_a_store_are_left(machine):
-    theirs = ["builds/release/a", "sources/git-tools/a", "spares/a/b", "v1/blobs/notes.txt"]
+    theirs = ["builds/release/a", "sources/git-tools/a", "spares/a/b", "v1/blobs/.tmp-notes"]
     write(machine.cache, dict.fromkeys([*theirs, "simple/numpy/index.html"], "text"))
     DataRequest().put_in(session := session_in(machine.cache))
     age(machine.cache)
@@ -78,3 +90,12 @@ def test_a_folder_with_a_closed_one_in_it_is_removed(machine):
     script = "from fa_cache.util.files import *; remove(Path('tree'))"
     machine.unprivileged().run(sys.executable, "-c", script)
     assert not list(machine.root.iterdir())
+
+
+def test_prune_frees_the_downloads_that_this_user_can_and_counts_no_others(machine):
+    mine, theirs = (f"sources/git-{letter * 16}" for letter in "ab")
+    write(machine.cache, {f"{folder}/file": "x" * 2_000_000 for folder in (mine, theirs)})
+    (machine.cache / theirs).chmod(0o555)
+    age(machine.cache)
+    assert "2.0 MB" in machine.unprivileged().cli("prune", "--max-size", "1kB").out
+    assert files.walk(machine.cache) == [f"{theirs}/file"]

@@ -45,6 +45,24 @@ def test_a_cache_that_fills_up_under_the_compiler_does_not_break_the_build(machi
     assert parent.answer() == 42
 
 
+def test_another_full_disk_is_not_blamed_on_the_cache(machine, tiny):
+    append(tiny / "src/answer.c", "char large[4000000] = {1};")
+    parent = Parent(machine, tiny_call(tiny))
+    parent.configure()
+    (machine.root / "out").mkdir()
+    machine.after("mount -t tmpfs -o size=1m none out")
+    said = machine.cli("build", "--request", parent.request, "--out", "out", expect=1).err
+    assert "No space left on device" in said and "cannot be used" not in said
+
+
+@pytest.mark.slow
+def test_a_vendored_engine_gets_its_dependencies_beside_a_cache_too_small_for_them(machine, tiny):
+    machine.run(sys.executable, "-m", "venv", "venv")
+    tmpfs(machine, "size=30m").set(FA_CACHE_PYTHON=machine.root / "venv/bin/python")
+    said = Parent(machine, tiny_call(tiny)).configure().text
+    assert f"nothing can be installed in {machine.cache}" in said
+
+
 def test_a_noexec_cache_builds_in_the_build_folder(machine, tiny):
     append(tiny / "CMakeLists.txt", RUNS_ITS_OWN_TOOL)
     commit(tiny, {"src/tool.c": "int main(void) { return 0; }"})
@@ -89,7 +107,7 @@ def test_a_read_only_cache_still_hits_and_publishes(machine, tiny):
     assert fetched["hit"] and files.walk(machine.root / fetched["path"] / "lib") == ["libtiny.so"]
     assert "1 sent" in machine.cli("publish", "--to", "store").out
     assert "0 faults" in machine.cli("verify", "store").out
-    assert f"{machine.cache} is only read" in machine.cli("doctor").out
+    assert f"{machine.cache} cannot be written" in machine.cli("doctor").out
 
 
 @pytest.mark.parametrize("mode", [0o444, 0o000])
@@ -120,6 +138,23 @@ def test_a_user_with_no_home_and_no_name_gets_a_cache(machine, tiny):
     parent = Parent(machine, tiny_call(tiny))
     assert "there is no home folder" in parent.configure().text
     assert parent.answer() == 42 and Parent(machine, tiny_call(tiny), name="second").hits()
+
+
+def test_library_dir_is_this_users_own_wherever_it_had_to_go(machine, demo):
+    ask = [sys.executable, "-c", "import fa_cache; print(fa_cache.library_dir())"]
+    machine.set(TMPDIR=machine.root).cli("fetch", *demo.flags, "--out", "mine")
+    machine.prefix = ["unshare", "--map-user=61002"]
+    machine.cli("fetch", *demo.flags, "--out", "theirs")
+    assert machine.unprivileged().run(*ask).out == f"{machine.root}/mine/lib\n"
+    machine.run("chmod", "-R", "a-w", "cache")
+    folder = machine.cli("fetch", *demo.flags).out.strip()
+    assert machine.run(*ask).out == f"{folder}/lib\n"
+
+
+def test_with_nowhere_to_write_the_error_says_what_to_set(machine):
+    write(machine.root, {"cache": "", f"fa-cache-{os.geteuid()}": ""})
+    said = machine.set(TMPDIR=machine.root).cli("fetch", "--archs", "80", expect=1).err
+    assert "nor can the build folder or TMPDIR" in said and "FA_CACHE_DIR" in said
 
 
 def test_a_groups_cache_stays_the_groups_whatever_the_umask(tmp_path):
@@ -190,4 +225,4 @@ def test_a_holder_that_has_stopped_is_not_waited_for(machine, tiny, monkeypatch,
         holder.send_signal(signal.SIGSTOP)
         status = main(["build", "--request", str(parent.request), "--mode", "rebuild"])
         holder.kill()
-    assert status == 0 and f"{lock}: the process that holds this lock" in capsys.readouterr().err
+    assert status == 0 and f"{lock}: process {holder.pid} on " in capsys.readouterr().err

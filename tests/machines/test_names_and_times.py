@@ -1,11 +1,22 @@
 """Files with odd names or times: they stay text, and edits are still noticed."""
 
 import os
+import sys
 import time
 
 import pytest
 
-from support.projects import HOST_ONLY, Parent, append, commit, edit_answer, git, tiny_call, write
+from support.projects import (
+    HOST_ONLY,
+    Parent,
+    append,
+    commit,
+    commit_copy_of_fa_cache,
+    edit_answer,
+    git,
+    tiny_call,
+    write,
+)
 
 ODD_NAMES = ["a|b.md", "a\\b.md", "Icon\r", "caf\udce9.txt", 'a#b $x "q" ${y} é:*?.md', "a[b;c"]
 generators = pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
@@ -42,6 +53,45 @@ def test_a_hit_becomes_a_miss_within_one_parallel_build(machine, tiny, store, ge
     write(tiny, {"src/new/file.h": ""})
     parent.build("--parallel", "4")
     assert (machine.builds, (parent.folder / "made.txt").exists()) == (1, True)
+
+
+@pytest.mark.parametrize("extra", ["", "LOCK_FILE ../fa-cache.lock"], ids=["engine", "lock"])
+def test_make_configures_again_before_it_reads_any_target(machine, tiny, store, extra):
+    call = f"{tiny_call(tiny, f'{extra} {HOST_ONLY}')}\nadd_custom_target(unrelated)"
+    parent = Parent(machine.set(FA_CACHE_STORES=store), call, generator="Unix Makefiles")
+    parent.configure()
+    machine.cli("lock", "--request", parent.request)
+    assert parent.make() == 42 and rests(parent)
+    edit_answer(tiny, 7)
+    parent.build("--target", "unrelated")
+    assert not parent.hit
+
+
+def test_a_lock_file_notices_a_new_file_in_an_ignored_folder(machine, tiny):
+    commit(tiny, {".gitignore": "made/", "made/build.log": ""})
+    parent = Parent(machine, tiny_call(tiny, f"LOCK_FILE ../fa-cache.lock {HOST_ONLY}"))
+    parent.make()
+    machine.set(FA_CACHE_STORES=machine.root / "store").cli("publish")
+    machine.cli("lock", "--request", parent.request, "--stores", "store")
+    assert "not using" not in parent.configure().text
+    write(tiny, {"made/config.h": ""})
+    assert "has uncommitted changes" in parent.build().text
+
+
+def test_a_hit_works_in_a_build_folder_that_can_have_no_output(machine, tiny, store):
+    parent = Parent(machine.set(FA_CACHE_STORES=store), tiny_call(tiny), name="c#")
+    assert parent.make() == 42 and rests(parent)
+
+
+def test_a_module_that_has_moved_is_found_again(machine, tiny, store):
+    commit_copy_of_fa_cache(machine.root / "here")
+    places = f"{machine.root}/here/cmake {machine.root}/there/cmake"
+    find = f"find_package(FaCache REQUIRED PATHS {places} NO_DEFAULT_PATH)"
+    machine.set(FA_CACHE_STORES=store, FA_CACHE_PYTHON=sys.executable)
+    parent = Parent(machine, tiny_call(tiny), adopt=find)
+    parent.configure()
+    (machine.root / "here").rename(machine.root / "there")
+    assert parent.answer() == 42
 
 
 def test_a_configure_that_failed_is_not_forgotten(machine, tiny, store):

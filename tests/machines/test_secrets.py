@@ -11,6 +11,7 @@ from support.projects import Parent, tiny_call
 SECRET_URLS = [
     "http://u:1,S3CR3T@{host}/x",
     "http://u:a;b,S3CR3T@{host}/y",
+    "http://me@corp.example:a,S3CR3T@{host}/w",
     "http://{host}/x?a=1,2&sig=S3CR3T",
     "http://{host}/x?rscd=attachment;f&sig=S3CR3T",
     "HTTP://S3CR3T@{host}/z?sig=S3CR3T",
@@ -26,7 +27,9 @@ def test_a_comma_or_a_semicolon_in_a_secret_leaks_none_of_it(machine, tiny, serv
     machine.run("grep", "-r", "S3CR3T", ".", expect=1)
 
 
-@pytest.mark.parametrize("second", ["/a", "./a", "../a", "~/a", "there", "s3://a", "https://u:p@b"])
+@pytest.mark.parametrize(
+    "second", ["/a", "./a", "../a", "~/a", "there", "paddle+a", "s3://a", "https://u:p@b"]
+)
 @pytest.mark.parametrize("first", ["https://host", "https://host/x?sig=1"])
 def test_a_store_after_a_url_is_still_one_of_its_own(tmp_path, first, second):
     (tmp_path / "there").mkdir()

@@ -75,7 +75,7 @@ def first(shared):
 def test_it_resumes_then_rests_and_publishes_with_no_compile(first):
     assert "miss for flashattn" in first.configure
     assert "fa-cache: built" in first.resume and first.finished not in first.resume
-    assert first.second == "ninja: no work to do."
+    assert first.second.endswith("builds ninja: no work to do.")
     assert "1 sent" in first.publish and "fa-cache: [" not in first.publish
     assert binary.inspect(first.root / "build/fa-cache/flashattn/install").archs == HELD
 

@@ -37,7 +37,9 @@ def store(shared):
         assert "miss for ops" in configure(builder, python)
         said = builder.run("cmake", "--build", "build").text
         assert said.count("ops.cpp") == 1 and "warning" not in said  # one of the two components
-        assert builder.run("cmake", "--build", "build").text == "ninja: no work to do."
+        assert builder.run("cmake", "--build", "build").text.endswith(
+            "builds ninja: no work to do."
+        )
         builder.cli("publish", "--to", "store")
 
     return shared("pytorch-example", make) / "store"

@@ -1,5 +1,6 @@
 """What a release stored opens whole, and what was a hit for it is a hit now."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -147,12 +148,13 @@ def test_its_lock_files_hit_with_no_python(release, user):
     assert said.count(".lock") == 3 and installed_answer(user, cmake) == "43"
 
 
-def test_the_lock_files_written_now_are_the_same(release, user):
+def test_the_lock_files_written_now_are_the_same_but_for_sizes(release, user):
     configure(release, user.set(FA_CACHE_STORES=release.store))
     for name, lock in (("flash_attention", "flash"), ("tiny", "tiny"), ("cloned", "cloned")):
         keys = ["--trusted-keys", release.public_key]
         user.cli("lock", "--request", f"build/fa-cache/{name}", "--out", "new.lock", *keys)
-        assert (user.root / "new.lock").read_text() == (release.locks / f"{lock}.lock").read_text()
+        text = re.sub(r',\s*"size": \d+', "", (user.root / "new.lock").read_text())
+        assert text == (release.locks / f"{lock}.lock").read_text()
 
 
 def test_a_folder_that_it_configured_goes_on(release, user):

@@ -186,6 +186,16 @@ def test_a_companys_ca_is_trusted(server, serve, hits, monkeypatch, tmp_path, wh
     assert hits(f"{url}/www")
 
 
+def test_a_bucket_trusts_the_cas_of_the_aws_config_file(server, serve, monkeypatch, tmp_path):
+    certificate, context = self_signed(tmp_path)
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    config = write(tmp_path, {"config": f"[default]\nca_bundle={certificate}"}) / "config"
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
+    url = serve(server.root.parent, tls=context).url
+    assert read_whole(open_store(f"s3://www?endpoint={url}", 15), "fa-cache-store.json", 99)
+
+
 @pytest.fixture
 def credentials(minio, monkeypatch):
     for name, value in minio.env.items():

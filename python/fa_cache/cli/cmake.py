@@ -40,6 +40,12 @@ def _outputs(tree: Tree) -> list[str]:
     return sorted(name for name in tree.installed_names() if not odd_character(Path(name)))
 
 
+def _plain(paths: Sequence[Path], folder: Path) -> list[Path]:
+    """Those that a CMake list can hold, less the folders that the build in `folder` changes."""
+    above = set(folder.parents)
+    return [path for path in paths if path not in above and not odd_character(path)]
+
+
 def _observed(plan: Plan, tree: Tree) -> Observed:
     return {asked: found for p in plan.pieces for asked, found in tree.observed(p).items()}
 
@@ -81,6 +87,7 @@ def _configure(call: Call, folder: Path, session: Session) -> None:
         "hit": "TRUE" if len(plan.manifests) == len(plan.pieces) else "FALSE",
         "step": step,
         "watcher": watch.command(folder / _WATCHED) if watched or step else [],
+        "for_make": [] if call.variables["checks_first"] == "TRUE" else _plain(watched, folder),
         "outputs": outputs,
     }
     files.write_if_changed(folder / "result.cmake", "".join(starmap(cmake_set, result.items())))

@@ -85,10 +85,12 @@ def _jobs() -> str:
 
 
 def _local_cache(settings: Settings) -> str:
-    why_unwritable, why_no_work = health.examine(settings.dir)
+    why_unwritable, why_no_builds = health.examine(settings.dir)
     if why_unwritable:
-        return f"{settings.dir} is only read ({why_unwritable})"
-    return f"{settings.dir}" + (f" keeps pieces, but no builds ({why_no_work})" * bool(why_no_work))
+        return f"{settings.dir} cannot be written ({why_unwritable}), so builds use a stand-in"
+    if why_no_builds:
+        return f"{settings.dir} keeps pieces, but no builds ({why_no_builds})"
+    return str(settings.dir)
 
 
 def _store(session: Session, location: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import wraps
 from pathlib import Path
@@ -19,11 +18,12 @@ from fa_cache.cli.command import (
     show,
     table,
 )
-from fa_cache.config.locations import LATEST_INSTALL, cmake_dir
+from fa_cache.config.locations import cmake_dir, note_latest_install
 from fa_cache.config.settings import Settings
 from fa_cache.config.values import Mode
 from fa_cache.engine import provide
 from fa_cache.engine.call import saved_call
+from fa_cache.local import health
 from fa_cache.lookup import estimate, explain
 from fa_cache.lookup.plan import Plan
 from fa_cache.lookup.search import find
@@ -112,16 +112,17 @@ def _out(arguments: Arguments, request: Request, session: Session, part: str = "
     source = str(request.source.revision or request.source.tree)
     identity = [source, sorted(map(str, request.archs)), settings.kernels, settings.target, part]
     cache = settings.dir if settings.mode == "off" else session.local.work
-    default = cache / "installs" / f"{request.package}-{files.digest(identity, 12)}"
-    return Path(arguments.out or default).absolute()
+    name = f"{request.package}-{files.digest([identity, files.user_id()], 12)}"
+    return Path(arguments.out or cache / "installs" / name).absolute()
 
 
 def _show_install(
     arguments: Arguments, plan: Plan, session: Session, out: Path, part: str = ""
 ) -> None:
     if not arguments.request and not part:
-        with suppress(OSError):
-            files.write_if_changed(session.as_asked.dir / LATEST_INSTALL, str(out))
+        note_latest_install(session.as_asked.dir, out)
+    if "noexec" in health.mount_options(out):
+        log.warn(f"no library can be loaded from {out}, which is mounted with noexec: use --out")
     show(arguments, {**plan_document(plan, session), "path": out}, [out])
 
 

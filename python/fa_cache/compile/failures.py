@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from fa_cache.target.budget import MEMORY_PER_COMPILE, Budget
@@ -11,6 +12,7 @@ from fa_cache.util import wording
 from fa_cache.util.errors import CompileError, FaCacheError
 
 _FAILED_STEP = re.compile(r"FAILED: (?:\[code=\d+\] )?(\w+)/")
+_NEXT_STEP = re.compile(r"\[\d+/\d+\] ")
 # A compiler's own verdict, and not the word in a flag or in a line of source that it quotes.
 _ERROR = re.compile(r"(?i)^(?!\s)(?:.*[\s:])?(?:error|fatal)(?: #?[\w-]+)?\s*:|^CMake Error")
 # How the shell, Ninja, GCC, Clang, nvcc and their children say it, each in a line of its own.
@@ -33,7 +35,9 @@ def _from_the_failure(printed: Sequence[str]) -> Sequence[str]:
 
 
 def _excerpt(lines: Sequence[str]) -> str:
-    """The first error and its surroundings, since CUTLASS's warnings can bury it; or the end."""
+    """The failed step's first error, which CUTLASS's warnings can bury, or else its last lines."""
+    if lines and lines[0].startswith("FAILED:"):
+        lines = [*takewhile(lambda line: not _NEXT_STEP.match(line), lines)]
     first = next((i for i, line in enumerate(lines) if _ERROR.search(line)), None)
     shown = lines[-_LINES:] if first is None else lines[max(0, first - 2) :][:_LINES]
     if first is not None and lines[first].startswith("CMake Error"):

@@ -39,7 +39,8 @@ class ToolkitNeed:
     downloads: Path | None = None  # where a toolkit may be downloaded to
     oldest: Version | None = None  # that can compile the source
     headers_only: bool = False  # nothing of the toolkit ends up in a piece
-    torch_cuda: Version | None = None  # of the PyTorch that the result is for
+    framework: str = ""  # the name of the one that the result is for, if any
+    framework_cuda: Version | None = None
     only_warns: bool = False  # of a result that `host` cannot run
 
     @property
@@ -112,7 +113,7 @@ def _why_unusable(name: str, version: Version, need: ToolkitNeed) -> FaCacheErro
 
 
 def _flaws(toolkit: Toolkit, need: ToolkitNeed) -> _Flaws:
-    wanted = need.host.versions.get(need.vendor) or need.torch_cuda
+    wanted = need.host.versions.get(need.vendor) or need.framework_cuda
     return _Flaws(
         _why_cannot_compile(toolkit, need),
         _glibc_clash(toolkit, need),
@@ -177,11 +178,11 @@ def _warn_of_flaws(toolkit: Toolkit, need: ToolkitNeed) -> None:
     flaws = _flaws(toolkit, need)
     if unusable := flaws.is_unusable:
         log.warn(with_fix(unusable.cause, unusable))
-    elif flaws.is_newer_than_wanted and need.torch_cuda and not need.headers_only:
+    elif flaws.is_newer_than_wanted and need.framework_cuda and not need.headers_only:
         log.warn(
             f"what {toolkit} compiles needs {describe_driver(Version(toolkit.version.major, 0))}, "
-            f"though this PyTorch, for CUDA {need.torch_cuda}, does not; for an older driver, "
-            f"install CUDA {need.torch_cuda.major} and set CUDA_HOME"
+            f"though this {need.framework}, for CUDA {need.framework_cuda}, does not; for an "
+            f"older driver, install CUDA {need.framework_cuda.major} and set CUDA_HOME"
         )
 
 

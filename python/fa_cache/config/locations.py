@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 from fa_cache.util.errors import FaCacheError
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# The file in the local cache that names the folder of the latest `fa-cache build` or `fetch`.
-LATEST_INSTALL = "latest-install"
+_LATEST_INSTALL = "latest-install"
 
 
 def _shipped(name: str) -> Path:
@@ -26,16 +26,39 @@ def csrc_dir() -> Path:
     return _shipped("csrc")
 
 
+def _pointers(cache: Path) -> list[Path]:
+    """The files that name the latest install: this user's two, and then anyone's."""
+    from fa_cache.util import files
+
+    own = f"{_LATEST_INSTALL}-{files.user_id()}"
+    return [files.personal_folder(str(cache)) / own, cache / own, cache / _LATEST_INSTALL]
+
+
+def note_latest_install(cache: Path, folder: Path) -> None:
+    """Has `library_dir` give the folder that `fa-cache build` or `fetch` has just filled."""
+    from fa_cache.util import files
+
+    if_unwritable, *in_cache = _pointers(cache)
+    with suppress(OSError):
+        try:
+            for pointer in in_cache:
+                files.write_if_changed(pointer, str(folder))
+            files.remove(if_unwritable)
+        except OSError:
+            files.write_if_changed(if_unwritable, str(folder))
+
+
 def _prefix() -> Path:
     if (PACKAGE / "lib").is_dir():
         return PACKAGE
     from fa_cache.config.settings import load_settings
 
-    pointer = load_settings().dir / LATEST_INSTALL
-    if pointer.is_file():
-        prefix = Path(pointer.read_text(encoding="utf-8"))
-        if (prefix / "lib").is_dir():
-            return prefix
+    for pointer in _pointers(load_settings().dir):
+        with suppress(OSError):
+            prefix = Path(pointer.read_text(encoding="utf-8"))
+            if (prefix / "lib").is_dir():
+                return prefix
+            break  # another user's kernels must not take the place of deleted ones
     raise FaCacheError(
         "fa-cache was installed without kernels",
         "run `fa-cache build --archs 90` with your GPU's arch, or install with -C fa.archs=90",

@@ -34,13 +34,17 @@ def parse_items(typed: Typed, _base: Path) -> tuple[str, ...]:
 
 def _continues(url: str, rest: str, base: Path) -> bool:
     """Whether the text `rest`, after a comma or a semicolon, is more of `url` and no next item."""
-    item = re.split(r"[,;]", rest)[0].strip()
-    if not (web := re.fullmatch(r"(?i)(?:\w+\+)?https?://([^/?@]*)(.*)", url, re.DOTALL)):
+    if not (web := re.fullmatch(r"(?i)(?:\w+\+)?https?://([^/?]*)(.*)", url, re.DOTALL)):
         return False
-    if not web[2] and re.match(r"[^/\s]*@", rest):  # it was cut in its password
-        return True
-    is_a_place = re.match(r"[\w+]+:[/\\]|[/~\\]|\.\.?(/|$)|$", item) or item in PREBUILT_WORDS
-    return "?" in web[2] and not is_a_place and not os.path.exists(base / item)  # noqa: PTH110
+    authority, path = web.groups()
+    has_a_host = re.fullmatch(r"(.*@)?([\w.-]+|\[.*\])(:\d*)?", authority)
+    lacks_its_login = "@" not in authority and not path and re.match(r"[^/\s]*@", rest)
+    if lacks_its_login or (not has_a_host and "@" not in path and "@" in rest):
+        return True  # it was cut in its password
+    item = re.split(r"[,;]", rest)[0].strip()
+    is_a_word = item.lower() in (*PREBUILT_WORDS, "off", "false") or split_format(item)[0]
+    is_a_place = re.match(r"[\w+]+:[/\\]|[/~\\]|\.\.?(/|$)|$", item) or os.path.exists(base / item)  # noqa: PTH110
+    return "?" in path and not is_a_word and not is_a_place
 
 
 def _places(typed: Typed, base: Path) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from fa_cache.compile.leftovers import stop_leftovers
 from fa_cache.compile.pack import Known, know, pack_built
 from fa_cache.compile.runner import Build
 from fa_cache.engine.tree import Tree
+from fa_cache.lookup import explain
 from fa_cache.lookup.plan import Plan
 from fa_cache.model import match
 from fa_cache.model.manifest import Manifest
@@ -43,7 +44,7 @@ def build_folder(plan: Plan, session: Session, part: str) -> Iterator[Path]:
     identity = str(source.revision) if source.revision else contents
     name = f"{request.package[:24]}-{files.digest([identity, part], 12)}"
     keys = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
-    wanted = request.awaited or f"{request.package} {source.label}"
+    wanted = request.awaited or explain.title(request)
     with locked(local.lock(name), f"another build of {wanted}"):
         files.make_folder(local.builds)
         yield local.builds / f"{name}-{files.digest([str(source.tree), keys, files.user_id()], 8)}"

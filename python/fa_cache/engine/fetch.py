@@ -64,7 +64,7 @@ class _Fetcher:
             self.failures[piece] = "the store stopped answering"
         except (DamagedError, AbsentError, OSError) as error:
             if isinstance(error, OSError):
-                self.session.raise_if_of_the_cache(error)
+                self.session.raise_if_cache_fault(error)
             self.failures[piece] = reason = describe_error(error)
             log.warn(with_fix(f"rejected {piece.label} from {hit.store}: {reason}", error))
             if hit.store == LOCAL and not self.local.blob_path(hit.manifest.blob).exists():

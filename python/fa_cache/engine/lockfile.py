@@ -83,7 +83,9 @@ def _fetch_from_stores(request: Request, session: Session) -> tuple[Plan, bool]:
         open_tree(folder / "tree", request.locate) as tree,
     ):
         settings = replace(session.settings, mode="require")
-        blank = replace(session, settings=settings, local=LocalCache(folder / "cache"), other=None)
+        blank = replace(
+            session, settings=settings, local=LocalCache(folder / "cache"), read_only=None
+        )
         plan = gather(request, blank, tree)
         if plan.missing:
             raise MissError(explain.describe_miss(plan, blank), "build and publish them first")

@@ -126,7 +126,8 @@ class Tree:
         stage.mkdir(parents=True)
         for name in files.walk(built):
             (stage / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(built / name, stage / name, follow_symlinks=False)
+            with files.naming(stage / name):
+                shutil.copy(built / name, stage / name, follow_symlinks=False)
         places = relocation.land(stage, self._locate)
         for name in files.walk(stage):  # an unchanged file keeps its time, and nothing is rebuilt
             old, new = self.root / name, stage / name

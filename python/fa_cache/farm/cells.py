@@ -89,7 +89,7 @@ def run_cell(
             cell, "done", _run(cell, toolkit, replace(session, settings=settings), publisher, out)
         )
     except (FaCacheError, OSError) as error:
-        session.raise_if_of_the_cache(error)
+        session.raise_if_cache_fault(error)
         message = with_fix(describe_error(error), error)
         log.warn(f"{cell.name} failed: {message}")
         return Result(cell, "failed", " ".join(message.split())[:200])

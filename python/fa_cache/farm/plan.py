@@ -70,7 +70,7 @@ def _kernel_build(
     with files.temporary(session.local.scratch) as blank:
         settings = replace(session.settings, mode="auto")
         in_store = replace(
-            session, settings=settings, local=LocalCache(blank), other=None, remotes=(store,)
+            session, settings=settings, local=LocalCache(blank), read_only=None, remotes=(store,)
         )
         found = find(replace(request, importers=()), in_store)
     if outage := session.outages.get(store.url):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -53,9 +54,11 @@ def work_folders(local: LocalCache) -> list[Item]:
     return [item for item in items if item.path.is_dir()]
 
 
-def is_idle(item: Item) -> bool:
-    """Whether `item` has been unused for so long that no running build can need it."""
-    return time.time() - item.used > (_FOLDER_GRACE if item.path.is_dir() else _BLOB_GRACE)
+def may_go(item: Item) -> bool:
+    """Whether no running build can need `item`, and this user can delete it."""
+    if not item.path.is_dir():
+        return time.time() - item.used > _BLOB_GRACE
+    return time.time() - item.used > _FOLDER_GRACE and os.access(item.path, os.W_OK)
 
 
 def _sweep(local: LocalCache) -> None:
@@ -68,7 +71,7 @@ def _surplus(local: LocalCache, cap: int) -> set[Path]:
     spares = sorted(_items(local.spares.root, SPARE_NAME))  # first: they only save a moment
     others = sorted([*_items(local.root / BLOBS, BLOB_NAME), *work_folders(local)])
     excess, surplus = sum(item.size for item in (*spares, *others)) - cap, set()
-    for item in (*spares, *filter(is_idle, others)):
+    for item in (*spares, *filter(may_go, others)):
         if excess > 0:
             surplus.add(item.path)
             excess -= item.size

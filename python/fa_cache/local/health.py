@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +18,13 @@ _FOLDERS = ("locks", "builds", "sources", "own", "v1", "v1/blobs", "v1/manifests
 # With these options of Lustre and NFS, a lock succeeds and other machines do not see it.
 _LOCAL_LOCKS = {"localflock", "nolock", "local_lock=flock", "local_lock=all"}
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.ESTALE, errno.EFBIG)
+_ROOM_FOR_ANY_FILE = 5 * 10**9
 _MOUNTS = Path("/proc/self/mounts")
 
 
 class Health(NamedTuple):
     why_unwritable: str = ""  # it can only be read
-    why_no_work: str = ""  # it can keep pieces, but nothing can be built or run in it
+    why_no_builds: str = ""  # it can keep pieces, but nothing can be built or run in it
 
 
 def mount_options(folder: Path, mounts: Path = _MOUNTS) -> set[str]:
@@ -36,7 +38,7 @@ def mount_options(folder: Path, mounts: Path = _MOUNTS) -> set[str]:
     return options
 
 
-def _why_no_work(root: Path, *, has_locks: bool) -> str:
+def _why_no_builds(root: Path, *, has_locks: bool) -> str:
     options = mount_options(root)
     if not has_locks:
         return "its file system has no locks"
@@ -51,13 +53,38 @@ def examine(root: Path) -> Health:
     try:
         for path in filter(os.path.lexists, map(root.joinpath, _FOLDERS)):
             if not (path.is_dir() and os.access(path, os.W_OK | os.X_OK)):
-                return Health(f"{path} is not a folder that this user may write to")
+                return Health(f"{path} is read-only, or no folder")
         with files.temporary(root / "tmp") as probe, probe.open("wb") as file:
             file.write(bytes(4096))
             has_locks = locks.are_supported(file.fileno())
-        return Health("", _why_no_work(root, has_locks=has_locks))
+        return Health("", _why_no_builds(root, has_locks=has_locks))
     except OSError as error:
         return Health(error.strerror or str(error))
+
+
+def _may_be_full(root: Path) -> bool:
+    """A write that failed has given its space back, so this cannot ask for none at all."""
+    try:
+        return shutil.disk_usage(root).free < _ROOM_FOR_ANY_FILE
+    except OSError:
+        return True
+
+
+def _fault_by_name(root: Path, error: OSError) -> str:
+    names = [name for name in (error.filename, error.filename2) if isinstance(name, str | Path)]
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        names = names[-1:]  # of a copy, only the target can be full
+    is_inside = any(Path(name).is_relative_to(root) for name in names)
+    return describe_error(error) if (is_inside if names else error.errno in _OF_THE_DISK) else ""
+
+
+def _fault_by_words(root: Path, text: str) -> str:
+    """For an error of a compiler or of git."""
+    codes = [code for code in _OF_THE_DISK if code != errno.ENOSPC or _may_be_full(root)]
+    of_the_disk = "|".join(map(os.strerror, codes))
+    pattern = rf": '?({of_the_disk})['.]?$|{re.escape(str(root))}/\S*: (Permission denied)$"
+    found = re.search(pattern, text, re.MULTILINE)
+    return (found[1] or found[2]) if found else ""
 
 
 def fault_of(root: Path, error: FaCacheError | OSError) -> str:
@@ -66,12 +93,5 @@ def fault_of(root: Path, error: FaCacheError | OSError) -> str:
     if isinstance(cause, UsageError | MissError):
         return ""
     if isinstance(cause, OSError) and cause.errno:
-        names = [name for name in (cause.filename, cause.filename2) if isinstance(name, str | Path)]
-        is_inside = any(Path(name).is_relative_to(root) for name in names)
-        is_its = is_inside if names else cause.errno in _OF_THE_DISK
-        return describe_error(cause) if is_its else ""
-    # A compiler or git, which can only be told by its words, or by what the disk is like now.
-    of_the_disk = "|".join(map(os.strerror, _OF_THE_DISK))
-    pattern = rf": '?({of_the_disk})['.]?$|{re.escape(str(root))}/\S*: (Permission denied)$"
-    found = re.search(pattern, str(cause), re.MULTILINE)
-    return (found[1] or found[2]) if found else examine(root).why_unwritable
+        return _fault_by_name(root, cause)
+    return _fault_by_words(root, str(cause)) or examine(root).why_unwritable

@@ -45,7 +45,7 @@ def _mirror(source: Path, names: list[str], target: Path, transfer: Transfer) ->
     """Brings `names` into the new folder `target`, and returns a fingerprint of what arrived."""
 
     def bring(name: str) -> object:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        files.make_folder((target / name).parent)
         if (source / name).is_symlink():
             (target / name).symlink_to((source / name).readlink())
         else:

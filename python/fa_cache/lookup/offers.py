@@ -23,12 +23,12 @@ def surviving_faults(importer: Importer, plan: Plan, session: Session) -> Iterat
         plan.notes[name] = f"{name}: {error.cause}"
     except StoreError as error:
         if isinstance(error.__cause__, OSError):  # the local cache is a store too
-            session.raise_if_of_the_cache(error)
+            session.raise_if_cache_fault(error)
         plan.notes[name] = error.summary
         log.warn(with_fix(plan.notes[name], error))
     except Exception as error:  # other people's formats and libraries can raise anything
         fault = error if isinstance(error, FaCacheError | OSError) else FaCacheError(repr(error))
-        session.raise_if_of_the_cache(fault)
+        session.raise_if_cache_fault(fault)
         what = f"{request.package} {request.source.label}"
         plan.notes[name] = f"rejected {what} from {name}: {describe_error(fault)}"
         log.warn(with_fix(plan.notes[name], fault))

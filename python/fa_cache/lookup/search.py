@@ -172,7 +172,7 @@ class Search:
         """Raises `error` if a compile would need the source anyway, and else makes it a miss."""
         if self._session.settings.mode != "require" or isinstance(error, UsageError):
             raise error
-        self._session.raise_if_of_the_cache(error)
+        self._session.raise_if_cache_fault(error)
         if not self.plan.pieces:
             nothing = f"nothing is cached for {self._request.package} {self._request.source.label}"
             raise MissError(f"{nothing}, and {error.cause}", error.fix) from None

@@ -100,7 +100,7 @@ def _get(url: str) -> requests.Response:
         headers={"Accept": "text/html, */*;q=0.1"},
         stream=True,
         timeout=_TIMEOUT,
-        verify=False if trusted else pip_setting("cert") or web.ca_bundle(),
+        verify=False if trusted else pip_setting("cert") or web.ca_bundle() or True,
         cert=pip_setting("client-cert") or None,
         proxies={"http": proxy, "https": proxy} if proxy else None,
     )

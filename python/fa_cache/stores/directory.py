@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fa_cache.stores.base import AbsentError, Can, Entry, StoreError
 from fa_cache.util import files, web
-from fa_cache.util.errors import describe_error
+from fa_cache.util.errors import DamagedError, describe_error
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class DirectoryStore:
             try:
                 yield from files.chunks(self.folder / name, offset)
             except FileNotFoundError:
+                if (self.folder / name).is_symlink() and name.endswith(".json"):
+                    raise DamagedError(f"{name} is a link that leads nowhere") from None
                 raise AbsentError(name) from None
 
     def write(self, name: str, content: bytes | Path) -> None:
@@ -55,14 +57,19 @@ class DirectoryStore:
                     shutil.copyfileobj(source, file, files.CHUNK)
 
     def _entries(self, name: str) -> Iterator[Entry]:
-        """Links are followed, as a reader follows them. One that leads nowhere is an error."""
+        """Links are followed, as a reader follows them. One that leads nowhere is an error.
+
+        If it stands for a single document, that is left for whoever reads it to find.
+        """
         path = os.path.join(self.folder, name)  # noqa: PTH118  (pathlib is slow)
         try:
             found = os.stat(path)  # noqa: PTH116
             inside = sorted(os.listdir(path)) if stat.S_ISDIR(found.st_mode) else None  # noqa: PTH208
         except (FileNotFoundError, NotADirectoryError):  # or deleted or renamed meanwhile
             if os.path.islink(path):  # noqa: PTH114
-                raise
+                if not name.endswith(".json"):
+                    raise
+                yield Entry(name, 0, 0)
             return
         if inside is None:
             yield Entry(name, found.st_size, found.st_mtime)

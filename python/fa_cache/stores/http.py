@@ -84,7 +84,7 @@ class HttpStore:
                 auth=self._login or (self._bearer if self._token else None),
                 stream=True,
                 timeout=self._timeout,
-                verify=web.ca_bundle(),
+                verify=web.ca_bundle() or True,
             )
         except (OSError, ValueError) as error:  # requests' errors, and a malformed redirect's
             raise StoreError(f"{self.url}: {web.describe(error)}") from None
@@ -100,6 +100,7 @@ class HttpStore:
             return int(sent[1])
         if status == 401:
             how = "check the login in its URL" if self._token is None else f"set {TOKEN}"
+            how = f"check {TOKEN}" if self._token else how
             raise LoginError(f"{self.url}: HTTP 401", f"{how}, or add the host to ~/.netrc")
         if status != 200:
             raise StoreError(f"{self.url}: HTTP {status}")

@@ -98,11 +98,11 @@ class S3Store:
         import boto3
         from botocore import UNSIGNED
         from botocore.config import Config
+        from botocore.session import Session
 
         options = self._options
-        session = boto3.Session(
-            profile_name=options.get("profile"), region_name=options.get("region")
-        )
+        core = Session(profile=options.get("profile"))
+        session = boto3.Session(botocore_session=core, region_name=options.get("region"))
         anonymous = options.get("anonymous") == "true" or session.get_credentials() is None
         addressing: Any = options.get("addressing")
         config = Config(
@@ -116,12 +116,16 @@ class S3Store:
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
-        bundle = os.environ.get("AWS_CA_BUNDLE") or web.ca_bundle()
+        named = [
+            os.environ.get("AWS_CA_BUNDLE"),
+            web.ca_bundle(),
+            core.get_config_variable("ca_bundle"),
+        ]
         client = session.client(
             "s3",
             endpoint_url=options.get("endpoint"),
             config=config,
-            verify=bundle if isinstance(bundle, str) else web.system_bundle(),
+            verify=next(filter(None, named), web.system_bundle()),
         )
         client.meta.events.register_first("needs-retry.s3", _pause_if_busy)
         return client

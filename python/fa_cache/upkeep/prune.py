@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fa_cache.local import evict
+from fa_cache.local.cache import LocalCache
 from fa_cache.model.manifest import Manifest
 from fa_cache.session import Session
 from fa_cache.stores.base import Entry
@@ -102,10 +103,23 @@ def _garbage(entries: list[Entry], unwanted: list[Manifest], kept: Listing) -> l
     def abandoned(entry: Entry) -> bool:
         # A manifest that cannot be read may name any blob.
         orphan = re.fullmatch(BLOBS + BLOB_NAME, entry.name) and not kept.faults and not kept.later
-        litter = orphan or f"/{files.TEMPORARY}" in entry.name
+        litter = orphan or re.search(f"/{files.TEMPORARY_NAME}$", entry.name)
         return bool(litter) and time.time() - entry.modified > _ORPHAN_AGE
 
     return [e for e in entries if e.name not in used and (e.name in released or abandoned(e))]
+
+
+def _prune_work_folders(local: LocalCache, policy: Policy, size_of_pieces: int) -> int:
+    """Deletes the downloads and unfinished builds that are too old or do not fit. Returns bytes."""
+    items, freed = sorted(evict.work_folders(local)), 0
+    size = size_of_pieces + sum(item.size for item in items)
+    for item in filter(evict.may_go, items):
+        expired = policy.older_than is not None and time.time() - item.used > policy.older_than
+        if expired or (policy.max_size is not None and size - freed > policy.max_size):
+            with suppress(OSError):
+                files.remove(item.path)
+                freed += item.size
+    return freed
 
 
 def prune_store(catalog: Catalog, session: Session, policy: Policy, *, dry_run: bool) -> Pruned:
@@ -148,12 +162,9 @@ def prune_store(catalog: Catalog, session: Session, policy: Policy, *, dry_run: 
     late = [each for each in remaining if blob_name(each.blob.sha256) in deleted]
     drop([m for m in late if not list(catalog.store.list(blob_name(m.blob.sha256)))], [])
 
-    if local:
-        local.spares.drop_all_but({each.blob for each in remaining} - {m.blob for m in late})
     freed = sum(entry.size for entry in garbage)
-    for item in evict.work_folders(local) if local and policy.older_than is not None else []:
-        if evict.is_idle(item) and time.time() - item.used > (policy.older_than or 0):
-            with suppress(OSError):
-                files.remove(item.path)
-                freed += item.size
+    if local:
+        kept_blobs = {each.blob for each in remaining} - {each.blob for each in late}
+        local.spares.drop_all_but(kept_blobs)
+        freed += _prune_work_folders(local, policy, sum(blob.size for blob in kept_blobs))
     return Pruned(unwanted, freed)

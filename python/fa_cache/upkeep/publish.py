@@ -163,7 +163,7 @@ def own_pieces(session: Session, signer: SecretKey | None, package: str = "") ->
         try:
             found = cache.catalog.scan(package).manifests.values()
         except StoreError as error:
-            if not session.other:
+            if not session.read_only:
                 raise
             log.warn(f"not publishing from {error.cause}")  # the other stood in for that reason
         else:

@@ -19,6 +19,7 @@ CHUNK = 1 << 20
 MAX_TEXT = 4 * CHUNK  # of a file that a user wrote
 # Marks a file or folder that is still being written. Readers skip it.
 TEMPORARY = ".tmp-"
+TEMPORARY_NAME = r"\.tmp-[0-9a-f]{12,64}"  # a pattern
 _SHARED = stat.S_ISGID | stat.S_IWGRP  # the mode of a folder that a group shares
 
 
@@ -200,7 +201,7 @@ def write_if_changed(path: Path, text: str) -> None:
 
 def sweep(folder: Path, older_than: float) -> None:
     """Deletes the temporary files that killed processes left in `folder`."""
-    for path in entries_named(folder, rf"{re.escape(TEMPORARY)}\w+"):
+    for path in entries_named(folder, TEMPORARY_NAME):
         with suppress(OSError):
             if time.time() - path.lstat().st_mtime > older_than:
                 remove(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import platform
 import sys
 import threading
 import time
@@ -68,7 +69,8 @@ def _wait_for(descriptor: int, path: Path, waiting_for: str) -> None:
         if time_of_file != touched:  # and not how old it is, as two machines' clocks differ
             touched, last_sign = time_of_file, now
         if now - last_sign > PATIENCE:
-            why = f"the process that holds this lock has done nothing for {PATIENCE:g} s"
+            holder = os.read(descriptor, 300).decode(errors="replace").strip() or "its holder"
+            why = f"{holder} has this lock, and has done nothing for {PATIENCE:g} s"
             raise OSError(errno.EBUSY, why, str(path))
         if waiting_for and now - started > 1:
             log.say(f"waiting for {waiting_for}")
@@ -101,6 +103,8 @@ def locked(path: Path, waiting_for: str = "") -> Iterator[None]:
         files.share_with_group(path)
         with files.naming(path):
             _wait_for(descriptor, path, waiting_for)
+        with suppress(OSError):
+            os.write(descriptor, f"process {os.getpid()} on {platform.node()}".ljust(300).encode())
         with _showing_life(path):
             yield
     finally:

@@ -90,10 +90,10 @@ def session() -> requests.Session:
     return result
 
 
-def ca_bundle() -> str | bool:
-    """The file of CA certificates that the environment names, or True for the default ones."""
+def ca_bundle() -> str | None:
+    """The file of CA certificates that the environment names, if it does."""
     names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
-    return next(filter(None, map(os.environ.get, names)), True)
+    return next(filter(None, map(os.environ.get, names)), None)
 
 
 def file_path(url: str) -> Path:

@@ -49,7 +49,8 @@ def toolkit_need(request: PackageRequest, pieces: Sequence[Piece]) -> ToolkitNee
         request.toolkits,
         oldest=OLDEST_FOR_CUBINS if has_cubins else _OLDEST_TOOLKITS[vendor],
         headers_only=not any(piece.archs or piece.links_runtime for piece in pieces),
-        torch_cuda=Version.parse(torch.cuda) if torch else None,
+        framework="PyTorch" if torch else "",
+        framework_cuda=Version.parse(torch.cuda) if torch else None,
         # The parent's own code needs what its compiler's does, so it must be for another machine.
         only_warns=bool(request.toolchain.compiler(vendor)) and vendor not in host.stated,
     )
