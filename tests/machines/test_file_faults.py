@@ -1,6 +1,7 @@
 """Each file operation of a fetch, a miss, a publish and a prune fails in turn.
 
-The slow run gives every operation each of the errors. The default run is a seeded sample of that.
+The slow run gives every operation each of the errors, or one of them if it only asks about a file.
+The default run is a seeded sample of that.
 """
 
 import errno
@@ -20,9 +21,17 @@ from fa_cache.util import parallel
 from fa_cache.util.errors import FaCacheError, describe_error
 from support.faults import failing
 from support.pieces import DataRequest, publish, session_in
-from support.projects import Parent, tiny_call
+from support.projects import Parent, commit, tiny_call
 
 CODES = (errno.ENOSPC, errno.EACCES, errno.EIO)
+# It calls the compiler itself, since CMake's tests of one would take most of each run.
+QUICK_PROJECT = """
+cmake_minimum_required(VERSION 3.25)
+project(tiny LANGUAGES NONE)
+add_custom_target(tiny ALL COMMAND cc -shared -o libtiny.so ${CMAKE_SOURCE_DIR}/answer.c)
+install(FILES ${CMAKE_BINARY_DIR}/libtiny.so DESTINATION lib)
+install(FILES tiny.h DESTINATION include)
+"""
 WANTED = DataRequest(("a", "b"))
 every_way = pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.slow)])
 
@@ -43,15 +52,17 @@ def each_fault(tmp_path, monkeypatch, is_whole):
         with failing(scene, step, code) as faults:
             return faults, work()
 
-    def runs(work, at_most=None):
+    def runs(work, at_most=None, share=slice(None)):
         rng, count = random.Random(16), run(work)[0].count
         assert count > 50
         steps = rng.sample(range(count), at_most) if at_most and not is_whole else range(count)
-        for step in steps:
-            for code in CODES if is_whole else [rng.choice(CODES)]:
+        for step in steps[share]:
+            for code in rng.sample(CODES, 3 if is_whole else 1):
                 faults, result = run(work, step, code)
-                print(step, errno.errorcode[code], faults.failed)
+                print(f"{step} of {count}", errno.errorcode[code], faults.failed)
                 yield faults, result
+                if faults.failed and faults.failed[0] in ("stat", "lstat"):
+                    break
 
     return runs
 
@@ -98,7 +109,10 @@ def test_a_fetch(tmp_path, each_fault, cache):
 
 
 @every_way
-def test_a_miss(tmp_path, each_fault, machine, tiny, capsys):
+@pytest.mark.parametrize("half", [0, 1])
+def test_a_miss(tmp_path, each_fault, machine, capsys, half):
+    code = {"answer.c": "int tiny_answer(void) { return 42; }", "tiny.h": "int tiny_answer(void);"}
+    commit(tiny := tmp_path / "tiny", {"CMakeLists.txt": QUICK_PROJECT, **code})
     scene, parent = tmp_path / "scene", Parent(machine, tiny_call(tiny))
     parent.configure()
     request = ["--request", str(parent.request), "--dir", str(scene / "cache"), "--out"]
@@ -112,7 +126,7 @@ def test_a_miss(tmp_path, each_fault, machine, tiny, capsys):
         return main(["build", *request, str(scene / "out")]), capsys.readouterr().err
 
     right = files_in(machine.root / "fresh")
-    for faults, (status, said) in each_fault(build, at_most=6):
+    for faults, (status, said) in each_fault(build, at_most=8, share=slice(half, None, 2)):
         if status:
             assert not faults.was_under(scene / "cache"), said
             assert_clear(said, faults)

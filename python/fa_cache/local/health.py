@@ -75,7 +75,9 @@ def _fault_by_name(root: Path, error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         names = names[-1:]  # of a copy, only the target can be full
     is_inside = any(Path(name).is_relative_to(root) for name in names)
-    return describe_error(error) if (is_inside if names else error.errno in _OF_THE_DISK) else ""
+    # A read or a write names no file. NFS refuses one when a login has expired.
+    may_be_inside = not names and error.errno in (*_OF_THE_DISK, errno.EACCES)
+    return describe_error(error) if is_inside or may_be_inside else ""
 
 
 def _fault_by_words(root: Path, text: str) -> str:

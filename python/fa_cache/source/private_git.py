@@ -25,6 +25,16 @@ def repository_of(folder: Path) -> Path | None:
         return None
 
 
+def _copy_state(path: Path, copy: Path) -> None:
+    """Not shutil.copytree, whose error does not say which file's disk failed."""
+    if not path.is_dir():
+        shutil.copyfile(path, copy)
+        return
+    copy.mkdir(exist_ok=True)
+    for each in path.iterdir():
+        _copy_state(each, copy / each.name)
+
+
 def copy_repository(original: Path, copy: Path) -> None:
     """Gives the folder `copy` a `.git` with the commit, branches, tags and index of `original`.
 
@@ -36,10 +46,7 @@ def copy_repository(original: Path, copy: Path) -> None:
     (target / "objects" / "info" / "alternates").write_bytes(os.fsencode(common / "objects"))
     for folder in dict.fromkeys([common, own]):
         for path in (path for pattern in _STATE for path in folder.glob(pattern)):
-            if path.is_dir():
-                shutil.copytree(path, target / path.name, dirs_exist_ok=True)
-            else:
-                shutil.copyfile(path, target / path.name)
+            _copy_state(path, target / path.name)
     settings = git("config", "--file", common / "config", "--get-regexp", _FORMAT).splitlines()
     for name, value in [*map(str.split, settings), ("include.path", str(common / "config"))]:
         git("config", "--file", target / "config", name, value)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from stat import S_ISDIR
 
 from fa_cache.model import manifest_reader as reader
 from fa_cache.model.manifest import FORMAT, NAME, Blob, LaterManifest, Manifest
@@ -178,7 +178,10 @@ class Catalog:
     @property
     def is_missing_folder(self) -> bool:
         """Whether it is a folder that is not there: mistyped, unmounted, or not yet made."""
-        return self.store.folder is not None and not os.path.isdir(self.store.folder)  # noqa: PTH112
+        try:
+            return self.store.folder is not None and not S_ISDIR(self.store.folder.stat().st_mode)
+        except OSError as error:  # any other is reported when the store is read
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
 
     def exists(self) -> bool:
         """Whether anything was ever published here."""
