@@ -156,5 +156,7 @@ def test_a_fuzzed_manifest_is_refused_or_read_whole_and_judged_by_what_it_says(d
         differing = {
             name for name in {*key, *said["key"]} if key.get(name) != said["key"].get(name)
         }
+        if "os" not in said["key"]:  # one mismatch then stands for all of a library's fields
+            differing = differing - {"os", "machine", "recipe"} | {match.FORM}
         found = match.mismatches(manifest, Piece(InstallTree("a"), key), HOST)
         assert {each.field for each in found} == differing | said["needs"].keys()
