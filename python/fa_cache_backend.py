@@ -7,14 +7,12 @@ CMakeCache.txt.
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from scikit_build_core import build as backend
 
+from fa_cache.cli import frontend
+from fa_cache.cli.frontend import Config, split_settings
 from fa_cache.config.locations import cmake_dir
 from fa_cache.config.settings import Settings, load_settings, variable
 from fa_cache.config.values import split_format
@@ -22,9 +20,7 @@ from fa_cache.recipes import package_recipe
 from fa_cache.stores import SCHEMES, scheme_of
 from fa_cache.target.archs import find_archs
 from fa_cache.util import log, terminal
-from fa_cache.util.errors import FaCacheError
 
-Config = dict[str, Any]
 terminal.show_log()
 
 _NO_KERNELS = (
@@ -46,41 +42,12 @@ def _is_a_build_requirement() -> bool:
     return True
 
 
-def _pip_hides_stderr() -> bool:
-    try:
-        words = Path(f"/proc/{os.getppid()}/cmdline").read_text().split("\0")
-    except OSError:
-        words = []
-    chosen = any(re.fullmatch(r"-[A-Za-z]*[vq][A-Za-z]*|--verbose|--quiet", word) for word in words)
-    return not chosen and not os.environ.get("PIP_VERBOSE") and not os.environ.get("PIP_QUIET")
-
-
-@contextmanager
-def _no_traceback() -> Iterator[None]:
-    try:
-        yield
-    except FaCacheError as error:
-        log.error(str(error))
-        raise SystemExit(error.exit_status) from None
-
-
-def _split(config: Config | None) -> tuple[dict[str, str], Config]:
-    """Our settings, and scikit-build-core's. One that is given twice is a list."""
-    ours, theirs = {}, {}
-    for key, value in (config or {}).items():
-        if key.startswith("fa."):
-            ours[key[3:].replace("_", "-")] = ",".join(value) if isinstance(value, list) else value
-        else:
-            theirs[key] = value
-    return ours, theirs
-
-
 def _decide(config: Config | None, *, aloud: bool = False) -> tuple[Settings | None, Config]:
     """The settings if kernels are wanted, and the configuration for scikit-build-core."""
-    ours, theirs = _split(config)
-    with _no_traceback():
-        if ours or not _is_a_build_requirement():
-            settings = load_settings(ours, "-C fa.{name}")
+    ours, theirs = split_settings(config)
+    with frontend.no_traceback():
+        if ours or not (_is_a_build_requirement() or frontend.is_installing_a_tool()):
+            settings = load_settings(ours, frontend.ORIGIN)
             if package_recipe().wants_pieces(settings):
                 if find_archs(settings.archs):
                     os.environ.update(
@@ -106,8 +73,7 @@ def _engine_requirements(settings: Settings) -> list[str]:
 
 
 def _prepare(config: Config | None) -> Config:
-    if _pip_hides_stderr():
-        os.environ[terminal.STDERR_HIDDEN] = "1"
+    frontend.show_log()
     settings, theirs = _decide(config, aloud=True)
     if settings:
         os.environ["_FA_CACHE_REQUIREMENTS"] = "\n".join(_engine_requirements(settings))
@@ -121,7 +87,7 @@ def get_requires_for_build_wheel(config_settings: Config | None = None) -> list[
 
 
 def get_requires_for_build_sdist(config_settings: Config | None = None) -> list[str]:
-    return backend.get_requires_for_build_sdist(_split(config_settings)[1])
+    return backend.get_requires_for_build_sdist(split_settings(config_settings)[1])
 
 
 def get_requires_for_build_editable(config_settings: Config | None = None) -> list[str]:
@@ -143,11 +109,11 @@ def build_wheel(
 
 
 def build_sdist(sdist_directory: str, config_settings: Config | None = None) -> str:
-    return backend.build_sdist(sdist_directory, _split(config_settings)[1])
+    return backend.build_sdist(sdist_directory, split_settings(config_settings)[1])
 
 
 def _tool_alone(config: Config | None) -> Config:
-    return {"wheel.cmake": "false", **_split(config)[1]}
+    return {"wheel.cmake": "false", **split_settings(config)[1]}
 
 
 def build_editable(
@@ -156,6 +122,6 @@ def build_editable(
     metadata_directory: str | None = None,
 ) -> str:
     """An editable install is the tool alone: `fa-cache build` gets it kernels."""
-    if _split(config_settings)[0].keys() & {"archs", "kernels"}:
+    if split_settings(config_settings)[0].keys() & {"archs", "kernels"}:
         log.say("an editable install has no kernels of its own: run `fa-cache build` after it")
     return backend.build_editable(wheel_directory, _tool_alone(config_settings), metadata_directory)

@@ -101,7 +101,8 @@ Failure missing(const PieceName& name, uint32_t lacking) {
             "flash-attention's " + family + " kernels for head dim " + dim + ", " + dtype(name) +
                 " on " + name.arch + " " + lack + " (in " + folder.u8string() +
                 "). Install them with fa-cache: archs=" + name.arch +
-                " and kernels=all, or a set with " + family + ":" + dim + ":" + dtype(name)};
+                " and kernels=all, or a set with " + family + ":" + dim + ":" + dtype(name) +
+                ". If pip or uv builds them, add --no-cache-dir, or it may reuse these"};
 }
 
 }  // namespace fa

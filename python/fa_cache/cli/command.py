@@ -32,6 +32,11 @@ REQUEST_SETTINGS = (
     "upstream-url",
     "max-size",
 )
+COMPILE_SETTINGS = (*REQUEST_SETTINGS, "mode", "download-toolkit")
+PYTHON_HELP = (
+    "an interpreter or its environment (default: the one that runs fa-cache if that has PyTorch, "
+    "else the active one)"
+)
 
 
 def add_command(

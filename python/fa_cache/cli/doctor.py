@@ -6,13 +6,23 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
-from fa_cache.cli.command import Arguments, Commands, add_command, settings_of, show, table
+from fa_cache.cli.command import (
+    PYTHON_HELP,
+    Arguments,
+    Commands,
+    add_command,
+    settings_of,
+    show,
+    table,
+)
 from fa_cache.config.locations import library_dir
 from fa_cache.config.settings import DEFINITIONS, Settings
 from fa_cache.config.values import split_format
 from fa_cache.local import health
 from fa_cache.recipes import package_recipe
+from fa_cache.recipes.installed import check_archs
 from fa_cache.session import Session, open_session
 from fa_cache.stores.base import AbsentError
 from fa_cache.stores.names import MARKER
@@ -22,9 +32,11 @@ from fa_cache.target.host import target_host
 from fa_cache.target.toolkit import installed_toolkits
 from fa_cache.util import wording
 from fa_cache.util.errors import FaCacheError
+from fa_cache.util.installer import has_module
 from fa_cache.util.parallel import in_parallel
 from fa_cache.util.programs import output_or_none
 from fa_cache.util.redaction import printable
+from fa_cache.wheels.interpreter import choose_python, probe
 
 
 @dataclass(frozen=True)
@@ -72,8 +84,6 @@ def _compiler() -> str:
 
 
 def _torch(python: str | None) -> str:
-    from fa_cache.wheels.interpreter import probe
-
     found = probe(python)
     return f"{found.torch} for {found.abi}, C++11 ABI {int(found.cxx11_abi)}, in {found.executable}"
 
@@ -110,14 +120,35 @@ def _store(session: Session, location: str) -> str:
     return f"{catalog.url} answers"
 
 
-def _kernel() -> Check:
+def _try_kernels(folder: Path, settings: Settings, command: str) -> str:
+    """Checks that the kernels are for the `archs` setting and the GPUs, and runs one if it can."""
+    named = archs.parse_archs(settings.archs) if settings.archs else ()
+    for gpus in (archs.present_archs(), named):
+        check_archs(folder, gpus, command)
     if not driver.nvidia_gpus():
-        return Check("kernel", True, "not run: there is no NVIDIA GPU")
+        return "not run: there is no NVIDIA GPU"
+    return package_recipe().try_out(folder)
+
+
+def _kernel(settings: Settings) -> str:
     try:
         folder = library_dir()
     except FaCacheError:
-        return Check("kernel", True, "not run: none is installed (`fa-cache build` gets them)")
-    return _check("kernel", lambda: package_recipe().try_out(folder))
+        return "not run: none is installed for the C API (`fa-cache build` gets them)"
+    return _try_kernels(folder, settings, "fa-cache build")
+
+
+def _package(settings: Settings, python: str | None) -> str:
+    from fa_cache.wheels.install import check_import, install_command_of
+
+    wheel, python = package_recipe().wheel, choose_python(python)
+    if not has_module(python, wheel.extension):
+        return f"not installed for {python} (`fa-cache install` does that)"
+    folder = check_import(wheel, python).parent
+    if not (libraries := folder / wheel.libraries).is_dir():
+        return f"imports from {folder}, and is not fa-cache's"
+    command = install_command_of(folder, wheel, python)
+    return f"imports from {folder}; kernel: {_try_kernels(libraries, settings, command)}"
 
 
 def _checks(session: Session, python: str | None) -> Iterator[Check]:
@@ -132,11 +163,12 @@ def _checks(session: Session, python: str | None) -> Iterator[Check]:
     yield _check("jobs", _jobs)
     yield _check("local cache", lambda: _local_cache(settings))
     yield from in_parallel(lambda at: _check("store", lambda: _store(session, at)), settings.stores)
-    yield _kernel()
+    yield _check(package_recipe().wheel.name, lambda: _package(settings, python))
+    yield _check("kernel", lambda: _kernel(settings))
 
 
 def doctor(arguments: Arguments) -> int:
-    """Check the GPUs, compilers, PyTorch, stores and settings, and run a kernel."""
+    """Check the GPUs, compilers, PyTorch, flash_attn, stores and settings, and run a kernel."""
     settings = settings_of(arguments)
     checks = list(_checks(open_session(settings), arguments.python))
     chosen = {
@@ -155,4 +187,4 @@ def doctor(arguments: Arguments) -> int:
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "doctor", doctor, list(DEFINITIONS))
-    parser.add_argument("--python", metavar="PATH", help="default: the one that runs fa-cache")
+    parser.add_argument("--python", metavar="PATH", help=PYTHON_HELP)

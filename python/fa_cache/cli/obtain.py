@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fa_cache.cli import fill
 from fa_cache.cli.command import (
+    COMPILE_SETTINGS,
     REQUEST_SETTINGS,
     Arguments,
     Commands,
@@ -31,7 +32,6 @@ from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
 from fa_cache.recipes import package_recipe, request_for
 from fa_cache.session import Session, work_with
-from fa_cache.upkeep.publish import Publisher
 from fa_cache.util import files, log
 from fa_cache.util.redaction import printable
 from fa_cache.wheels.interpreter import probe
@@ -51,7 +51,7 @@ def _settings(arguments: Arguments) -> Settings:
 Command = Callable[[Arguments], None]
 
 
-def _with_session(
+def with_session(
     mode: Mode | None = None,
 ) -> Callable[[Callable[[Arguments, Session], None]], Command]:
     """Makes a command of a function that needs a session. `mode` overrides the setting."""
@@ -126,7 +126,7 @@ def _show_install(
     show(arguments, {**plan_document(plan, session), "path": out}, [out])
 
 
-@_with_session()
+@with_session()
 def build(arguments: Arguments, session: Session) -> None:
     """Get the kernels from the cache, and compile what it lacks.
 
@@ -139,7 +139,7 @@ def build(arguments: Arguments, session: Session) -> None:
     _show_install(arguments, plan, session, out, part)
 
 
-@_with_session("require")
+@with_session("require")
 def fetch(arguments: Arguments, session: Session) -> None:
     """Get the kernels from the cache, and never compile.
 
@@ -158,7 +158,7 @@ def _summary(plan: Plan, session: Session) -> str:
     return "\n  ".join(lines + ([] if "source" in plan.notes else estimate.quicker_ways(plan)))
 
 
-@_with_session("require")
+@with_session("require")
 def status(arguments: Arguments, session: Session) -> None:
     """Show which pieces are cached or prebuilt, and where. No piece is downloaded."""
     request = _request(arguments, session)
@@ -169,7 +169,7 @@ def status(arguments: Arguments, session: Session) -> None:
     show(arguments, plan_document(plan, session), [*table(rows), _summary(plan, session)])
 
 
-@_with_session("require")
+@with_session("require")
 def explain_misses(arguments: Arguments, session: Session) -> None:
     """Show, for each missing piece, the nearest candidate and the field that ruled it out."""
     request = _request(arguments, session)
@@ -198,7 +198,7 @@ def explain_misses(arguments: Arguments, session: Session) -> None:
     show(arguments, {**plan_document(plan, session), "misses": misses}, lines)
 
 
-@_with_session("require")
+@with_session("require")
 def lock(arguments: Arguments, session: Session) -> None:
     """Pin the URLs and hashes of a request's pieces in a file, for CMake's LOCK_FILE."""
     from fa_cache.engine import lockfile
@@ -210,66 +210,19 @@ def lock(arguments: Arguments, session: Session) -> None:
     show(arguments, document, [arguments.out])
 
 
-@_with_session()
-def wheel(arguments: Arguments, session: Session) -> None:
-    """Make a flash_attn wheel for a Python and its PyTorch, and print its path."""
-    from fa_cache.wheels import index as wheel_index
-    from fa_cache.wheels.obtain import obtain_wheel
-
-    publisher = Publisher(session) if arguments.publish else None
-    request = package_recipe().request(session, interpreter=probe(arguments.python))
-    path, plan = obtain_wheel(request, session, arguments.out.absolute())
-    if publisher:
-        publisher.finish(plan.manifests)
-        wheel_index.publish(publisher.target.store, path, request)
-    show(arguments, {**plan_document(plan, session), "wheel": path}, [path])
-
-
-@_with_session()
-def install(arguments: Arguments, session: Session) -> None:
-    """Install flash_attn for a Python and its PyTorch, and check that it imports."""
-    from packaging.utils import parse_wheel_filename
-
-    from fa_cache.wheels.install import install_wheel
-    from fa_cache.wheels.obtain import obtain_wheel
-
-    interpreter = probe(arguments.python)
-    request = package_recipe().request(session, interpreter=interpreter)
-    with files.temporary(session.local.scratch) as folder:
-        path, plan = obtain_wheel(request, session, folder, stays_here=True)
-        log.say(f"installing {path.name}")
-        install_wheel(path, request.wheel, interpreter)
-    version = str(parse_wheel_filename(path.name)[1])
-    result = {"version": version, "python": interpreter.executable}
-    line = f"installed {request.wheel.name} {version} for {interpreter.executable}"
-    show(arguments, {**plan_document(plan, session), **result}, [line])
-
-
 def print_cmake_dir(arguments: Arguments) -> None:
     """Print the folder to give CMake as FaCache_DIR."""
     show(arguments, {"path": cmake_dir()}, [cmake_dir()])
 
 
 def add_commands(commands: Commands) -> None:
-    compiling = (*REQUEST_SETTINGS, "mode", "download-toolkit")
     getting = [
-        add_command(commands, "build", build, (*compiling, "signing-key")),
+        add_command(commands, "build", build, (*COMPILE_SETTINGS, "signing-key")),
         add_command(commands, "fetch", fetch, REQUEST_SETTINGS),
     ]
     for parser in getting:
         parser.add_argument("--out", type=Path, metavar="DIR", help="default: in the local cache")
     fill.add_build_flags(getting[0])
-    for_python = (*compiling, "upstream-wheels")
-    packaging = [
-        add_command(commands, "install", install, for_python),
-        add_command(commands, "wheel", wheel, (*for_python, "signing-key")),
-    ]
-    for parser in packaging:
-        parser.add_argument("--python", metavar="PATH", help="default: the one that runs fa-cache")
-    packaging[1].add_argument(
-        "--out", type=Path, metavar="DIR", default="dist", help="default: dist"
-    )
-    packaging[1].add_argument("--publish", action="store_true", help="publish it, and its pieces")
     asking = [
         add_command(commands, "status", status, REQUEST_SETTINGS),
         add_command(commands, "explain", explain_misses, REQUEST_SETTINGS),

@@ -61,7 +61,8 @@ def _prefix() -> Path:
             break  # another user's kernels must not take the place of deleted ones
     raise FaCacheError(
         "fa-cache was installed without kernels",
-        "run `fa-cache build --archs 90` with your GPU's arch, or install with -C fa.archs=90",
+        "run `fa-cache build --archs 90` with your GPU's arch, or install it again with "
+        "`-C fa.archs=90 --force-reinstall --no-cache-dir`",
     )
 
 

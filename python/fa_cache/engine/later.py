@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fa_cache.config.kept import kept_settings
 from fa_cache.config.locations import cmake_dir
 from fa_cache.config.settings import Settings, load_settings, variable
 from fa_cache.engine.tree import Tree
@@ -19,13 +20,12 @@ from fa_cache.model import keys
 from fa_cache.session import Session
 from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError
-from fa_cache.util.redaction import printable
 
 _FORMAT = 1
 _REQUEST, _COMMAND = "request.json", "command.txt"  # csrc/launcher/ looks for these
 _KEPT = (
     *("stores", "prebuilt", "upstream-url", "mode", "trusted-keys"),
-    *("dir", "timeout", "max-size", "download-toolkit"),
+    *("timeout", "max-size", "download-toolkit"),
 )
 
 
@@ -35,24 +35,9 @@ class Saved(NamedTuple):
     record: Mapping[str, Any]  # the recipe's own
 
 
-def _without_secrets(name: str, places: Sequence[str]) -> list[str]:
-    public = [place for place in places if printable(place) == place]
-    if len(public) < len(places):
-        log.warn(f"a secret in {name} is not kept: set {variable(name)} for the program")
-    return public
-
-
 def _kept_settings(settings: Settings, *, stays_here: bool) -> dict[str, str]:
     """Those that the user chose, and that go on mattering after the install."""
-    kept = {name: settings.spell(name) for name in _KEPT if name in settings.origins}
-    if settings.mode in ("auto", "rebuild"):  # so that a settings file can still forbid compiles
-        kept.pop("mode", None)
-    if not stays_here:
-        kept.pop("dir", None)
-    for name, places in (("stores", settings.stores), ("prebuilt", settings.prebuilt)):
-        if name in kept:
-            kept[name] = ",".join(_without_secrets(name, places)) or "none"
-    return {name: text for name, text in kept.items() if _without_secrets(name, [text])}
+    return kept_settings(settings, (*_KEPT, "dir") if stays_here else _KEPT, "for the program")
 
 
 def files_for(plan: Plan, session: Session, tree: Tree, *, stays_here: bool) -> dict[str, str]:

@@ -22,6 +22,7 @@ from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, describe_error, with_fix
 from fa_cache.wheels import index as wheel_index
 from fa_cache.wheels import pytorch
+from fa_cache.wheels.assemble import Packing
 from fa_cache.wheels.install import install_wheel
 from fa_cache.wheels.obtain import obtain_wheel
 
@@ -68,7 +69,7 @@ def _run(
             return "kernels"
         interpreter = _environment(cell, session.settings.torch_index, work / "env")
         request = package_recipe().request(session, call, interpreter)
-        wheel, plan = obtain_wheel(request, session, out or work)
+        wheel, plan = obtain_wheel(request, session, out or work, Packing())
         install_wheel(wheel, request.wheel, interpreter)
         publisher.finish(plan.manifests)
         wheel_index.publish(publisher.target.store, wheel, request)

@@ -40,7 +40,8 @@ def source_mismatch(
 
 def _key_mismatches(manifest: Manifest, piece: Piece) -> Iterator[Mismatch]:
     key, former = piece.key, piece.former_key
-    if former and former.get(keys.RECIPE) == manifest.key.get(keys.RECIPE):
+    recipe = manifest.key.get(keys.RECIPE)
+    if former and (former == manifest.key or former[keys.RECIPE] == recipe != key[keys.RECIPE]):
         key = former
     names = {*manifest.key, *key}
     if (keys.OS in manifest.key) != (keys.OS in key):

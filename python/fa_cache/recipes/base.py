@@ -14,6 +14,8 @@ from fa_cache.model.manifest import Manifest
 from fa_cache.model.request import Request
 from fa_cache.recipes.digests import RecipeFiles
 from fa_cache.session import Session
+from fa_cache.source.base import Source
+from fa_cache.target.archs import Arch
 
 if TYPE_CHECKING:
     from fa_cache.recipes.interpreter import Interpreter
@@ -54,6 +56,11 @@ class WheelFormat(NamedTuple):
     upstream_path: Callable[[str, Interpreter, str], str]
     binding_seconds: int  # a guess at the binding's compile
 
+    @property
+    def libraries(self) -> str:
+        """The wheel's folder for the pieces' `lib/`. The binding looks there."""
+        return f"{self.extension}.libs"
+
 
 @dataclass(frozen=True, kw_only=True)
 class PackageRequest(Request):
@@ -88,11 +95,17 @@ class MachineCode(NamedTuple):
 class PackageRecipe(Recipe):
     """The recipe of a named package, whose requests need no CMake call."""
 
+    wheel: ClassVar[WheelFormat]
+
     @abstractmethod
     def request(
         self, session: Session, call: Call | None = None, interpreter: Interpreter | None = None
     ) -> PackageRequest:
         """With no `call`, the settings alone describe it."""
+
+    @abstractmethod
+    def open_source(self, session: Session) -> Source:
+        """The source that the settings name."""
 
     @abstractmethod
     def wants_pieces(self, settings: Settings) -> bool:
@@ -109,3 +122,7 @@ class PackageRecipe(Recipe):
     @abstractmethod
     def try_out(self, libraries: Path) -> str:
         """Runs a kernel from an installed `lib/` on the first GPU, and says how that went."""
+
+    @abstractmethod
+    def archs_lacking(self, libraries: Path, gpus: Sequence[Arch]) -> list[Arch]:
+        """The archs that `gpus` need, and for which an installed `lib/` has no kernels."""

@@ -28,6 +28,7 @@ SAME_BINARIES: dict[str, tuple[str, ...]] = {
         "5ce595cef0edaf40",
         "e620cdc45e5517a4",
         "ed9d02780d08c8b5",
+        "6b8733faf4dbfc11",
     ),
     "kernels/rocm": (
         "7ceb0ea01bf0a1a8",
@@ -41,10 +42,17 @@ SAME_BINARIES: dict[str, tuple[str, ...]] = {
         "41877c7ff462170f",
         "520596e6c533ff94",
         "8b3f7daeac836ed5",
+        "5a81e5a211263ba7",
     ),
     "cubins": ("b830a32c0186c939", "3a2fcc0581d89068", "15812e13732dd8b2"),
-    "launcher": ("1ecee4ea97cdd57a",),
-    "binding": ("6060f376a0655916", "94a2a7e3ac5237d0", "25699a70686c306f", "7bb4a07d7023a5bb"),
+    "launcher": ("1ecee4ea97cdd57a", "625f81b4e9ef2d2e"),
+    "binding": (
+        "6060f376a0655916",
+        "94a2a7e3ac5237d0",
+        "25699a70686c306f",
+        "7bb4a07d7023a5bb",
+        "1dd1d8fe1ed48d77",
+    ),
     "python": ("2bfb0ba1377cca46", "f208f92492485f1a"),
     "extra": ("9bbf7f414c5469e3",),
 }

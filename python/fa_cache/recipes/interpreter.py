@@ -6,27 +6,33 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fa_cache.model import keys
+from fa_cache.source.content import content_digest, source_files
 from fa_cache.target.host import Host, libstdcxx_versions
 from fa_cache.target.version import Version
+from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 from fa_cache.util.programs import output
 
 # The stored names of a binding's fields, and their words: see model/keys.py.
 TORCH = "torch"
+TORCH_BUILD = "torch's build"
 TORCH_CUDA = "torch's CUDA"
 PYTHON = "python"
 PYBIND_PREFIX = "pybind11 "  # and the name of a part of its ABI
 WORDINGS = {
     TORCH: keys.Wording("torch"),
+    TORCH_BUILD: keys.Wording("torch's build"),
     TORCH_CUDA: keys.Wording("torch's CUDA"),
     PYTHON: keys.Wording("python"),
 }
+_TORCH_HEADERS = ("ATen", "c10", "pybind11", "torch")  # in an include folder that others may share
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,14 @@ class Interpreter:
     python_include: str
     torch: str  # "2.14.1+cu130"
     distribution: str  # the version that pip knows it by, which may lack the label
-    commit: str
+    identity: Mapping[str, str]  # see `identify` in probe.py
     cuda: str
     hip: str
     cxx11_abi: bool
     pybind: Mapping[str, str | None]
     torch_dir: str
+    torch_includes: Sequence[str]
+    torch_libraries: Mapping[str, str]
     cudart: str
     libstdcxx: str
 
@@ -61,21 +69,40 @@ class Interpreter:
         """The version with no label: the same torch is 2.9.1 on PyPI and 2.9.1+cu128 elsewhere."""
         return self.distribution.partition("+")[0]
 
+    @cached_property
+    def custom_build(self) -> str:
+        """A digest of this build of PyTorch, or "" if it is one of PyTorch's own wheels."""
+        if not self.identity["fingerprint"]:
+            return ""
+        headers = [
+            content_digest(folder, names)
+            for folder in dict.fromkeys(Path(each).resolve() for each in self.torch_includes)
+            if (names := source_files(folder, _TORCH_HEADERS))
+        ]
+        return files.digest([self.identity, headers], 12)
+
     @property
     def key(self) -> dict[str, str]:
-        """The fields that this adds to a binding's key.
-
-        PyTorch keeps no C++ ABI between versions, and only its commit identifies a nightly.
-        """
-        public = self.torch.partition("+")[0]
-        released = re.fullmatch(r"[\d.]+", public)
+        """The fields that this adds to a binding's key. PyTorch keeps no C++ ABI between builds."""
+        public, commit = self.torch.partition("+")[0], self.identity["commit"][:12]
         return {
-            TORCH: public if released else f"{public} ({self.commit[:12]})",
+            TORCH: f"{public} ({commit})" if commit and not self._is_release else public,
+            TORCH_BUILD: self.custom_build or commit,
             TORCH_CUDA: self.cuda.partition(".")[0],
             keys.CXX11_ABI: str(int(self.cxx11_abi)),
             PYTHON: self.abi,
             **{PYBIND_PREFIX + name: value for name, value in self.pybind.items() if value},
         }
+
+    @property
+    def _is_release(self) -> bool:
+        return bool(re.fullmatch(r"[\d.]+", self.torch.partition("+")[0]))
+
+    @property
+    def former_key(self) -> dict[str, str] | None:
+        """The key with no build in it, as the first release stored it, if that names this build."""
+        is_enough = not self.custom_build or (self.identity["commit"] and not self._is_release)
+        return {k: v for k, v in self.key.items() if k != TORCH_BUILD} if is_enough else None
 
     def as_host(self, host: Host) -> Host:
         """`host` as this Python sees it: with its own libstdc++, and PyTorch's CUDA for a guess."""
@@ -85,7 +112,7 @@ class Interpreter:
         return replace(host, versions=versions, toolkit=toolkit)
 
 
-def _executable(python: str | None) -> str:
+def find_executable(python: str | None) -> str:
     """The interpreter that `python` names. A link is not followed out of its environment."""
     if python is None:
         return sys.executable
@@ -98,15 +125,17 @@ def _executable(python: str | None) -> str:
     return str(Path(found).absolute())
 
 
-def describe_python(python: str | None) -> tuple[str, dict[str, Any]]:
+def describe_python(
+    python: str | None, env: Mapping[str, str] | None = None
+) -> tuple[str, dict[str, Any]]:
     """The interpreter that `python` names, and what it says of itself and of its PyTorch.
 
     That is the rest of an `Interpreter`'s fields, or if PyTorch cannot be imported, Python's own
     and `error`.
     """
-    executable = _executable(python)
+    executable = find_executable(python)
     printed = output(
-        [executable, Path(__file__).with_name("probe.py")], fix="is it Python 3.9 or newer?"
+        [executable, Path(__file__).with_name("probe.py")], env, fix="is it Python 3.9 or newer?"
     )
     try:
         line = next(line for line in reversed(printed.splitlines()) if line[:1] == "{")

@@ -1,20 +1,78 @@
-"""Run by the target interpreter, which has no fa-cache: prints what it and its PyTorch are."""
+"""Says what a Python and its PyTorch are. It runs in that Python, which has no fa-cache.
 
+Each wheel has a copy, for import_check.py.
+"""
+
+import hashlib
 import json
 import os
 import re
 import sys
 import sysconfig
+from typing import Any
+
+TORCH_LIBRARIES = ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python")
+# A release or a nightly, and the label that PyTorch's own wheels have.
+_STOCK_VERSION = re.compile(r"([\d.]+(?:dev\d+)?)(?:\+(?:cu\d+|rocm[\d.]+|cpu|xpu))?")
 
 
 def loaded(name: str) -> str:
-    """The file of a shared library that this process has loaded."""
+    """The file of the shared library `lib<name>.so`, if this process has loaded it."""
     try:
         with open("/proc/self/maps") as maps:
-            match = re.search(rf"(/.*/{re.escape(name)}[^/\n]*)$", maps.read(), re.MULTILINE)
+            match = re.search(rf"(/.*/lib{re.escape(name)}\.so[\d.]*)$", maps.read(), re.MULTILINE)
     except OSError:
         return ""
     return match[1] if match else ""
+
+
+def torch_libraries(torch: Any) -> "dict[str, str]":
+    """The file of each of PyTorch's libraries: the loaded one, or else that in its own folder."""
+    own = os.path.join(os.path.dirname(torch.__file__), "lib")
+    return {name: loaded(name) or os.path.join(own, f"lib{name}.so") for name in TORCH_LIBRARIES}
+
+
+def _fingerprint(libraries: "list[str]") -> str:
+    """A digest of the libraries' sizes and first bytes, which hold their layout and build ID."""
+    digest = hashlib.sha256()
+    for path in filter(os.path.isfile, libraries):
+        with open(path, "rb") as file:
+            digest.update(b"%d %b" % (os.path.getsize(path), file.read(4096)))
+    return digest.hexdigest()[:16]
+
+
+def identify(torch: Any) -> "dict[str, str]":
+    """What tells this build of PyTorch from any that an extension for it may not work with.
+
+    PyTorch's own wheels of one commit and CUDA major are alike. Any other build, such as conda's, a
+    container's or a developer's, also has a `fingerprint`.
+    """
+    version, libraries = str(torch.__version__), torch_libraries(torch)
+    commit = torch.version.git_version or ""
+    commit = commit if re.fullmatch(r"[0-9a-f]{7,}", commit) else ""  # it may be "Unknown"
+    stock = _STOCK_VERSION.fullmatch(version)
+    own = os.path.join(os.path.dirname(os.path.realpath(torch.__file__)), "lib")
+    has_own_libraries = os.path.dirname(os.path.realpath(libraries["c10"])) == own
+    is_stock = stock and commit and has_own_libraries
+    return {
+        "version": stock[1] if stock else version,
+        "commit": commit,
+        "cuda": (torch.version.cuda or "").partition(".")[0],
+        "cxx11_abi": str(int(torch._C._GLIBCXX_USE_CXX11_ABI)),
+        "fingerprint": "" if is_stock else _fingerprint(list(libraries.values())),
+    }
+
+
+def _torch_includes(torch: Any) -> "list[str]":
+    """The folders that PyTorch compiles its extensions with."""
+    try:
+        from torch.utils.cpp_extension import (  # type: ignore[import-not-found, unused-ignore]
+            include_paths,
+        )
+    except ImportError:  # it needs setuptools
+        own = os.path.join(os.path.dirname(torch.__file__), "include")
+        return [own, os.path.join(own, "torch", "csrc", "api", "include")]
+    return list(include_paths())
 
 
 def describe() -> "dict[str, object]":
@@ -39,7 +97,7 @@ def describe() -> "dict[str, object]":
         **python,
         "torch": str(torch.__version__),
         "distribution": distribution,
-        "commit": torch.version.git_version or "",
+        "identity": identify(torch),
         "cuda": torch.version.cuda or "",
         "hip": getattr(torch.version, "hip", None) or "",
         "cxx11_abi": bool(torch._C._GLIBCXX_USE_CXX11_ABI),
@@ -48,8 +106,10 @@ def describe() -> "dict[str, object]":
             for name in ("COMPILER_TYPE", "STDLIB", "BUILD_ABI")
         },
         "torch_dir": os.path.dirname(torch.__file__),
-        "cudart": loaded("libcudart"),
-        "libstdcxx": loaded("libstdc++"),
+        "torch_includes": _torch_includes(torch),
+        "torch_libraries": torch_libraries(torch),
+        "cudart": loaded("cudart"),
+        "libstdcxx": loaded("stdc++"),
     }
 
 

@@ -7,29 +7,36 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TextIO
 
 from fa_cache.util import log
 
-# Set by the build backend when pip is swallowing stderr: then the terminal is written to as well.
-STDERR_HIDDEN = "_FA_CACHE_STDERR_HIDDEN"
+# Set by a build backend: the ID of the pip or uv process that swallows its stderr.
+HIDDEN_BY = "_FA_CACHE_STDERR_HIDDEN_BY"
 
 _CLEAR_LINE = "\r\x1b[K"
 _PREFIXES = {logging.WARNING: "warning: ", logging.ERROR: "error: "}
 
 
 @cache
-def _hidden_terminal() -> TextIO | None:
-    """The user's terminal, if stderr does not lead there."""
-    if not os.environ.get(STDERR_HIDDEN):
+def _way_around() -> TextIO | None:
+    """If stderr is swallowed: the user's terminal, or else the pipe to a build's log."""
+    if not (process := os.environ.get(HIDDEN_BY)):
         return None
-    try:
+    with suppress(OSError):
         return Path("CON" if os.name == "nt" else "/dev/tty").open("w", encoding="utf-8")
-    except OSError:
-        return None
+    with suppress(OSError):
+        if (
+            theirs := Path(f"/proc/{process}/fd/2")
+        ).is_fifo():  # in a file, we would be overwritten
+            # With no reader left, a blocking open would never return.
+            pipe = os.open(theirs, os.O_WRONLY | os.O_NONBLOCK)
+            os.set_blocking(pipe, True)
+            return os.fdopen(pipe, "w", encoding="utf-8")
+    return None
 
 
 class _Terminal(log.Display):
@@ -41,12 +48,14 @@ class _Terminal(log.Display):
             sys.stderr.write(_CLEAR_LINE)
         sys.stderr.write(line)
         sys.stderr.flush()
-        if terminal := _hidden_terminal():
-            terminal.write(_CLEAR_LINE + line)  # over pip's spinner, or our own bar
-            terminal.flush()
+        if user := _way_around():
+            user.write(_CLEAR_LINE * user.isatty() + line)  # over pip's spinner, or our own bar
+            user.flush()
 
     def progress(self, title: str, *, in_bytes: bool) -> AbstractContextManager[log.Progress]:
-        terminal = sys.stderr if sys.stderr.isatty() else _hidden_terminal()
+        terminal = next(
+            (each for each in (sys.stderr, _way_around()) if each and each.isatty()), None
+        )
         return self._bar(terminal, title, in_bytes=in_bytes) if terminal else log.no_progress()
 
     @contextmanager

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import csv
 import io
+import json
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from installer.records import Hash, RecordEntry
 from installer.utils import copyfileobj_with_hashing
 
 from fa_cache.artifact import binary
-from fa_cache.recipes.base import WheelFormat
+from fa_cache.config.locations import PACKAGE
+from fa_cache.recipes.base import PackageRequest, WheelFormat
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.target.host import Host
 from fa_cache.target.version import Version
@@ -32,7 +34,16 @@ _GLIBC_WITH = {
     },
     "cxxabi": {(1, 3, 7): 17, (1, 3, 11): 28, (1, 3, 12): 31, (1, 3, 13): 34, (1, 3, 15): 39},
 }
+BUILT_FOR = "built-for.json"  # beside the import check, which reads it
 _WHEEL = "Wheel-Version: 1.0\nGenerator: fa-cache\nRoot-Is-Purelib: false\nTag: {tag}\n"
+
+
+class Packing(NamedTuple):
+    """What may differ between wheels of the same pieces."""
+
+    stays_here: bool = False  # it is about to be installed, so it may name this machine's folders
+    label: str | None = None  # of its version, in place of `local_label`; "" for none
+    left_out: tuple[str, ...] = ()  # folders that another package has installed
 
 
 def platform_tag(minimums: Mapping[str, Version], host: Host) -> str:
@@ -52,23 +63,49 @@ def local_label(interpreter: Interpreter) -> str:
     """The part of the wheel's version after the `+`, such as `cu130torch2.14`."""
     nightly = re.search(r"\.dev\d+", interpreter.torch)
     label = f"cu{interpreter.cuda.replace('.', '')}torch{interpreter.torch_minor}"
-    return (
-        label + (nightly[0] if nightly else "") + ("" if interpreter.cxx11_abi else "cxx11abifalse")
-    )
+    label += (nightly[0] if nightly else "") + ("" if interpreter.cxx11_abi else "cxx11abifalse")
+    return label + (f".b{interpreter.custom_build}" if interpreter.custom_build else "")
 
 
-def _metadata(wheel: WheelFormat, version: str, torch: str, licences: list[str]) -> str:
+def labelled(version: str, label: str) -> str:
+    """`version`, with `label` in place of its own."""
+    return version.partition("+")[0] + (f"+{label}" if label else "")
+
+
+def requirements(wheel: WheelFormat, torch: str) -> list[str]:
+    return [f"torch=={torch}", *wheel.requirements]
+
+
+def metadata(wheel: WheelFormat, version: str, torch: str, licences: Sequence[str] = ()) -> str:
+    """The text of METADATA, up to its description."""
     lines = [f"License-File: {name}\n" for name in licences]
-    lines += [f"Requires-Dist: {each}\n" for each in (f"torch=={torch}", *wheel.requirements)]
+    lines += [f"Requires-Dist: {each}\n" for each in requirements(wheel, torch)]
     head = f"Metadata-Version: 2.4\nName: {wheel.name}\nVersion: {version}\n"
     return "".join([head, wheel.metadata, *lines, "\n"])
+
+
+def _import_check(
+    wheel: WheelFormat, interpreter: Interpreter, install: Mapping[str, str]
+) -> dict[str, Path | bytes]:
+    """The package that stands in front of the binding: see recipes/import_check.py."""
+    record = {
+        "name": wheel.name,
+        "file": wheel.extension + interpreter.suffix,
+        "torch": interpreter.identity,
+        "install": install,
+    }
+    return {
+        f"{wheel.extension}/__init__.py": PACKAGE / "recipes" / "import_check.py",
+        f"{wheel.extension}/{BUILT_FOR}": json.dumps(record, indent=1).encode(),
+        f"{wheel.extension}/probe.py": PACKAGE / "recipes" / "probe.py",
+    }
 
 
 def _members(
     root: Path, wheel: WheelFormat, version: str, tag: str, torch: str
 ) -> dict[str, Path | bytes]:
-    """Every file of the wheel but its RECORD, in order."""
-    places = {"python/": "", "lib/": f"{wheel.extension}.libs/"}  # the binding looks there
+    """The files of the pieces, and then those of the `.dist-info` but its RECORD."""
+    places = {"python/": "", "lib/": f"{wheel.libraries}/"}
     members: dict[str, Path | bytes] = {
         place + name.removeprefix(folder): root / name
         for name in files.walk(root)
@@ -81,7 +118,7 @@ def _members(
     return {
         **dict(sorted(members.items())),
         **{f"{info}/licenses/{name}": texts / name for name in licences},
-        f"{info}/METADATA": _metadata(wheel, version, torch, licences).encode() + readme,
+        f"{info}/METADATA": metadata(wheel, version, torch, licences).encode() + readme,
         f"{info}/WHEEL": _WHEEL.format(tag=tag).encode(),
         f"{info}/top_level.txt": f"{wheel.name}\n{wheel.extension}\n".encode(),
     }
@@ -102,21 +139,25 @@ def _add(archive: zipfile.ZipFile, name: str, content: Path | bytes) -> RecordEn
 
 
 def assemble(
-    root: Path,
-    wheel: WheelFormat,
-    interpreter: Interpreter,
-    host: Host,
-    out: Path,
-    *,
-    compress: bool,
+    root: Path, request: PackageRequest, out: Path, packing: Packing, install: Mapping[str, str]
 ) -> Path:
-    """Writes the wheel of the pieces in `root` into the folder `out`, and returns its path."""
-    version = f"{wheel.version(root / 'python').partition('+')[0]}+{local_label(interpreter)}"
-    platform = platform_tag(binary.inspect(root).minimums, host)
+    """Writes the wheel of the pieces in `root` into the folder `out`, and returns its path.
+
+    `install` is the flags with which `fa-cache install` gets the same for another PyTorch.
+    """
+    wheel, interpreter = request.wheel, request.interpreter
+    assert interpreter
+    label = local_label(interpreter) if packing.label is None else packing.label
+    version = labelled(wheel.version(root / "python"), label)
+    platform = platform_tag(binary.inspect(root).minimums, request.host)
     tag = f"cp{interpreter.python}-{interpreter.abi}-{platform}"
-    members = _members(root, wheel, version, tag, interpreter.torch_requirement)
+    members = _import_check(wheel, interpreter, install)
+    members |= _members(root, wheel, version, tag, interpreter.torch_requirement)
+    members = {
+        name: each for name, each in members.items() if not name.startswith(packing.left_out)
+    }
     path = out / f"{wheel.name}-{version}-{tag}.whl"
-    compression = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    compression = zipfile.ZIP_STORED if packing.stays_here else zipfile.ZIP_DEFLATED
     with files.atomic_write(path) as file, zipfile.ZipFile(file, "w", compression) as archive:
         entries = [_add(archive, name, content) for name, content in members.items()]
         entries.append(RecordEntry(f"{wheel.name}-{version}.dist-info/RECORD", None, None))

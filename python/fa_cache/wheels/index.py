@@ -51,7 +51,7 @@ def publish(store: Store, wheel: Path, request: PackageRequest) -> None:
     """Sends the wheel that was made for `request`, unless `store` has it."""
     interpreter = request.interpreter
     assert interpreter
-    torch = interpreter.torch_requirement
+    torch = "-".join(filter(None, [interpreter.torch_requirement, interpreter.custom_build]))
     pair = f"cu{interpreter.cuda.replace('.', '')}-torch{torch}"
     wanted = identity(request, interpreter.abi, torch, interpreter.cuda)
     name = f"{_WHEELS}{pair}/{wanted}-{files.checksum(wheel)}/{wheel.name}"

@@ -1,16 +1,46 @@
-"""Asks a Python which PyTorch it has."""
+"""Which Python a command is for, and which PyTorch it has."""
 
 from __future__ import annotations
 
-from fa_cache.recipes.interpreter import Interpreter, describe_python
+import importlib.util
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from fa_cache.recipes.interpreter import Interpreter, describe_python, find_executable
 from fa_cache.util.errors import FaCacheError
 
-_GET_TORCH = "install a CUDA build of PyTorch there first (https://pytorch.org/get-started)"
+_GET_TORCH = (
+    "install a CUDA build of PyTorch there first (https://pytorch.org/get-started), or name "
+    "another environment with --python"
+)
 
 
-def probe(python: str | None = None) -> Interpreter:
-    """Describes the interpreter or the environment `python`; by default, the one that runs us."""
-    executable, found = describe_python(python)
+def _active_environment() -> str | None:
+    """The activated environment, or the nearest `.venv`. Conda's base is active all day: last."""
+    conda, here = os.environ.get("CONDA_PREFIX"), Path.cwd()
+    places = [
+        os.environ.get("VIRTUAL_ENV"),
+        conda if os.environ.get("CONDA_DEFAULT_ENV") != "base" else None,
+        *(str(folder / ".venv") for folder in (here, *here.parents)),
+        conda,
+    ]
+    return next(filter(os.path.isdir, filter(None, places)), None)
+
+
+def choose_python(python: str | None) -> str:
+    """The interpreter that `python` names: by default ours if it has PyTorch, else the active one.
+
+    So fa-cache may live in an environment of its own, as under uvx or pipx.
+    """
+    if python is None and not importlib.util.find_spec("torch"):
+        python = _active_environment()
+    return find_executable(python)
+
+
+def probe(python: str | None = None, env: Mapping[str, str] | None = None) -> Interpreter:
+    """Describes the interpreter that `choose_python` gives, which must have PyTorch for CUDA."""
+    executable, found = describe_python(choose_python(python), env)
     if "error" in found:
         raise FaCacheError(f"{executable} cannot import torch ({found['error']})", _GET_TORCH)
     interpreter = Interpreter(executable, **found)

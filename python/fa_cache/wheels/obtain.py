@@ -4,25 +4,41 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from fa_cache.config.kept import kept_settings
+from fa_cache.config.settings import Settings
 from fa_cache.engine import provide
 from fa_cache.engine.tree import open_tree
 from fa_cache.lookup.plan import Plan
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session
-from fa_cache.util import files
+from fa_cache.source.git import pinned_to
+from fa_cache.util import files, log
 from fa_cache.wheels import upstream
-from fa_cache.wheels.assemble import assemble
+from fa_cache.wheels.assemble import Packing, assemble
 
 _ADVICE = "--upstream-wheels would first try the wheel that upstream may have for this environment"
+_WHERE_FROM = ("stores", "prebuilt", "upstream-url", "trusted-keys", "target", "dir")
+
+
+def _install_flags(request: PackageRequest, settings: Settings, packing: Packing) -> dict[str, str]:
+    """The flags with which `install` gets the same source and kernels again."""
+    source = pinned_to(request.source_text, request.source.revision)
+    flags = {
+        "source": source if packing.stays_here or not Path(source).is_absolute() else "SOURCE",
+        "archs": ",".join(arch.bare for arch in request.archs),
+        "kernels": request.kernels,
+    }
+    if packing.stays_here:  # the environment and the files will give their settings again
+        typed = [name for name in _WHERE_FROM if settings.origins.get(name) == f"--{name}"]
+        with log.quiet():
+            flags |= kept_settings(settings, typed, "")
+    return {f"--{name}": text for name, text in flags.items()}
 
 
 def obtain_wheel(
-    request: PackageRequest, session: Session, out: Path, *, stays_here: bool = False
+    request: PackageRequest, session: Session, out: Path, packing: Packing
 ) -> tuple[Path, Plan]:
-    """Puts the wheel for the request's interpreter in the folder `out`, and returns its path.
-
-    One that `stays_here` is about to be installed, so it may name this machine's folders.
-    """
+    """Puts the wheel for the request's interpreter in the folder `out`, and returns its path."""
     interpreter, settings = request.interpreter, session.settings
     assert interpreter
     with files.temporary(session.local.scratch) as root:
@@ -35,8 +51,6 @@ def obtain_wheel(
             provide.import_missing(plan, session, tree)
             provide.announce(plan, session, "" if settings.upstream_wheels else _ADVICE)
             provide.compile_missing(plan, session, tree)
-            provide.install(plan, session, tree, stays_here=stays_here)
-        path = assemble(
-            root, request.wheel, interpreter, request.host, out, compress=not stays_here
-        )
-        return path, plan
+            provide.install(plan, session, tree, stays_here=packing.stays_here)
+        install = _install_flags(request, session.as_asked, packing)
+        return assemble(root, request, out, packing, install), plan

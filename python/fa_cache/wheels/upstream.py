@@ -25,7 +25,7 @@ def _check(wheel: Path, request: PackageRequest, interpreter: Interpreter) -> No
     held = set(found.cubins.values()).union(*found.archs.values())
     if lacking := [str(arch) for arch in request.archs if str(arch) not in held]:
         raise DamagedError(f"it has no kernels for {', '.join(lacking)}")
-    check_import(request.wheel, interpreter, unpacked)
+    check_import(request.wheel, interpreter.executable, unpacked)
 
 
 def try_wheel(

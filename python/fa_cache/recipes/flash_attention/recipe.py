@@ -9,7 +9,7 @@ from pathlib import Path
 from fa_cache.config.settings import Settings
 from fa_cache.engine.call import Call
 from fa_cache.model import keys
-from fa_cache.model.manifest import Manifest
+from fa_cache.model.manifest import Manifest, piece_label
 from fa_cache.model.request import Importer
 from fa_cache.recipes.base import FirstCall, MachineCode, PackageRecipe
 from fa_cache.recipes.flash_attention import csrc, kernel_sets
@@ -19,9 +19,11 @@ from fa_cache.recipes.flash_attention.request import FlashRequest
 from fa_cache.recipes.flash_attention.wheel import WHEEL
 from fa_cache.recipes.interpreter import PYTHON, TORCH, WORDINGS, Interpreter
 from fa_cache.session import Session
-from fa_cache.target.archs import require_archs
+from fa_cache.source.base import Source
+from fa_cache.target.archs import Arch, require_archs
 from fa_cache.target.host import target_host
 from fa_cache.target.toolchain import Toolchain
+from fa_cache.util import log
 from fa_cache.util.errors import UsageError
 
 
@@ -52,6 +54,7 @@ class _Importers:
 
 class FlashAttention(PackageRecipe):
     files = csrc.ALL
+    wheel = WHEEL
 
     def request(
         self, session: Session, call: Call | None = None, interpreter: Interpreter | None = None
@@ -84,6 +87,9 @@ class FlashAttention(PackageRecipe):
             interpreter=interpreter,
         )
 
+    def open_source(self, session: Session) -> Source:
+        return open_source(session.settings.source, session.local.sources)
+
     def wants_pieces(self, settings: Settings) -> bool:
         return bool(
             kernel_sets.parse_kernels(settings.kernels) or kernel_sets.parts_of(settings.kernels)
@@ -111,3 +117,16 @@ class FlashAttention(PackageRecipe):
         from fa_cache.recipes.flash_attention.smoke import run_a_kernel
 
         return run_a_kernel(libraries)
+
+    def archs_lacking(self, libraries: Path, gpus: Sequence[Arch]) -> list[Arch]:
+        from fa_cache.recipes.flash_attention.on_demand.record import FOLDER
+
+        with log.quiet():
+            needed = kernel_archs(gpus)
+        if (libraries / FOLDER.removeprefix("lib/")).is_dir():  # it gets them for any GPU
+            return []
+        return [
+            arch
+            for arch in needed
+            if not any(libraries.glob(f"fa_kernels/{piece_label('*', (str(arch),))}*"))
+        ]

@@ -158,13 +158,15 @@ class FlashRequest(PackageRequest):
         return [Piece(Extra(), key, frozenset(self.archs), files=files, seconds=_EXTRA_SECONDS)]
 
     def _wheel_pieces(self, interpreter: Interpreter, inventory: Inventory) -> list[Piece]:
+        key, former = self._key(csrc.BINDING), interpreter.former_key
         binding = Piece(
             Binding(),
-            self._key(csrc.BINDING) | interpreter.key,
+            key | interpreter.key,
             frozenset(self.archs if inventory.has_kernels_in_binding else ()),
             files=(f"python/{self.wheel.extension}{interpreter.suffix}",),
             keyed_libraries=("libtorch", "libc10", "libcudart", "libfa_extra"),
             seconds=(self.wheel.binding_seconds,),
+            former_key=former and key | former,
         )
         package = (f"python/{self.wheel.name}/__init__.py",)
         return [binding, Piece(PythonPackage(), {keys.RECIPE: csrc.PYTHON.key}, files=package)]

@@ -8,8 +8,6 @@ from pathlib import Path
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.util.errors import FaCacheError
 
-_TORCH_LIBRARIES = ("c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python")
-
 
 def _standard(torch: Path) -> str:
     """The C++ standard that PyTorch compiles its own extensions with."""
@@ -25,8 +23,8 @@ def variables(interpreter: Interpreter, *, links_extra: bool) -> dict[str, objec
             f"compiling the binding needs Python.h, which {python_include} lacks",
             "install this Python's development files, such as python3-dev",
         )
-    includes = [torch / "include", torch / "include/torch/csrc/api/include", python_include]
-    libraries: list[object] = [torch / "lib" / f"lib{name}.so" for name in _TORCH_LIBRARIES]
+    includes = [*interpreter.torch_includes, python_include]
+    libraries: list[object] = [*interpreter.torch_libraries.values()]
     libraries.append(cudart if interpreter.cudart else "CUDA::cudart")
     if interpreter.cudart and (cudart.parent.parent / "include" / "cuda_runtime.h").is_file():
         includes.append(cudart.parent.parent / "include")

@@ -1,0 +1,74 @@
+"""What a build backend knows of the pip or uv that runs it, and how it reaches their user."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from fa_cache.util import log, terminal
+from fa_cache.util.errors import FaCacheError, describe_error
+
+Config = dict[str, Any]
+ORIGIN = "-C fa.{name}"  # how its user writes one of our settings
+
+
+def split_settings(config: Config | None) -> tuple[dict[str, str], Config]:
+    """Our settings, and the others. One that is given twice is a list."""
+    ours, theirs = {}, {}
+    for key, value in (config or {}).items():
+        if key.startswith("fa."):
+            ours[key[3:].replace("_", "-")] = ",".join(value) if isinstance(value, list) else value
+        else:
+            theirs[key] = value
+    return ours, theirs
+
+
+def _command(process: int) -> list[str]:
+    """A process's command line. It is empty on any system but Linux."""
+    with suppress(OSError):
+        return os.fsdecode(Path(f"/proc/{process}/cmdline").read_bytes()).split("\0")
+    return []
+
+
+def _parent(process: int) -> int:
+    with suppress(OSError):
+        return int(Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return 0
+
+
+def is_installing_a_tool() -> bool:
+    """Whether uvx, `uv tool` or pipx wants the package, for its command alone."""
+    own, starter = _command(os.getppid()), _command(_parent(os.getppid()))
+    is_uv_tool = "tool" in own[1:] and Path(own[0]).name == "uv" and "pip" not in own
+    return is_uv_tool or any(Path(word).name == "pipx" for word in starter[:3])
+
+
+def show_log() -> None:
+    """Has messages reach the user from now on, although pip and uv hide a backend's output."""
+    flags = r"-[A-Za-z]*[vq][A-Za-z]*|--verbose|--quiet"
+    is_chosen = any(re.fullmatch(flags, word) for word in _command(os.getppid()))
+    if not (is_chosen or os.environ.get("PIP_VERBOSE") or os.environ.get("PIP_QUIET")):
+        os.environ[terminal.HIDDEN_BY] = str(os.getppid())
+    terminal.show_log()
+
+
+def enter_its_folder() -> None:
+    """Goes to where pip or uv was started, so that a project's own package index is found."""
+    with suppress(OSError):
+        os.chdir(f"/proc/{os.getppid()}/cwd")
+
+
+@contextmanager
+def no_traceback() -> Iterator[None]:
+    try:
+        yield
+    except FaCacheError as error:
+        log.error(str(error))
+        raise SystemExit(error.exit_status) from None
+    except OSError as error:
+        log.error(describe_error(error))
+        raise SystemExit(1) from None

@@ -1,0 +1,43 @@
+"""Loads the extension module of this name, unless it was built for another PyTorch.
+
+fa-cache puts this file in a wheel as the `__init__.py` of a package beside that module. Python
+imports the package first, and the module then takes its place.
+"""
+
+import importlib.util
+import json
+import shlex
+import sys
+from itertools import chain
+from pathlib import Path
+
+import torch  # type: ignore[import-not-found, unused-ignore]
+
+from .probe import identify
+
+
+def _describe(identity: "dict[str, str]") -> str:
+    cuda = f"CUDA {identity['cuda']}" if identity["cuda"] else "no CUDA"
+    return f"torch {identity['version']} ({cuda})"
+
+
+def _load() -> None:
+    package = Path(__file__).parent
+    record = json.loads((package / "built-for.json").read_bytes())
+    if (found := identify(torch)) != record["torch"]:
+        then, now = _describe(record["torch"]), _describe(found)
+        flags = {**record["install"], "--python": sys.executable}
+        raise ImportError(
+            f"{record['name']} was built for {then} but this Python has "
+            f"{'another build of it' if then == now else now}, so run: "
+            + shlex.join(["fa-cache", "install", *chain(*flags.items())]),
+            name=__name__,
+        )
+    spec = importlib.util.spec_from_file_location(__name__, package.parent / record["file"])
+    assert spec and spec.loader
+    del sys.modules[__name__]  # or the module would be taken for loaded
+    sys.modules[__name__] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+
+
+_load()
