@@ -13,7 +13,8 @@ from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.target.archs import VARIABLES
 from fa_cache.target.environment import FLAGS, OPTIONS
 from fa_cache.util import terminal
-from support.machine import REPOSITORY, Machine
+from fa_cache.wheels.interpreter import probe
+from support.machine import REPOSITORY, Machine, part
 from support.pieces import without_loader
 from support.projects import HOST_ONLY, Parent, tiny_call, tiny_repository
 from support.release import RELEASES, used_release
@@ -28,7 +29,15 @@ terminal.show_log()
 def isolated(tmp_path_factory):
     """Nothing of the developer's own is read or written, and no cloud is contacted."""
     home = tmp_path_factory.mktemp("home")
-    theirs = (*VARIABLES, *FLAGS, *OPTIONS, "MAX_JOBS", "NVCC_THREADS")
+    theirs = (
+        *VARIABLES,
+        *FLAGS,
+        *OPTIONS,
+        "MAX_JOBS",
+        "NVCC_THREADS",
+        "VIRTUAL_ENV",
+        "CONDA_PREFIX",
+    )
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("FA_CACHE_", "AWS_")) or name in theirs:
@@ -180,3 +189,23 @@ def imported(shared):
         package=next(folder.glob("cache/sources/prebuilt-*/*.conda")),
         store=folder / "store",
     )
+
+
+@pytest.fixture(scope="session")
+def torch(isolated):
+    return probe(part("FA_TEST_TORCH_PYTHON"))
+
+
+@pytest.fixture(scope="session")
+def built(shared, demo, torch):
+    def make(folder):
+        builder = Machine(folder)
+        shutil.copytree(demo.store, folder / "store")
+        ran = builder.cli("wheel", *demo.flags, "--python", torch.executable, "--json")
+        (folder / "states").write_text(str({p["name"]: p["state"] for p in ran.json["pieces"]}))
+        builder.cli("publish", "--to", folder / "store")
+
+    folder = shared("wheel", make)
+    (wheel,) = folder.glob("dist/*.whl")
+    flags = [*demo.flags, "--stores", folder / "store"]
+    return SimpleNamespace(wheel=wheel, states=(folder / "states").read_text(), flags=flags)

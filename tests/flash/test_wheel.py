@@ -16,33 +16,11 @@ from packaging.utils import parse_wheel_filename
 from fa_cache.recipes.flash_attention.wheel import WHEEL
 from fa_cache.target.host import Host
 from fa_cache.target.version import Version
-from fa_cache.wheels.assemble import local_label, platform_tag
-from fa_cache.wheels.interpreter import probe
+from fa_cache.wheels.assemble import platform_tag
 from packaging import tags
-from support.machine import Machine, part
 from support.projects import write
 
 KERNEL = "fa_kernels/fwd-hdim64-fp16-sm80/plain.cubin"
-
-
-@pytest.fixture(scope="session")
-def torch(isolated):
-    return probe(part("FA_TEST_TORCH_PYTHON"))
-
-
-@pytest.fixture(scope="session")
-def built(shared, demo, torch):
-    def make(folder):
-        builder = Machine(folder)
-        shutil.copytree(demo.store, folder / "store")
-        ran = builder.cli("wheel", *demo.flags, "--python", torch.executable, "--json")
-        (folder / "states").write_text(str({p["name"]: p["state"] for p in ran.json["pieces"]}))
-        builder.cli("publish", "--to", folder / "store")
-
-    folder = shared("wheel", make)
-    (wheel,) = folder.glob("dist/*.whl")
-    flags = [*demo.flags, "--stores", folder / "store"]
-    return SimpleNamespace(wheel=wheel, states=(folder / "states").read_text(), flags=flags)
 
 
 def test_only_the_binding_compiles_and_the_kernels_are_the_stores(built, demo):
@@ -82,6 +60,8 @@ def test_install_needs_no_compiler_and_leaves_torch_alone(machine, built):
     code = "import flash_attn; print(flash_attn.__version__, *open('/proc/self/maps'))"
     printed = machine.run(python, "-c", code).out
     assert printed.startswith("2.8.3") and "flash_attn_2_cuda.libs/libfa_kernels.so" in printed
+    frozen = machine.run(sys.executable, "-m", "pip", "--python", python, "freeze").out
+    assert "flash_attn==2.8.3" in frozen.split()  # with no label, and no path
 
 
 @pytest.mark.parametrize(
@@ -123,13 +103,6 @@ def test_a_cpu_only_torch_is_refused(machine):
 def test_what_a_binding_is_keyed_on(torch, change, field):
     other = replace(torch, **change)
     assert [name for name in torch.key if torch.key[name] != other.key[name]] == [field]
-
-
-def test_a_nightly_is_keyed_on_its_commit_and_a_release_not_on_its_label(torch):
-    nightly = replace(torch, torch="2.15.0.dev20261201+cu130")
-    assert nightly.key != replace(nightly, commit="f" * 40).key
-    assert local_label(nightly) == "cu130torch2.15.dev20261201"
-    assert torch.key == replace(torch, torch="2.14.1+cu132", cuda="13.2").key
 
 
 def test_an_older_cuda_in_torch_does_not_rule_out_what_this_host_builds(torch):

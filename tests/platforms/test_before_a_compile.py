@@ -29,7 +29,8 @@ SM_80 = parse_archs("80")
 # All that a request reads of a PyTorch until its binding is compiled.
 TORCH_FOR_CUDA_12 = Interpreter(
     *("python", "cpython", "312", "", ".so", ""),
-    *("2.8.0+cu128", "2.8.0", "", "12.8", "", True, {}, "", "", ""),
+    *("2.8.0+cu128", "2.8.0", {"commit": "1" * 40, "fingerprint": ""}, "12.8", "", True, {}),
+    *("", (), {}, "", ""),
 )
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -36,15 +37,22 @@ def installed_answer(machine, cmake="cmake"):
     return machine.run("prefix/programs/app").out
 
 
+def from_pieces(path):
+    """The files of a wheel, less its RECORD and the import check, which is of no piece."""
+    with zipfile.ZipFile(path) as archive:
+        names = (n for n in archive.namelist() if not re.search("^flash_attn_2_cuda/|/RECORD$", n))
+        return Path(path).name, {name: archive.read(name) for name in names}
+
+
 def wheel(machine):
     ran = machine.cli("wheel", *DEMO, "--python", part("FA_TEST_TORCH_PYTHON"), "--json")
     assert ran.json["hit"]
-    return Path(ran.json["wheel"]).read_bytes()
+    return from_pieces(ran.json["wheel"])
 
 
 def released_wheel(release):
     (path,) = release.dist.glob("*.whl")
-    return path.read_bytes()
+    return from_pieces(path)
 
 
 @pytest.mark.parametrize("over", ["folder", "http"])

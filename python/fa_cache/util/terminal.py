@@ -29,9 +29,8 @@ def _way_around() -> TextIO | None:
     with suppress(OSError):
         return Path("CON" if os.name == "nt" else "/dev/tty").open("w", encoding="utf-8")
     with suppress(OSError):
-        if (
-            theirs := Path(f"/proc/{process}/fd/2")
-        ).is_fifo():  # in a file, we would be overwritten
+        theirs = Path(f"/proc/{process}/fd/2")
+        if theirs.is_fifo():  # in a file, that process would write over us
             # With no reader left, a blocking open would never return.
             pipe = os.open(theirs, os.O_WRONLY | os.O_NONBLOCK)
             os.set_blocking(pipe, True)

@@ -1,0 +1,60 @@
+"""What `fa-cache sdist` writes down. test_recipes.py installs it."""
+
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from fa_cache.config.toml import read_toml
+from support.forks import copy_of
+from support.projects import commit, git
+from support.pytorch import pretend_torch
+
+
+@pytest.fixture
+def author(machine, sources):
+    pretend_torch(machine.root / "packages", "2.14.1+cu130", "1" * 40)
+    (machine.cache / "sources").mkdir(parents=True)
+    (machine.cache / "sources" / sources("2.8.3").name).symlink_to(sources("2.8.3"))
+    return machine.set(PYTHONPATH=machine.root / "packages")
+
+
+def unpacked(machine, *flags):
+    path = machine.cli("sdist", *flags, "--json").json["sdist"]
+    with tarfile.open(path) as archive:
+        archive.extractall(machine.root / "unpacked", filter="data")
+    return next((machine.root / "unpacked").iterdir())
+
+
+def test_the_same_settings_give_the_same_file_and_others_another_name(author):
+    first, again, other = (
+        Path(author.cli("sdist", "--json", *flags).json["sdist"])
+        for flags in ([], ["--out", "again"], ["--archs", "90"])
+    )
+    assert first.read_bytes() == again.read_bytes() and first.name == again.name != other.name
+
+
+def test_a_ref_is_fixed_and_no_secret_is_kept(author, sources):
+    fork = copy_of(sources("2.8.3"), author.root / "fork")
+    git(fork, "init")
+    pinned = commit(fork)
+    stores = 'https://me:hunter2@127.0.0.1/a,/"odd" \\ é'
+    folder = unpacked(author, "--source", f"git+file://{fork}", "--stores", stores, "--no-label")
+    project = read_toml(folder / "pyproject.toml")
+    assert project["tool"]["fa-cache-sdist"]["source"] == f"git+file://{fork}@{pinned}"
+    assert project["tool"]["fa-cache"]["stores"] == '/"odd" \\ é'
+    assert project["project"]["version"] == "2.8.3"
+
+
+def test_a_folder_is_refused_as_its_source(author, sources):
+    said = author.cli("sdist", "--source", sources("2.8.3"), expect=2).text
+    assert "another machine would not have" in said and "git+URL@ref" in said
+
+
+def test_it_is_not_built_for_another_pytorch(author):
+    folder = unpacked(author)
+    pretend_torch(author.root / "packages", "2.13.0", "1" * 40)
+    command = ["wheel", "--no-deps", "--no-build-isolation", folder]
+    said = author.run(sys.executable, "-m", "pip", *command, expect=1).text
+    assert "this sdist is for torch 2.14.1+cu130" in said and "run `fa-cache sdist` again" in said
