@@ -54,6 +54,12 @@ def releases(project: str) -> dict[str, PinnedRelease]:
     return {name: PinnedRelease(**pin) for name, pin in _pins()["releases"][project].items()}
 
 
+def sdist_of(commit: str) -> str:
+    """The SHA-256 of the known sdist that has the files of `commit`."""
+    known = (pin for project in _pins()["releases"] for pin in releases(project).values())
+    return next(pin.sha256 for pin in known if pin.commit == commit)
+
+
 def prebuilt(project: str) -> PinnedPackage:
     """The public build of a project that `prebuilt=pinned` means."""
     return PinnedPackage(**_pins()["prebuilt"][project])

@@ -67,7 +67,9 @@ def parse_path(typed: Typed, base: Path) -> Path:
 
 
 def parse_source(typed: Typed, base: Path) -> str:
-    text = parse_text(typed, base)
+    from fa_cache.config.requirement import plain_source
+
+    text = plain_source(parse_text(typed, base), base)
     named = RELEASE.fullmatch(text) or text.startswith("git+") or "://" in text
     return text if named else str(parse_path(text, base))
 

@@ -95,8 +95,9 @@ class Call:
         given: dict[str, Typed | None] = {name: get(variable(name)) for name in DEFINITIONS}
         for name in ("archs", "kernels", "source"):
             given[name] = self.argument(name.upper()) or given[name]
-        if (beside := Path(get("CMAKE_CURRENT_SOURCE_DIR", ""), self.argument("SOURCE"))).exists():
-            given["source"] = str(beside) if self.argument("SOURCE") else given["source"]
+        beside = Path(get("CMAKE_CURRENT_SOURCE_DIR", ""), self.argument("SOURCE"))
+        if self.argument("SOURCE") and os.path.exists(beside):  # noqa: PTH110  (a URL may be long)
+            given["source"] = str(beside)
         if not _is_true(get("FA_BUILD_WITH_CACHE", "ON")):
             given["mode"] = "off"
         return given

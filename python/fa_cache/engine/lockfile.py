@@ -68,7 +68,7 @@ def _source_fields(request: Request, revision: Revision, typed: str) -> dict[str
     fields = {"git object": revision.commit or ""}
     if revision.subfolder:
         fields["git object"] = git("-C", request.source.tree, "rev-parse", "HEAD:./").strip()
-    if Path(typed).is_file():
+    if "://" not in typed and Path(typed).is_file():
         fields["sdist sha256"] = files.checksum(Path(typed))
     return fields if Path(typed).is_absolute() else {**fields, "source": redact(typed)}
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from fa_cache.config.requirement import plain_source
 from fa_cache.config.settings import Settings
 from fa_cache.config.toml import as_text, read_toml
 from fa_cache.target.archs import Arch, parse_archs
@@ -17,7 +18,7 @@ from fa_cache.util.errors import UsageError
 from fa_cache.util.redaction import redact
 
 _AXES = {
-    "source": r"\S+",
+    "source": r".*\S.*",
     "python": r"3\.\d+t?",
     "torch": r"\d+\.\d+(\.\d+)?|nightly",
     "cuda": r"\d+\.\d+",
@@ -78,6 +79,14 @@ class Matrix:
                     yield cell
 
 
+def _source(typed: str, where: str) -> str:
+    """A relative path stays so, since a cell has the same name on every machine."""
+    try:
+        return plain_source(typed.strip(), Path.cwd())
+    except ValueError as error:
+        raise UsageError(f"`source` in {where} cannot be {typed!r}", str(error)) from None
+
+
 def _values(table: Mapping[str, object], name: str, where: str) -> list[str]:
     typed = as_text(table.get(name, []), f"`{name}` in {where}")
     values = list(dict.fromkeys([typed] if isinstance(typed, str) else typed))
@@ -90,7 +99,9 @@ def _values(table: Mapping[str, object], name: str, where: str) -> list[str]:
             raise UsageError(
                 f"`{name}` in {where} cannot be {value!r}", f"write such as {examples}"
             )
-    return values
+    if name != "source":
+        return values
+    return list(dict.fromkeys(_source(value, where) for value in values))
 
 
 def _reject_unknown(table: object, known: list[str], where: str) -> Mapping[str, object]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fa_cache.config import pins
 from fa_cache.source.download import Download
 from fa_cache.source.revision import Revision
 from fa_cache.util import files, log
@@ -35,27 +37,52 @@ def git(
     return output(["git", *arguments], {**ours, **(env or {})}, fix, stdin, seconds)
 
 
+def _authority(url: str) -> str:
+    """All of a repository's URL that comes before its path."""
+    match = re.match(r"[a-z][a-z0-9+.-]*://[^/]*|[^/:]+:", url)
+    return match[0] if match else ""
+
+
 def split_url(text: str) -> tuple[str, str]:
     """The URL and the ref of `git+URL@ref`. An `@` before the path belongs to the user's name."""
     url = text.removeprefix("git+")
-    authority = re.match(r"[a-z][a-z0-9+.-]*://[^/]*|[^/:]+:|", url)
-    path, at, ref = url[authority.end() if authority else 0 :].partition("@")
+    path, at, ref = url.removeprefix(_authority(url)).partition("@")
     return (url[: len(url) - len(at + ref)], ref) if at and path else (url, "HEAD")
 
 
 def pinned_to(text: str, revision: Revision | None) -> str:
-    """The source `text` with no secret in it, and if it is a git URL, its commit for its ref."""
+    """The source `text` with no secret in it, and if it is a URL, with its commit or its hash."""
     if text.startswith("git+") and revision:
         text = f"git+{split_url(text)[0]}@{revision.hash}"
+    elif "://" in text and revision:
+        address, _, stated = text.partition("#sha256=")
+        sha256 = stated or (pins.sdist_of(revision.commit) if revision.commit else revision.hash)
+        return f"{redact(address)}#sha256={sha256}"
     return redact(text)
 
 
-def _ask_remote(url: str, ref: str) -> str | None:
+def beside_remote(folder: Path, relative: str) -> str:
+    """The URL that `relative` leads to from the remote of the repository at `folder`."""
+    fix = f"{relative} is no folder, so it is taken from this project's remote: use a full URL"
+    url = git("-C", folder, "ls-remote", "--get-url", fix=fix).strip()
+    start = _authority(url)
+    path = posixpath.normpath(posixpath.join(url[len(start) :] or "/", relative))
+    return start + path
+
+
+def _remote_refs(url: str, *patterns: str) -> dict[str, str]:
+    """What each of a repository's refs points to, or each that ends in one of `patterns`."""
     fix = "check the URL and your access"
-    listing = git("ls-remote", "--", url, ref, f"{ref}^{{}}", fix=fix, seconds=_SECONDS_TO_ANSWER)
-    refs = {name: commit for commit, name in map(str.split, listing.splitlines())}
+    listing = git("ls-remote", "--", url, *patterns, fix=fix, seconds=_SECONDS_TO_ANSWER)
+    return {name: commit for commit, name in map(str.split, listing.splitlines())}
+
+
+def _ask_remote(url: str, ref: str) -> str | None:
+    branch = ref.removeprefix("origin/")  # as a clone names it, and so pip and CMake
+    refs = _remote_refs(url, branch, f"{branch}^{{}}")
     # Git's own order. `^{}` is the commit that an annotated tag points to.
     names = [f"{prefix}{ref}" for prefix in ("", "refs/", "refs/tags/", "refs/heads/")]
+    names.append(f"refs/heads/{branch}")
     return next((refs.get(f"{name}^{{}}", refs[name]) for name in names if name in refs), None)
 
 
@@ -87,10 +114,7 @@ def resolve_ref(url: str, ref: str, sources: Path) -> str:
         log.warn(f"{url} cannot be reached; taking {ref} to be {known[:7]}, as it last was")
         return known
     if commit is None and not re.fullmatch(r"[0-9a-fA-F]{4,}", ref):
-        raise UsageError(
-            f"{url} has no branch or tag {ref}",
-            "`git ls-remote` lists them; a branch is named with no origin/",
-        )
+        raise UsageError(f"{url} has no branch or tag {ref}", "`git ls-remote` lists them")
     commit = commit or _expand(url, ref, sources)
     files.write_if_changed(memo, commit)
     return commit
@@ -127,7 +151,9 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
     try:
         git(*there, "fetch", "--quiet", "--depth=1", "origin", commit)
     except FaCacheError:  # not every server gives out a commit by its hash
-        git(*there, "fetch", "--quiet", "--tags", "origin", "+refs/heads/*:refs/remotes/origin/*")
+        tips = [name for name, at in _remote_refs(url).items() if at == commit and "^" not in name]
+        branches = "+refs/heads/*:refs/remotes/origin/*"  # a pull request's commit is on none
+        git(*there, "fetch", "--quiet", "--tags", "origin", branches, *tips[:1])
     git(*there, "checkout", "--quiet", "--detach", commit, fix=f"does {url} have this commit?")
     update_submodules(there)
     for config in (folder / ".git").rglob("config"):  # a relative submodule URL inherits secrets

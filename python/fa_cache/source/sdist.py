@@ -1,4 +1,4 @@
-"""A source distribution, on the disk or on the package index."""
+"""A source distribution, on the disk, at a URL or on the package index."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from fa_cache.source.download import Download
 from fa_cache.source.revision import Revision
@@ -14,15 +15,12 @@ from fa_cache.util import files
 from fa_cache.util.errors import DamagedError, UsageError
 
 
-def _unpack(archive: Path, sha256: str, name: str, folder: Path) -> None:
+def _unpack(archive: Path, sha256: str, name: str, folder: Path, fix: str) -> None:
     from fa_cache.util import tarball
 
     found = files.checksum(archive)
     if found != sha256:
-        raise DamagedError(
-            f"{name} has the SHA-256 {found}, not {sha256}",
-            "the index or a proxy served another file: check pip's index-url and find-links",
-        )
+        raise DamagedError(f"{name} has the SHA-256 {found}, not {sha256}", fix)
     with files.temporary(folder.parent) as unpacked:
         try:
             with gzip.open(archive) as stream:
@@ -45,9 +43,30 @@ def file_source(archive: Path, commits: Callable[[str], str | None], sources: Pa
     sha256 = files.checksum(archive)
 
     def fetch(folder: Path) -> None:
-        _unpack(archive, sha256, str(archive), folder)
+        _unpack(archive, sha256, str(archive), folder, "it changed meanwhile: run this again")
 
     return replace(_source(archive.name, sha256, commits(sha256), sources, fetch), archive=archive)
+
+
+def url_source(text: str, commits: Callable[[str], str | None], sources: Path) -> Download:
+    """The sdist at a URL. Its file may be replaced, so with no `#sha256=` it is read every time."""
+    url, _, sha256 = text.partition("#sha256=")
+    name = unquote(urlsplit(url).path.rpartition("/")[2])
+
+    def download(archive: Path) -> Path:
+        from fa_cache.source import package_index
+
+        package_index.download(package_index.Link(name, url, sha256), archive)
+        return archive
+
+    def fetch(folder: Path) -> None:
+        with files.temporary(sources) as archive:
+            _unpack(download(archive), sha256, url, folder, "check the URL and its #sha256=")
+
+    if not sha256:
+        with files.temporary(sources) as archive:
+            sha256 = files.checksum(download(archive))
+    return _source(name, sha256, commits(sha256), sources, fetch)
 
 
 def _published_sha256(project: str, version: str, sources: Path) -> str:
@@ -76,6 +95,7 @@ def release_source(
 
         with files.temporary(sources) as archive:
             package_index.download(package_index.find_sdist(project, version), archive)
-            _unpack(archive, expected, f"the sdist of {project} {version}", folder)
+            fix = "the index or a proxy served another file: check pip's index-url and find-links"
+            _unpack(archive, expected, f"the sdist of {project} {version}", folder, fix)
 
     return _source(version, expected, commit, sources, fetch)

@@ -17,7 +17,7 @@ from fa_cache.recipes.cmake_project.variables import arch_environment
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import checkout_source
-from fa_cache.source.git import git_source
+from fa_cache.source.git import beside_remote, git_source
 from fa_cache.target.archs import require_archs
 from fa_cache.target.host import target_host
 from fa_cache.util.errors import UsageError, describe_error
@@ -29,9 +29,11 @@ _FOLDERS = {"build": "CMAKE_BINARY_DIR", "project": "CMAKE_SOURCE_DIR", "source"
 def _source(call: Call, session: Session) -> Source:
     if call.argument("SOURCE_DIR"):
         return checkout_source(Path(call.argument("SOURCE_DIR")))
-    url = call.argument("GIT_REPOSITORY")
-    beside = Path(call.variables["CMAKE_CURRENT_SOURCE_DIR"], url)
-    url = str(beside.resolve()) if "://" not in url and beside.exists() else url
+    url, here = call.argument("GIT_REPOSITORY"), Path(call.variables["CMAKE_CURRENT_SOURCE_DIR"])
+    if "://" not in url and (here / url).exists():
+        url = str((here / url).resolve())
+    elif url.startswith(("./", "../")):  # as ExternalProject takes it, under CMP0150
+        url = beside_remote(here, url)
     return git_source(url, call.pinned_commit or call.argument("GIT_TAG"), session.local.sources)
 
 

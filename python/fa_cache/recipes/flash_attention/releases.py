@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from urllib.parse import unquote
 
 from fa_cache.config import pins
 from fa_cache.config.values import RELEASE
@@ -27,7 +28,10 @@ def open_source(text: str, sources: Path, vendor: str = "cuda") -> Source:
         sha256, commit = (known.sha256, known.commit) if known else (None, None)
         return sdist.release_source(PROJECT, match[1], sha256, commit, sources)
     if text.startswith("git+"):
-        return git.git_source(*git.split_url(text), sources)
+        url, ref = git.split_url(text)
+        return git.git_source(url, unquote(ref), sources)
+    if "://" in text:
+        return sdist.url_source(text, _commit_of, sources)
     path = Path(text)
     if path.is_file():
         return sdist.file_source(path, _commit_of, sources)
