@@ -7,6 +7,11 @@ from support.projects import write
 GB = 2**30
 
 
+@pytest.fixture(autouse=True)
+def no_parallel_level(monkeypatch):
+    monkeypatch.delenv("CMAKE_BUILD_PARALLEL_LEVEL", raising=False)
+
+
 @pytest.mark.parametrize(
     ("cores", "gigabytes", "env", "jobs", "threads"),
     [
@@ -16,6 +21,13 @@ GB = 2**30
         (16, 64, {"NVCC_THREADS": "4"}, 4, 4),
         (16, 64, {"MAX_JOBS": "2"}, 2, 3),
         (2, 4, {"MAX_JOBS": "9", "NVCC_THREADS": "2"}, 9, 2),
+        (16, 64, {"NVCC_THREADS": "0"}, 5, 3),
+        (2, 64, {"NVCC_THREADS": "0"}, 1, 2),
+        (64, 17, {"MAX_JOBS": "0"}, 4, 1),
+        (16, 64, {"CMAKE_BUILD_PARALLEL_LEVEL": "2"}, 2, 3),
+        (64, 17, {"CMAKE_BUILD_PARALLEL_LEVEL": "64"}, 4, 1),
+        (16, 64, {"CMAKE_BUILD_PARALLEL_LEVEL": "8", "NVCC_THREADS": "4"}, 4, 4),
+        (16, 64, {"CMAKE_BUILD_PARALLEL_LEVEL": "2", "MAX_JOBS": "16"}, 16, 1),
     ],
 )
 def test_jobs_times_threads_fit_unless_overridden(
@@ -27,10 +39,13 @@ def test_jobs_times_threads_fit_unless_overridden(
     assert (budget.jobs, budget.threads) == (jobs, threads)
 
 
-@pytest.mark.parametrize("value", ["0", "-1", "many"])
-def test_a_bad_override_is_named(monkeypatch, value):
+@pytest.mark.parametrize("value", ["-1", "many", "2.5"])
+def test_junk_is_passed_over_as_by_pytorch_or_refused_as_by_nvcc(monkeypatch, capsys, value):
     monkeypatch.setenv("MAX_JOBS", value)
-    with pytest.raises(UsageError, match="MAX_JOBS cannot be"):
+    assert fit(4, 64 * GB).jobs == fit(4, 64 * GB).jobs == 4
+    assert capsys.readouterr().err.count(f"MAX_JOBS={value} is ignored") == 1
+    monkeypatch.setenv("NVCC_THREADS", value)
+    with pytest.raises(UsageError, match="NVCC_THREADS cannot be"):
         fit(4, 64 * GB)
 
 

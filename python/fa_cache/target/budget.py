@@ -6,12 +6,15 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from fa_cache.util import log
 from fa_cache.util.errors import UsageError
 
 MEMORY_PER_COMPILE = 4 * 2**30
+_COUNT = re.compile(r"\d{1,9}")
 
 
 class Budget(NamedTuple):
@@ -64,19 +67,39 @@ def cgroup_memory(root: Path = Path("/")) -> float:
     return max(0, min(left))
 
 
-def _override(name: str) -> int | None:
+@cache
+def _warn_once(name: str, text: str) -> None:
+    log.warn(f"{name}={text} is ignored: use a whole number")
+
+
+def _job_limit(name: str) -> int:
+    """The number in a variable, or 0 for no limit. Any other text is passed over."""
     text = os.environ.get(name, "").strip()
-    if text and not (text.isdecimal() and int(text) > 0):
-        raise UsageError(f"{name} cannot be {text!r}", "use a whole number above zero, or unset it")
-    return int(text) if text else None
+    if text and not _COUNT.fullmatch(text):
+        _warn_once(name, text)
+        return 0
+    return int(text or 0)
+
+
+def _nvcc_threads(most_useful: int) -> int | None:
+    """What NVCC_THREADS asks for, if it is set. To nvcc, 0 is as many as it can use."""
+    text = os.environ.get("NVCC_THREADS", "").strip()
+    if text and not _COUNT.fullmatch(text):
+        raise UsageError(f"NVCC_THREADS cannot be {text!r}", "use a whole number, or unset it")
+    return (int(text) or most_useful) if text else None
 
 
 def fit(cores: int, memory: int, archs_per_file: int = 1) -> Budget:
-    """The jobs and threads that fit in `cores` and `memory`. MAX_JOBS and NVCC_THREADS win."""
+    """The jobs and threads that fit in `cores` and `memory`. MAX_JOBS and NVCC_THREADS win.
+
+    CMAKE_BUILD_PARALLEL_LEVEL only lowers the jobs: it is set for compiles that need less memory.
+    """
     slots = max(1, min(cores, memory // MEMORY_PER_COMPILE))
-    jobs, threads = _override("MAX_JOBS"), _override("NVCC_THREADS")
+    jobs, threads = _job_limit("MAX_JOBS"), _nvcc_threads(max(1, min(cores, archs_per_file)))
+    if not jobs and (level := _job_limit("CMAKE_BUILD_PARALLEL_LEVEL")):
+        jobs = max(1, min(level, slots // (threads or 1)))
     if threads is None:
-        # Jobs use cores better than threads do, so threads get only what MAX_JOBS leaves.
+        # Jobs use cores better than threads do, so threads get only what a limit on jobs leaves.
         threads = max(1, min(archs_per_file, slots // jobs)) if jobs else 1
     return Budget(jobs or max(1, slots // threads), threads, cores, memory)
 
