@@ -88,6 +88,7 @@ PROJECT_CASES = {
     **{f"archs {text}": Case(HIT, f"ARCHS {text}") for text in ("8.0", "SM_80,80-real")},
     **{f"archs {text}": Case(MISS, f"ARCHS {text}") for text in ("86", "80-90", "8.0+PTX")},
     "archs by name": Case(ENGINE_ONLY, "ARCHS Ampere"),
+    "archs as nvcc's flags": Case(ENGINE_ONLY, "ARCHS -gencode arch=compute_80,code=sm_80"),
     "an argument before the setting": Case(HIT, env={"FA_CACHE_ARCHS": "90"}),
     "an empty argument": Case(MISS, 'ARCHS ""', {"FA_CACHE_ARCHS": "90"}),
     "CMake's variable": Case(MISS, "", {"CUDAARCHS": "80"}, ("-DCMAKE_CUDA_ARCHITECTURES=90",)),

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,6 +8,8 @@ from fa_cache.recipes.flash_attention.archs import kernel_archs
 from fa_cache.target import driver
 from fa_cache.target.archs import find_archs, parse_archs
 from fa_cache.util.errors import UsageError
+from support.machine import run
+from support.projects import write
 
 
 def names(text):
@@ -28,6 +32,12 @@ def names(text):
         ("9.0a", "sm_90a"),
         ("90a-100f", "sm_90a sm_100f"),
         ("'8.0; 8.6'", "sm_80 sm_86"),
+        ("9.0a+PTX", "compute_90a sm_90a"),
+        ("Maxwell Volta+Tegra;Rubin", "sm_50 sm_52 sm_72 sm_107"),
+        ("8.6(8.0)", "sm_86"),
+        ("-gencode;arch=compute_80,code=sm_80;arch=compute_90,code=sm_90", "sm_80 sm_90"),
+        ('-gencode=arch=compute_80,code=\\"sm_80,compute_80\\"', "compute_80 sm_80"),
+        ("--offload-arch=gfx90a --amdgpu-target=gfx942:xnack-", "gfx90a gfx942:xnack-"),
         ("gfx90a;GFX942", "gfx90a gfx942"),
         ("gfx942:xnack-", "gfx942:xnack-"),
         ("gfx942:xnack-:sramecc+", "gfx942:sramecc+:xnack-"),
@@ -47,6 +57,9 @@ def test_spellings(typed, meant):
         ("all", "depends on the compiler"),
         (";", "there is no arch"),
         ("native", "no GPU was found"),
+        ("Auto", "no GPU was found"),
+        ("-arch=native", "no GPU was found"),
+        ("-gencode arch=compute_90,code=lto_90", "is not a GPU arch"),
     ],
 )
 def test_what_is_no_arch_list_gets_a_cause_and_a_fix(typed, cause, monkeypatch):
@@ -54,6 +67,36 @@ def test_what_is_no_arch_list_gets_a_cause_and_a_fix(typed, cause, monkeypatch):
     with pytest.raises(UsageError, match=cause) as error:
         parse_archs(typed)
     assert error.value.fix
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *("-arch=all", "-arch=all-major", "-arch=sm_90", "-arch sm_90a", "-arch=compute_90"),
+        "--gpu-architecture=sm_100f",
+        "-code=sm_80,sm_86 -arch=compute_80",
+        "-gencode arch=compute_90,code=sm_90 -gencode=arch=compute_80,code=[sm_86,compute_80]",
+        "--generate-code arch=compute_100f,code=sm_103 -arch=sm_80",
+    ],
+)
+def test_nvccs_flags_mean_the_code_that_nvcc_makes_of_them(flags):
+    steps = run("nvcc", "--dryrun", "-c", "a.cu", *flags.split()).err
+    made = re.findall(r"kind=(elf|ptx),sm=(\w+)", steps)
+    expected = {f"{'sm' if kind == 'elf' else 'compute'}_{name}" for kind, name in made}
+    assert set(map(str, find_archs(flags))) == expected
+
+
+def test_a_set_is_asked_of_the_parents_nvcc_and_never_guessed(tmp_path, monkeypatch):
+    nvcc = write(tmp_path, {"nvcc": "#!/bin/sh\necho V12.4.1 sm_52 sm_80 sm_86 sm_90"}) / "nvcc"
+    nvcc.chmod(0o755)
+    for name, meant in {"all-major": "52 80 90+PTX", "Common": "80 86 90 90a"}.items():
+        cmake = {"CMAKE_CUDA_COMPILER": str(nvcc), "CMAKE_CUDA_ARCHITECTURES": name}
+        assert find_archs("", cmake) == parse_archs(meant)
+    with pytest.raises(UsageError, match="depends on the compiler"):
+        find_archs("", {"CMAKE_HIP_ARCHITECTURES": "all"})
+    monkeypatch.setenv("CUDACXX", str(tmp_path / "absent"))
+    with pytest.raises(UsageError, match="no nvcc was found"):
+        find_archs("all")
 
 
 def test_the_setting_wins_over_the_ecosystems_variables_in_their_order(monkeypatch):

@@ -11,7 +11,7 @@ from pathlib import Path
 from fa_cache.config.requirement import plain_source
 from fa_cache.config.settings import Settings
 from fa_cache.config.toml import as_text, read_toml
-from fa_cache.target.archs import Arch, parse_archs
+from fa_cache.target.archs import Arch, archs_in
 from fa_cache.target.host import Host
 from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
@@ -120,8 +120,7 @@ def read_matrix(path: Path) -> Matrix:
         raise UsageError(
             f"{path} is incomplete", "name cuda or rocm, and python together with torch"
         )
-    words = re.split(r"[\s,;]+", " ".join(_values(table, "archs", str(path))).strip())
-    every = [arch for word in words if word for arch in parse_archs(word)]
+    every = archs_in(" ".join(_values(table, "archs", str(path))))
     archs = {vendor: tuple(a for a in every if a.vendor == vendor) for vendor in ("cuda", "rocm")}
     for vendor in (vendor for vendor in archs if axes[vendor] and not archs[vendor]):
         raise UsageError(f"{path} names {vendor} and no arch for it", "add it to archs")

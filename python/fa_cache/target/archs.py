@@ -8,23 +8,27 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from fa_cache.target import driver
+from fa_cache.target.arch_flags import without_flags
 from fa_cache.util.errors import UsageError
 
-# Consulted in this order when `archs` is not set.
-VARIABLES = (
+_CUDA_VARIABLES = (
     "CMAKE_CUDA_ARCHITECTURES",
     "CUDAARCHS",
     "FLASH_ATTN_CUDA_ARCHS",
     "TORCH_CUDA_ARCH_LIST",
-    "CMAKE_HIP_ARCHITECTURES",
-    "GPU_ARCHS",
-    "PYTORCH_ROCM_ARCH",
 )
+# Consulted in this order when `archs` is not set.
+VARIABLES = (*_CUDA_VARIABLES, "CMAKE_HIP_ARCHITECTURES", "GPU_ARCHS", "PYTORCH_ROCM_ARCH")
 _NO_CHOICE = ("", "OFF", "FALSE", "NO", "N", "0")  # which only tell CMake to add no flags
 TEGRA = (53, 62, 72, 87, 101, 110)
 _NAMED = {
+    "kepler": "35",
+    "kepler+tesla": "37",
+    "maxwell": "50 52",
+    "maxwell+tegra": "53",
     "pascal": "60 61",
     "volta": "70",
+    "volta+tegra": "72",
     "turing": "75",
     "ampere": "80",
     "ampere+tegra": "87",
@@ -32,10 +36,12 @@ _NAMED = {
     "hopper": "90",
     "blackwell": "100 120",
     "blackwell+tegra": "110",
+    "rubin": "107",
 }
+_SETS = ("all", "all-major", "common")
 _CUDA = re.compile(
     r"(?P<prefix>sm_?|compute_?)?(?:(?P<major>\d{1,2})\.(?P<minor>\d)|(?P<number>\d{2,3}))"
-    r"(?P<suffix>[af]?)(?P<form>-real|-virtual|\+ptx)?"
+    r"(?P<suffix>[af]?)(?:\(\d+\.\d\))?(?P<form>-real|-virtual|\+ptx)?"
 )
 _ROCM = re.compile(r"(gfx\d{1,2}[0-9a-f]{2})((?::(?:sramecc|xnack)[+-])*)")
 _SPELLINGS = "write archs such as 80, 9.0, sm_90a, 8.6+PTX, Hopper or gfx942, separated by ; or ,"
@@ -90,10 +96,10 @@ class Arch:
 
 
 def _parse_word(word: str, ptx_suffix: str = "") -> list[Arch]:
-    if word == "native":
+    if word in ("native", "auto"):
         if gpus := present_archs():
             return gpus
-        raise UsageError("archs is `native`, but no GPU was found", "name the archs, as in 80;90")
+        raise UsageError(f"archs is `{word}`, but no GPU was found", "name the archs, as in 80;90")
     if (name := word.removesuffix("+ptx")) in _NAMED:
         suffix = word[len(name) :]
         return [arch for each in _NAMED[name].split() for arch in _parse_word(each, suffix)]
@@ -107,16 +113,32 @@ def _parse_word(word: str, ptx_suffix: str = "") -> list[Arch]:
         if first_with_suffix <= number < 200:
             forms = [False, True] if match["form"] == "+ptx" else [virtual]
             return [Arch.cuda(number, match["suffix"], ptx=ptx) for ptx in forms]
-    if word in ("all", "all-major", "common"):
+    if word in _SETS:
         raise UsageError(f"what the arch `{word}` means depends on the compiler", _SPELLINGS)
     raise UsageError(f"`{word}` is not a GPU arch", _SPELLINGS)
 
 
-def parse_archs(text: str) -> tuple[Arch, ...]:
-    """The archs in `text`, each once, in the order typed. Keys never depend on that order."""
+def archs_in(text: str, compiler: str | None = None) -> tuple[Arch, ...]:
+    """The archs in `text`, of any vendor, each once and in the order typed.
+
+    `compiler` is the nvcc to ask what `all` means, or "" for any. With None, that is an error.
+    """
+    archs: list[Arch] = []
     # A hyphen separates, as in 80-90, except in 80-real and gfx942:xnack-.
-    words = re.split(r"[\s,;'\"\[\]]+|(?<=[\daf])-(?=\d|sm|gfx)", text.lower())
-    archs = tuple(dict.fromkeys(arch for word in words if word for arch in _parse_word(word)))
+    separators = r"[\s,;'\"\[\]]+|(?<=[\daf])-(?=\d|sm|gfx)"
+    for word in filter(None, re.split(separators, without_flags(text.lower()))):
+        if word in _SETS and compiler is not None:
+            from fa_cache.target.arch_sets import archs_in_set
+
+            archs += archs_in_set(word, compiler)
+        else:
+            archs += _parse_word(word)
+    return tuple(dict.fromkeys(archs))
+
+
+def parse_archs(text: str, compiler: str | None = None) -> tuple[Arch, ...]:
+    """The same, which must be one vendor's. Keys never depend on their order."""
+    archs = archs_in(text, compiler)
     if not archs:
         raise UsageError(f"there is no arch in {text!r}", _SPELLINGS)
     if len({arch.vendor for arch in archs}) > 1:
@@ -132,13 +154,15 @@ def present_archs() -> list[Arch]:
 
 def find_archs(text: str, cmake: Mapping[str, str] | None = None) -> tuple[Arch, ...]:
     """The archs in `text`, else the ecosystem's variables, else the GPUs. Empty if none says."""
+    nvcc = (cmake or {}).get("CMAKE_CUDA_COMPILER", "")
+    nvcc = "" if nvcc.endswith("NOTFOUND") else nvcc
     if text:
-        return parse_archs(text)
+        return parse_archs(text, nvcc)
     for name in VARIABLES:
         values = ((cmake or {}).get(name, "").strip(), os.environ.get(name, "").strip())
         if value := next((each for each in values if each.upper() not in _NO_CHOICE), ""):
             try:
-                return parse_archs(value)
+                return parse_archs(value, nvcc if name in _CUDA_VARIABLES else None)
             except UsageError as error:
                 raise UsageError(f"{name}: {error.cause}", f"set archs: {error.fix}") from None
     return tuple(dict.fromkeys(present_archs()))

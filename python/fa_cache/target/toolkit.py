@@ -66,10 +66,16 @@ class Toolkit:
     def library_folders(self) -> list[Path]:
         return [self.root / "lib", self.root / "lib64", *self.root.glob("targets/*/lib")]
 
-    def lacks(self, archs: Iterable[Arch]) -> list[Arch]:
-        """Those of `archs` that it cannot compile for. hipcc cannot be asked, so it lacks none."""
+    @property
+    def capabilities(self) -> list[int]:
+        """The compute capabilities, times ten, that nvcc compiles for. hipcc cannot be asked."""
         asked = self.vendor == "cuda" and output_or_none([self.compiler, "--list-gpu-code"])
-        return [arch for arch in archs if asked and f"sm_{arch.number}" not in asked.split()]
+        return sorted(set(map(int, re.findall(r"\bsm_(\d+)\b", asked or ""))))
+
+    def lacks(self, archs: Iterable[Arch]) -> list[Arch]:
+        """Those of `archs` that it says it cannot compile for."""
+        known = self.capabilities
+        return [arch for arch in archs if known and arch.number not in known]
 
 
 @cache

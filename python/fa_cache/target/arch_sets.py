@@ -1,0 +1,25 @@
+"""The archs of `all`, `all-major` and `Common`, which only a compiler can tell."""
+
+from __future__ import annotations
+
+from fa_cache.target.archs import Arch, parse_archs
+from fa_cache.target.toolkit import choose_toolkit
+from fa_cache.util.errors import UsageError
+
+# In TORCH_CUDA_ARCH_LIST, `Common` is those of these that the compiler has.
+_COMMON = "50 80 86 89 90 90a 100 100a 101a 107 107a 110a 120 120a"
+
+
+def archs_in_set(name: str, compiler: str) -> list[Arch]:
+    """What `name` means to the nvcc `compiler`, or if that is "", to the first that is found."""
+    toolkit = choose_toolkit("cuda", (), compiler)
+    if not toolkit or not (numbers := toolkit.capabilities):
+        raise UsageError(
+            f"what the arch `{name}` means depends on the compiler, and no nvcc was found",
+            "name the archs, as in 80;90;100;120",
+        )
+    if name == "common":
+        return [arch for arch in parse_archs(_COMMON) if arch.number in numbers]
+    majors = [number for number in numbers if number % 10 == 0]
+    chosen = numbers if name == "all" else [numbers[0], *majors]
+    return [*map(Arch.cuda, chosen), Arch.cuda(numbers[-1] // 10 * 10, ptx=True)]
