@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fa_cache.source.content import source_files, source_folders
-from fa_cache.source.git import git
+from fa_cache.source.git import LINK, SUBMODULE, git
 from fa_cache.source.revision import Revision, short
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, UsageError
@@ -18,7 +18,6 @@ from fa_cache.util.errors import FaCacheError, UsageError
 # Ignored files that do not hide the commit: a tool's own, and a compiler's output. Those that a
 # build does read are checked by themselves. cmake/detail/lock_source.cmake has the same rule.
 CLUTTER = re.compile(r"(^|/)\.|\.egg-info/|(\.(pyc|o|obj|a|so|log)|~|compile_commands\.json)$")
-LINK, SUBMODULE = "120000", "160000"  # git's modes
 _CLEAN = "`git clean -Xdn` lists such files"
 
 Stamp = tuple[int, int, int] | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from fa_cache.config import pins
@@ -17,6 +17,7 @@ from fa_cache.util.programs import LONGEST_RUN, output
 from fa_cache.util.redaction import redact
 
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+LINK, SUBMODULE = "120000", "160000"  # git's modes
 # Set while git runs a hook, and they would point our commands at that repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _SECONDS_TO_ANSWER = 120  # for a server to name a ref's commit, over any protocol
@@ -126,21 +127,21 @@ def submodule_options(url: str) -> list[str]:
     return ["-c", "protocol.file.allow=always"] if is_local else []
 
 
-def update_submodules(options: Sequence[str | Path], path: str = ".") -> None:
-    """Checks out the submodules at `path`, with no history where their servers allow that."""
+def update_submodules(options: Sequence[str | Path], *paths: str) -> None:
+    """Checks out the submodules at `paths`, with no history where their servers allow that."""
     update = [*options, "submodule", "update", "--quiet", "--init", "--recursive"]
     modules = Path(git(*options, "rev-parse", "--absolute-git-dir").rstrip("\n"), "modules")
     earlier = set(modules.rglob("HEAD"))
     try:
-        git(*update, "--depth=1", "--", path)
+        git(*update, "--depth=1", "--", *paths)
     except FaCacheError:
-        git(*options, "submodule", "deinit", "--quiet", "--force", "--", path)
+        git(*options, "submodule", "deinit", "--quiet", "--force", "--", *paths)
         for head in set(modules.rglob("HEAD")) - earlier:
             files.remove(head.parent)
-        git(*update, "--", path)
+        git(*update, "--", *paths)
 
 
-def _check_out(url: str, commit: str, folder: Path) -> None:
+def _check_out(url: str, commit: str, folder: Path, left_out: Collection[str]) -> None:
     log.say(f"fetching {url} at {commit[:7]}")
     there: list[str | Path] = ["-C", folder, "-c", "core.autocrlf=false", *submodule_options(url)]
     # Not --object-format, which a git that has only SHA-1 refuses.
@@ -155,21 +156,37 @@ def _check_out(url: str, commit: str, folder: Path) -> None:
         branches = "+refs/heads/*:refs/remotes/origin/*"  # a pull request's commit is on none
         git(*there, "fetch", "--quiet", "--tags", "origin", branches, *tips[:1])
     git(*there, "checkout", "--quiet", "--detach", commit, fix=f"does {url} have this commit?")
-    update_submodules(there)
+    entries = (
+        line.partition("\t") for line in git(*there, "ls-files", "-z", "--stage").split("\0")
+    )
+    submodules = {name for about, _, name in entries if about.startswith(SUBMODULE)}
+    if wanted := sorted(submodules.difference(left_out)):
+        update_submodules(["--literal-pathspecs", *there], *wanted)
     for config in (folder / ".git").rglob("config"):  # a relative submodule URL inherits secrets
         if config.is_file():
             config.write_text(redact(config.read_text()))
 
 
-def git_source(url: str, ref: str, sources: Path) -> Download:
-    """The repository `url` at `ref`, to be cloned into `sources` when its files are needed."""
-    commit = resolve_ref(url, ref, sources)
-    folder = sources / f"git-{commit[:16]}"
+def _folder(commit: str, left_out: Collection[str], sources: Path) -> Path:
+    """Where this user keeps a clone that lacks the submodules `left_out`."""
+    name = files.digest([commit, sorted(left_out)]) if left_out else commit
+    folder = sources / f"git-{name[:16]}"
     if folder.exists() and folder.stat().st_uid != files.user_id():  # git would refuse that one
-        folder = sources / f"git-{files.digest([commit, files.user_id()], 16)}"
+        return sources / f"git-{files.digest([name, files.user_id()], 16)}"
+    return folder
+
+
+def git_source(url: str, ref: str, sources: Path, left_out: Collection[str] = ()) -> Download:
+    """The repository `url` at `ref`, to be cloned into `sources` when its files are needed.
+
+    The submodules at the paths `left_out` are not fetched. A clone that has them serves as well.
+    """
+    commit = resolve_ref(url, ref, sources)
+    if not _folder(commit, left_out, sources).exists() and _folder(commit, (), sources).exists():
+        left_out = ()
     return Download(
         label=commit[:7],
         revision=Revision("git", commit),
-        folder=folder,
-        fetch=lambda folder: _check_out(url, commit, folder),
+        folder=_folder(commit, left_out, sources),
+        fetch=lambda folder: _check_out(url, commit, folder, left_out),
     )

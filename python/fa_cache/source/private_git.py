@@ -6,8 +6,8 @@ import os
 import shutil
 from pathlib import Path
 
-from fa_cache.source.checkout import SUBMODULE, listed
-from fa_cache.source.git import git, submodule_options, update_submodules
+from fa_cache.source.checkout import listed
+from fa_cache.source.git import SUBMODULE, git, submodule_options, update_submodules
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError
 

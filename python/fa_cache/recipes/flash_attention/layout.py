@@ -38,13 +38,21 @@ SCOPES = {
     "cuda": (API, "csrc/cutlass", "flash_attn", *TEXTS),
     "rocm": (API, CK, "flash_attn", *TEXTS),
 }
+# Upstream's submodules that a vendor's pieces do not use. Any that a fork adds may be included.
+_AITER = "third_party/aiter"  # AMD's Triton kernels
+UNUSED_SUBMODULES = {"cuda": (CK, _AITER), "rocm": ("csrc/cutlass", _AITER)}
 
 
 def check_is_flash_attention(root: Path) -> None:
+    if root.name == "hopper" and (root / "flash.h").is_file():
+        raise UsageError(
+            f"{root} is FlashAttention-3, which is not supported",
+            "fa-cache builds FlashAttention-2, from the folder above it",
+        )
     if not (root / SRC / "flash.h").is_file():
         raise UsageError(
             f"{root} is not a flash-attention source tree: it has no {SRC}/flash.h",
-            "check the path; for a submodule, run `git submodule update --init --recursive`",
+            "check the path; for a submodule, run `git submodule update --init`",
         )
 
 

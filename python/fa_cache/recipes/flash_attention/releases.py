@@ -7,7 +7,11 @@ from urllib.parse import unquote
 
 from fa_cache.config import pins
 from fa_cache.config.values import RELEASE
-from fa_cache.recipes.flash_attention.layout import SCOPES, check_is_flash_attention
+from fa_cache.recipes.flash_attention.layout import (
+    SCOPES,
+    UNUSED_SUBMODULES,
+    check_is_flash_attention,
+)
 from fa_cache.source import checkout, git, sdist
 from fa_cache.source.base import Source
 from fa_cache.util.errors import UsageError
@@ -29,7 +33,7 @@ def open_source(text: str, sources: Path, vendor: str = "cuda") -> Source:
         return sdist.release_source(PROJECT, match[1], sha256, commit, sources)
     if text.startswith("git+"):
         url, ref = git.split_url(text)
-        return git.git_source(url, unquote(ref), sources)
+        return git.git_source(url, unquote(ref), sources, UNUSED_SUBMODULES[vendor])
     if "://" in text:
         return sdist.url_source(text, _commit_of, sources)
     path = Path(text)
