@@ -30,6 +30,8 @@ class StoredWheel:
     sha256: str
     name: str
     project: str
+    size: int
+    modified: float
 
 
 def identity(request: PackageRequest, abi: str, torch: str, cuda: str) -> str:
@@ -44,7 +46,16 @@ def stored(store: Store) -> Iterator[StoredWheel]:
             with suppress(InvalidWheelFilename):  # such as a file that is still being written
                 pair, wheel_identity, sha256, name = match.groups()
                 project = parse_wheel_filename(name)[0]
-                yield StoredWheel(entry.name, pair, wheel_identity, sha256, name, project)
+                yield StoredWheel(
+                    entry.name,
+                    pair,
+                    wheel_identity,
+                    sha256,
+                    name,
+                    project,
+                    entry.size,
+                    entry.modified,
+                )
 
 
 def publish(store: Store, wheel: Path, request: PackageRequest) -> None:
