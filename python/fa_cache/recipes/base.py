@@ -31,10 +31,12 @@ class Recipe(ABC):
         """The request that the session's settings and a call of a CMake function describe."""
 
     @abstractmethod
-    def command_for(self, manifests: Sequence[Manifest], url: str) -> str:
-        """A command that gets these pieces from the store at `url`, or "" if none is needed.
+    def commands_for(
+        self, manifests: Sequence[Manifest], others: Sequence[Manifest], url: str
+    ) -> list[str]:
+        """Commands that get these pieces from the store at `url`, with no compile.
 
-        They are all of one source, platform and arch list.
+        They are of one source, platform and arch list. `others` is all that it has of that source.
         """
 
     def requirements(self, manifest: Manifest) -> list[str]:

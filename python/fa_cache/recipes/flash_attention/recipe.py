@@ -103,10 +103,12 @@ class FlashAttention(PackageRecipe):
         keyed = [f"{WORDINGS[name].words} {key[name]}" for name in (TORCH, PYTHON) if name in key]
         return ["one kernel only"] * (keys.PART in key) + keyed + super().requirements(manifest)
 
-    def command_for(self, manifests: Sequence[Manifest], url: str) -> str:
-        from fa_cache.recipes.flash_attention.commands import command_for
+    def commands_for(
+        self, manifests: Sequence[Manifest], others: Sequence[Manifest], url: str
+    ) -> list[str]:
+        from fa_cache.recipes.flash_attention.commands import commands_for
 
-        return command_for(manifests, url)
+        return commands_for(manifests, others, url)
 
     def first_call(self, call: FirstCall, session: Session) -> MachineCode:
         from fa_cache.recipes.flash_attention.on_demand.first_call import get_kernel
