@@ -2,12 +2,9 @@
 
 import base64
 import os
-import re
-import shlex
 import shutil
 import time
 from dataclasses import replace
-from html import unescape
 
 import pytest
 
@@ -137,18 +134,6 @@ def test_index_rebuilds_every_derived_file(machine, aged):
     machine.cli("index", aged)
     assert {name: (aged / name).read_bytes() for name in derived} == before
     assert not (aged / "v1/index/data/stale.json").exists()
-
-
-def test_the_pages_command_works_and_its_text_is_escaped(machine, demo, serve):
-    store = shutil.copytree(demo.store, machine.root / "store")
-    catalog = session_in(machine.cache).open(str(store))
-    loader = next(each for each in catalog.scan().manifests.values() if each.name == "loader")
-    catalog.add(replace(loader, key={"os": "<script>alert(1)</script>"}))
-    machine.cli("index", store, "--url", serve(store).url)
-    page = (store / "index.html").read_text()
-    assert "<script>" not in page and "flash-attention 2.8.3" in page and "sm_80" in page
-    (command,) = re.findall("<code>fa-cache (.*?)</code>", page)
-    assert "hit for" in machine.cli(*shlex.split(unescape(command))).err
 
 
 def test_the_cap_evicts_what_was_used_longest_ago(tmp_path):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 from fa_cache import imports
 from fa_cache.artifact.signature import create_key
@@ -22,12 +24,14 @@ from fa_cache.cli.command import (
     show,
     table,
 )
-from fa_cache.config.values import split_format
+from fa_cache.config.values import split_format, store_location
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.recipes import recipe_for
 from fa_cache.session import Session, open_session
 from fa_cache.source.revision import short
+from fa_cache.stores.base import Entry
+from fa_cache.stores.catalog import Catalog
 from fa_cache.upkeep import publish as publishing
 from fa_cache.util import log, wording
 from fa_cache.util.redaction import redact
@@ -185,23 +189,34 @@ def prune(arguments: Arguments) -> None:
     show(arguments, {**document, "bytes": pruned.freed}, lines)
 
 
+def _for_readers(catalog: Catalog, location: str) -> str:
+    """A store's location with the options that reach it, and none that are this user's own."""
+    query = location.partition("?")[2] if not catalog.store.folder else ""
+    options = [f"{name}={value}" for name, value in parse_qsl(query) if name != "profile"]
+    return "?".join(filter(None, [catalog.url, "&".join(options)]))
+
+
 def index(arguments: Arguments) -> None:
     """Rebuild a store's derived files: its indexes, its page, and pip's indexes of its wheels."""
-    from fa_cache.upkeep.page import rebuild
+    from fa_cache.upkeep.page import WheelIndex, rebuild
     from fa_cache.wheels import index as wheel_index
 
     session = open_session(settings_of(arguments))
-    catalog = filled_store(session, publishing.publish_location(session, arguments.store))
-    url = redact(arguments.url or catalog.url)
-    count = rebuild(catalog, url, recipe_for)
+    location = publishing.publish_location(session, arguments.store)
+    catalog = filled_store(session, location)
+    catalog.check_format()
+    location = store_location(arguments.url, Path.cwd()) if arguments.url else location
+    public = session.open(location)
+    wheels, simple = list(wheel_index.stored(catalog.store)), {}
+    for path, projects in wheel_index.write_indexes(catalog.store).items():
+        pair, url = path.rpartition("/")[2], public.store.public_url(path)
+        newest = {w.name: Entry(w.name, w.size, w.modified) for w in wheels if w.pair == pair}
+        commands = [["pip", "install", each, "--no-deps", "--index-url", url] for each in projects]
+        simple[url] = WheelIndex(pair, list(map(shlex.join, commands)), sorted(newest.values()))
+    count = rebuild(catalog, [*simple.values()], redact(_for_readers(public, location)), recipe_for)
     page = f"{catalog.url}/index.html"
-    simple = {f"{url}/{at}": each for at, each in wheel_index.write_indexes(catalog.store).items()}
     lines = [f"{page}: {wording.plural(count, 'piece')}"]
-    lines += [
-        f"pip install {project} --no-deps --index-url {index_url}"
-        for index_url, projects in simple.items()
-        for project in projects
-    ]
+    lines += [command for each in simple.values() for command in each.commands]
     show(
         arguments,
         {"store": catalog.url, "pieces": count, "page": page, "simple_indexes": list(simple)},

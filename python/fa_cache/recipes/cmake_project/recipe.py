@@ -90,8 +90,9 @@ class CMakeProject(Recipe):
             python=_python(call, arguments),
         )
 
-    def command_for(self, manifests: Sequence[Manifest], url: str) -> str:
+    def commands_for(
+        self, manifests: Sequence[Manifest], others: Sequence[Manifest], url: str
+    ) -> list[str]:
         archs = ";".join(manifests[0].archs)
-        return shlex.join(
-            ["cmake", "-B", "build", f"-DFA_CACHE_STORES={url}", f"-DFA_CACHE_ARCHS={archs}"]
-        )
+        settings = [f"-DFA_CACHE_STORES={url}", *([f"-DFA_CACHE_ARCHS={archs}"] if archs else [])]
+        return [shlex.join(["cmake", "-B", "build", *settings])]
