@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from fa_cache.artifact import binary
-from fa_cache.config.toml import read_toml
+from fa_cache.util.toml_file import read_toml
 from support.machine import REPOSITORY
 from support.pieces import without_loader
 from support.projects import commit_copy_of_fa_cache

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fa_cache.util import files, log
 from fa_cache.util.errors import UsageError, describe_error
+from fa_cache.util.toml_file import read_toml
 
 NAME = "fa-cache.toml"
 
@@ -22,27 +22,6 @@ class ConfigFile(NamedTuple):
     def locate(self, name: str) -> str:
         """How a message names the setting `name` of this file."""
         return f"`{name}` in {self.path}"
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """A TOML file, with its decimals kept as typed: 3.10 is not 3.1."""
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    try:
-        return tomllib.loads(files.read_text(path), parse_float=str)
-    except OSError as error:
-        raise UsageError(f"cannot read {describe_error(error)}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8", "save it as UTF-8") from None
-    except RecursionError:
-        raise UsageError(f"{path} is nested too deeply", "a setting is text, or a list") from None
-    except ValueError as error:  # tomllib's, or for a number of thousands of digits, Python's
-        raise UsageError(
-            f"{path} is not valid TOML: {error}",
-            "use plain spaces and straight quotes, single ones for a Windows path: 'C:\\cache'",
-        ) from None
 
 
 def as_text(value: object, where: str) -> str | list[str]:

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from fa_cache.config.requirement import plain_source
 from fa_cache.config.settings import Settings
-from fa_cache.config.toml import as_text, read_toml
+from fa_cache.config.toml import as_text
 from fa_cache.target.archs import Arch, archs_in
 from fa_cache.target.host import Host
 from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
 from fa_cache.util.redaction import redact
+from fa_cache.util.toml_file import read_toml
 
 _AXES = {
     "source": r".*\S.*",
