@@ -77,6 +77,7 @@ def _prepare(config: Config | None) -> Config:
     settings, theirs = _decide(config, aloud=True)
     if settings:
         os.environ["_FA_CACHE_REQUIREMENTS"] = "\n".join(_engine_requirements(settings))
+        os.environ.setdefault("UV_PROJECT", str(frontend.its_folder()))
     return theirs
 
 

@@ -64,20 +64,21 @@ def private_folders(wanted: list[str]) -> list[Path]:
 
 def install(wanted: list[str], folder: Path) -> None:
     from fa_cache.util.errors import FaCacheError
-    from fa_cache.util.installer import install_command
+    from fa_cache.util.installer import install_command, install_environment
     from fa_cache.util.programs import output, output_or_none
     from fa_cache.util.redaction import printable
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".tmp-") as scratch:
         print(f"fa-cache: installing the engine's dependencies into {folder}", file=sys.stderr)
-        pip = install_command(sys.executable)
+        python = sys.executable
+        pip = install_command(python)
         if not pip:  # but a new environment gets one
             output_or_none([sys.executable, "-m", "venv", f"{scratch}/venv"])
             python = f"{scratch}/venv/{'Scripts' if os.name == 'nt' else 'bin'}/python"
             pip = [python, "-m", "pip", "install"]
         draft = Path(scratch, "site")
-        env = {**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
+        env = {**install_environment(python), "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
         command = [*pip, "--quiet", "--target", str(draft), *wanted]
         try:
             output(command, env)

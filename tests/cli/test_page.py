@@ -14,7 +14,6 @@ from fa_cache.model import keys
 from fa_cache.recipes.flash_attention.commands import commands_for
 from fa_cache.source.revision import Revision
 from fa_cache.util.files import checksum
-from flash.test_wheel import built, torch  # noqa: F401  (fixtures)
 from support.pieces import session_in
 from support.projects import Parent, append, tiny_call, write
 
@@ -33,11 +32,11 @@ def as_of(manifest, revision):
 
 
 @pytest.fixture
-def wheel_store(machine, built):  # noqa: F811
+def wheel_store(machine, built):
     return shutil.copytree(built.flags[-1], machine.root / "the store")
 
 
-def test_every_command_hits_with_no_compiler_git_or_source(machine, wheel_store, built, serve):  # noqa: F811
+def test_every_command_hits_with_no_compiler_git_or_source(machine, wheel_store, built, serve):
     """The pieces are filed as a fork's, whose commit upstream's repository does not have."""
     catalog, pieces = pieces_in(machine, wheel_store)
     for each in pieces.values():

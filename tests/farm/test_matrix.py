@@ -12,7 +12,7 @@ from fa_cache.farm import github
 from fa_cache.farm.matrix import Cell
 from fa_cache.farm.plan import FarmPlan, KernelBuild
 from fa_cache.recipes import package_recipe
-from fa_cache.source.package_index import pip_setting
+from fa_cache.util.indexes import pip_settings, places
 from support.machine import REPOSITORY, part, run
 from support.pieces import session_in, without_loader
 from support.projects import write
@@ -112,7 +112,9 @@ def test_a_mistake_in_the_file_is_named(matrix, text, message):
 @pytest.mark.slow
 def test_two_pythons_by_two_torches_give_four_wheels_from_one_kernel_build(machine):
     """With real PyTorch builds, about 8 GB, from the package index, whose CUDA is 13.0."""
-    index = pip_setting("index-url") or "https://pypi.org/simple"
+    pip = pip_settings.read()
+    mirrors = [each.url for each in pip.places if not each.is_flat]
+    index = mirrors[0] if pip.excludes_public else places.PUBLIC
     text = (
         'python = [3.11, 3.12]\ntorch = [2.13, 2.14]\ncuda = [13.0]\narchs = 80\nkernels = "demo"'
     )

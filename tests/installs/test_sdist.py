@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fa_cache.config.toml import read_toml
+from fa_cache.util.toml_file import read_toml
 from support.forks import copy_of
 from support.projects import commit, git
 from support.pytorch import pretend_torch

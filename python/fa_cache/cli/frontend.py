@@ -56,10 +56,14 @@ def show_log() -> None:
     terminal.show_log()
 
 
-def enter_its_folder() -> None:
-    """Goes to where pip or uv was started, so that a project's own package index is found."""
+def its_folder() -> Path:
+    """Where pip or uv was started, which decides the project whose package index counts.
+
+    A backend starts in the source that it builds. On any system but Linux, this is that source.
+    """
     with suppress(OSError):
-        os.chdir(f"/proc/{os.getppid()}/cwd")
+        return Path(f"/proc/{os.getppid()}/cwd").resolve(strict=True)
+    return Path.cwd()
 
 
 @contextmanager

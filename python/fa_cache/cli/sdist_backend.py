@@ -11,12 +11,12 @@ from typing import Any
 
 from fa_cache.cli import frontend
 from fa_cache.config.settings import load_settings
-from fa_cache.config.toml import read_toml
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.session import Session, work_with
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output_or_none
+from fa_cache.util.toml_file import read_toml
 from fa_cache.wheels.assemble import Packing
 from fa_cache.wheels.interpreter import probe
 from fa_cache.wheels.obtain import obtain_wheel
@@ -92,5 +92,5 @@ def build_wheel(
         given = frontend.split_settings(config_settings)[0]
         given |= {"source": fixed["source"], "upstream-wheels": "false"}
         settings, interpreter = load_settings(given, frontend.ORIGIN), _interpreter(fixed["torch"])
-        frontend.enter_its_folder()
+        os.chdir(frontend.its_folder())
         return work_with(settings, build)

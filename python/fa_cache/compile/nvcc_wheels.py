@@ -7,7 +7,6 @@ from pathlib import Path
 
 from fa_cache.compile.glibc_headers import glibc_of_headers
 from fa_cache.config import pins
-from fa_cache.source import package_index
 from fa_cache.source.download import fetch_once
 from fa_cache.target.host import this_host
 from fa_cache.target.toolchain import Toolchain
@@ -31,6 +30,8 @@ def pinned_nvcc(toolchain: Toolchain) -> pins.PinnedNvcc | None:
 
 
 def _fetch(pin: pins.PinnedNvcc, machine: str, folder: Path) -> None:
+    from fa_cache.source import package_index
+
     major = Version.parse(pin.cuda).major
     log.say(
         f"no usable nvcc was found, so NVIDIA's CUDA {pin.cuda} compiler wheels ({pin.megabytes} "
@@ -43,7 +44,7 @@ def _fetch(pin: pins.PinnedNvcc, machine: str, folder: Path) -> None:
             package_index.download(package_index.find_wheel(project, version, machine), wheel)
             if files.checksum(wheel) != sha256[machine]:
                 raise DamagedError(
-                    f"{project} {version} has the wrong SHA-256", "check pip's index"
+                    f"{project} {version} has the wrong SHA-256", "check pip's or uv's index"
                 )
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(work)

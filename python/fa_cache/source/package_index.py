@@ -1,196 +1,109 @@
-"""Finds files on the user's package index.
+"""Finds files on the user's package index. docs/mirrors.md has the rules.
 
-`pip download` would run the project's setup.py, so this reads the index's simple API itself, with
-pip's and uv's settings for the address and the certificates.
+`pip download` would run the project's setup.py, and uv has no such command. So this reads the
+indexes itself, with the settings of both.
 """
 
 from __future__ import annotations
 
-import configparser
-import errno
-import os
-import sys
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from html.parser import HTMLParser
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import parse_qsl, unquote, urldefrag, urljoin, urlsplit
 
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from fa_cache.source.index_client import Client
+from fa_cache.source.index_pages import Link, links
 from fa_cache.util import files, log, web
 from fa_cache.util.errors import FaCacheError, UsageError
+from fa_cache.util.indexes import pip_settings, places, uv_settings
+from fa_cache.util.indexes.places import Place
+from fa_cache.util.redaction import redact
 
-if TYPE_CHECKING:
-    import requests
-
-_TIMEOUT = 60
-_MAX_PAGE = 64 * files.CHUNK
-
-
-@dataclass(frozen=True)
-class Link:
-    """A file on an index."""
-
-    name: str
-    url: str
-    sha256: str  # empty if the index gives none
+_CHECK_SETTINGS = "check the network, and the index and login in pip's or uv's settings"
 
 
-def _pip_config_files() -> list[Path]:
-    """The files that pip reads its settings from, the weakest first."""
-    from platformdirs import site_config_dir, user_config_path
-
-    named = os.environ.get("PIP_CONFIG_FILE")
-    if named == os.devnull:
-        return []
-    sites = site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
-    folders = [*map(Path, sites), Path("/etc")]
-    with suppress(RuntimeError):  # there may be no home folder
-        folders += [Path.home() / ".pip", user_config_path("pip", appauthor=False, roaming=True)]
-    folders.append(Path(sys.prefix))
-    name = "pip.ini" if os.name == "nt" else "pip.conf"
-    return [folder / name for folder in folders] + ([Path(named)] if named else [])
+def _clients(project: str) -> list[Client]:
+    """A client for each place that may have `project`, in the order to ask them."""
+    tools = pip, uv = pip_settings.read(), uv_settings.read(project)
+    named = uv.places if uv.is_pinned else (*pip.places, *uv.places)
+    public = [] if pip.excludes_public or uv.excludes_public else [Place(places.PUBLIC)]
+    return [Client(place, tools) for place in (*named, *public)]
 
 
-def pip_setting(name: str) -> str:
-    """What pip's variables or files set `name` to, or "" if none does."""
-    if value := os.environ.get("PIP_" + name.upper().replace("-", "_")):
-        return value
-    config = configparser.RawConfigParser()
-    try:
-        config.read(_pip_config_files(), encoding="utf-8-sig")
-    except (configparser.Error, UnicodeDecodeError):
-        return ""
-    spellings = (name, name.replace("-", "_"))
-    found = (config.get(s, key, fallback="") for s in ("install", "global") for key in spellings)
-    return next(filter(None, found), "")
+def _lacks_project(place: Place, error: OSError) -> bool:
+    """Whether `error` only says that an index has no such project."""
+    statuses = (404, *place.ignored_statuses)
+    return not place.is_flat and web.describe(error) in [f"HTTP {each}" for each in statuses]
 
 
-def _indexes() -> list[str]:
-    if pip_setting("no-index").lower() in ("1", "true", "yes", "on"):
-        return []
-    from_uv = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-    main = pip_setting("index-url") or from_uv or "https://pypi.org/simple"
-    return [main, *pip_setting("extra-index-url").split()]
+def _ends_the_search(place: Place, error: OSError) -> bool:
+    """Whether no later place may stand in for one that failed. uv stops, and pip goes on.
+
+    A bucket that needs no login answers 403 for what it lacks, so uv's search goes on after that.
+    """
+    request = getattr(error, "request", None)
+    has_login = "Authorization" in getattr(request, "headers", ())
+    return place.tool == "uv" and (has_login or web.describe(error) != "HTTP 403")
 
 
-def _body(url: str, arrived_at: Callable[[str], object]) -> Iterator[bytes]:
-    with _get(url) as response:
-        response.raise_for_status()
-        arrived_at(response.url if response.history else url)
-        yield from response.iter_content(web.LEAST_BYTES)
+def _lists(found: list[Link], project: str) -> bool:
+    """Whether any of the files is a release of `project`."""
+    start = re.compile(rf"{canonicalize_name(project)}-\d")
+    return any(start.match(canonicalize_name(each.name)) for each in found)
 
 
-def _chunks(url: str, arrived_at: Callable[[str], object] = str) -> Iterator[bytes]:
-    """The bytes at `url`. `arrived_at` is told where any redirects led."""
-    if url.startswith("file:"):
-        path = web.file_path(url)
-        return files.chunks(path / "index.html" if path.is_dir() else path)
-    return web.steady(_body(url, arrived_at), _TIMEOUT)
+def _find(project: str, wanted: Callable[[str], bool], absent: FaCacheError) -> Link:
+    """The first file whose name is `wanted`. If the places answer and lack it, raises `absent`."""
 
-
-def _get(url: str) -> requests.Response:
-    trusted = {urlsplit(url).hostname, urlsplit(url).netloc} & {
-        *pip_setting("trusted-host").split()
-    }
-    proxy = pip_setting("proxy")
-    return web.session().get(
-        url,
-        headers={"Accept": "text/html, */*;q=0.1"},
-        stream=True,
-        timeout=_TIMEOUT,
-        verify=False if trusted else pip_setting("cert") or web.ca_bundle() or True,
-        cert=pip_setting("client-cert") or None,
-        proxies={"http": proxy, "https": proxy} if proxy else None,
-    )
-
-
-class _Page(HTMLParser):
-    """Collects the links of the page at `url`."""
-
-    def __init__(self, url: str) -> None:
-        super().__init__()
-        self.url = url
-        self.links: list[Link] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (href := dict(attrs).get("href")):
-            with suppress(ValueError):  # it is no URL
-                url, fragment = urldefrag(urljoin(self.url, href))
-                name = unquote(urlsplit(url).path.rpartition("/")[2])
-                self.links.append(Link(name, url, dict(parse_qsl(fragment)).get("sha256", "")))
-
-
-def _links(index: str, project: str) -> list[Link]:
-    """The files on a project's page. Raises OSError if that cannot be had."""
-    urls, data = [f"{index.rstrip('/')}/{project}/"], bytearray()
-    for chunk in _chunks(urls[0], urls.append):
-        data += chunk
-        if len(data) > _MAX_PAGE:
-            raise OSError(errno.EFBIG, f"its page is larger than {_MAX_PAGE // files.CHUNK} MiB")
-    page, text = _Page(urls[-1]), data.decode(errors="replace")
-    page.feed(text)
-    return page.links
-
-
-def file_names(index: str, project: str) -> list[str]:
-    """The names of a project's files on an index; none if it has no such project."""
-    try:
-        return [link.name for link in _links(index, project)]
-    except OSError as error:
-        if (reason := web.describe(error)) in ("HTTP 403", "HTTP 404"):
-            return []
-        raise FaCacheError(
-            f"cannot read the index {index}: {reason}", "check the network"
-        ) from None
-
-
-def _find(project: str, wanted: Callable[[str], bool]) -> Link | None:
-    """The first file whose name is `wanted`. None if an index answered, and has no such file."""
-
-    def is_wanted(name: str) -> bool:
+    def is_wanted(link: Link) -> bool:
         with suppress(ValueError):  # the name is no sdist's or wheel's
-            return wanted(name)
+            return wanted(link.name)
         return False
 
-    for folder in pip_setting("find-links").split():
-        root = web.file_path(folder) if folder.startswith("file:") else Path(folder)
-        if found := [path for path in sorted(root.glob("*")) if is_wanted(path.name)]:
-            return Link(found[0].name, found[0].absolute().as_uri(), "")
-    faults, answered = [], False
-    for index in _indexes():
+    answered: list[str] = []
+    faults: list[str] = []
+    for client in _clients(project):
+        place, found = client.place, []
         try:
-            links = _links(index, project)
+            found = links(client, project)
         except OSError as error:  # requests' errors are among these
-            faults.append(f"{index}: {web.describe(error)}")
-            continue
-        answered = True
-        if link := next((each for each in links if is_wanted(each.name)), None):
+            if not _lacks_project(place, error):
+                faults.append(f"{redact(place.url)}: {web.describe(error)}")
+                if _ends_the_search(place, error):
+                    break
+                continue
+        if link := next(filter(is_wanted, found), None):
+            for fault in faults:
+                log.warn(f"{project} comes from {place.url} after a fault at {fault}")
             return link
-    if answered:
-        return None
-    raise FaCacheError(
-        f"cannot download {project} ({faults[0] if faults else 'pip is set to use no index'})",
-        "check the network and pip's index-url, or put the file in a folder of pip's find-links",
-    )
+        answered.append(redact(place.url))
+        if place.is_final and _lists(found, project):
+            break
+    outcomes = "; ".join([*faults, *(f"not at {url}" for url in answered)])
+    if faults or not answered:
+        reason = outcomes or "pip or uv is set to be offline, or to use no index"
+        raise FaCacheError(
+            f"cannot download {project} ({reason})",
+            f"{_CHECK_SETTINGS}, or put the file in a folder of their find-links",
+        )
+    raise type(absent)(f"{absent.cause} ({outcomes})", absent.fix)
 
 
 def find_sdist(project: str, version: str) -> Link:
-    """The `.tar.gz` of a release, wherever pip would look for it."""
-    from packaging.utils import canonicalize_name, parse_sdist_filename
-    from packaging.version import Version
+    """The `.tar.gz` of a release, wherever pip or uv would look for it."""
 
     def wanted(name: str) -> bool:
         release = canonicalize_name(project), Version(version)
         return name.endswith(".tar.gz") and parse_sdist_filename(name) == release
 
-    if link := _find(project, wanted):
-        return link
-    raise UsageError(
+    absent = UsageError(
         f"the package index has no sdist of {project} {version}",
         "set source to a release that exists, to the path of its sdist, or to a checkout",
     )
+    return _find(project, wanted, absent)
 
 
 def is_for_linux(platform_tag: str, machine: str) -> bool:
@@ -199,32 +112,51 @@ def is_for_linux(platform_tag: str, machine: str) -> bool:
 
 
 def find_wheel(project: str, version: str, machine: str) -> Link:
-    """A release's wheel for Linux on `machine`, wherever pip would look for it."""
-    from packaging.utils import canonicalize_name, parse_wheel_filename
-    from packaging.version import Version
+    """A release's wheel for Linux on `machine`, wherever pip or uv would look for it."""
 
     def wanted(name: str) -> bool:
         found, number, _, tags = parse_wheel_filename(name)
         is_release = (found, number) == (canonicalize_name(project), Version(version))
         return is_release and any(is_for_linux(tag.platform, machine) for tag in tags)
 
-    if link := _find(project, wanted):
-        return link
-    raise FaCacheError(
-        f"the package index has no wheel of {project} {version}", "check pip's index-url"
+    absent = FaCacheError(
+        f"the package index has no wheel of {project} {version}",
+        "add it to that index, or put it in a folder of pip's or uv's find-links",
     )
+    return _find(project, wanted, absent)
+
+
+def link_to(name: str, url: str) -> Link:
+    """A file that is on no index, to be fetched with pip's and uv's logins and certificates."""
+    return Link(name, url, "", Client(Place(url), (pip_settings.read(), uv_settings.read())))
+
+
+def file_names(index: str, project: str) -> list[str]:
+    """The names of a project's files on one given index; none if it has no such project."""
+    place = Place(index, tool="uv", ignored_statuses=(403,))
+    try:
+        found = links(Client(place, (pip_settings.read(), uv_settings.read())), project)
+    except OSError as error:
+        if _lacks_project(place, error):
+            return []
+        raise FaCacheError(
+            f"cannot read the index {redact(index)}: {web.describe(error)}", "check the network"
+        ) from None
+    return [link.name for link in found]
 
 
 def _downloading(link: Link) -> Iterator[bytes]:
     try:
-        yield from _chunks(link.url)
+        yield from link.client.chunks(link.url)
     except OSError as error:
         raise FaCacheError(
-            f"cannot download {link.url}: {web.describe(error)}", "run the command again"
+            f"cannot download {redact(link.url)}: {web.describe(error)}",
+            f"run the command again, or {_CHECK_SETTINGS}",
         ) from None
 
 
 def download(link: Link, path: Path) -> None:
+    """Saves the file at `link` as `path`."""
     log.say(f"downloading {link.name}")
     with files.naming(path), path.open("wb") as file:
         file.writelines(_downloading(link))

@@ -56,7 +56,7 @@ def url_source(text: str, commits: Callable[[str], str | None], sources: Path) -
     def download(archive: Path) -> Path:
         from fa_cache.source import package_index
 
-        package_index.download(package_index.Link(name, url, sha256), archive)
+        package_index.download(package_index.link_to(name, url), archive)
         return archive
 
     def fetch(folder: Path) -> None:
@@ -95,7 +95,7 @@ def release_source(
 
         with files.temporary(sources) as archive:
             package_index.download(package_index.find_sdist(project, version), archive)
-            fix = "the index or a proxy served another file: check pip's index-url and find-links"
+            fix = "the index or a proxy served another file: check pip's or uv's index"
             _unpack(archive, expected, f"the sdist of {project} {version}", folder, fix)
 
     return _source(version, expected, commit, sources, fetch)

@@ -64,8 +64,10 @@ def make_environment(folder: Path, python: str, torch: str, index: str) -> Inter
         raise FaCacheError("running a matrix needs uv", "install fa-cache with its extra: [matrix]")
     output([uv, "venv", "--quiet", "--no-project", "--python", python, folder])
     install = [uv, "pip", "install", "--quiet", "--python", str(folder)]
+    # It is named first too, or an index in uv's own settings would give its PyTorch instead.
+    first = f"{index} {os.environ.get('UV_INDEX', '')}".strip()
     output(
         [*install, "--prerelease=if-necessary-or-explicit", f"torch=={torch}"],
-        {**os.environ, "UV_DEFAULT_INDEX": index},
+        {**os.environ, "UV_INDEX": first, "UV_DEFAULT_INDEX": index},
     )
     return probe(str(folder))
