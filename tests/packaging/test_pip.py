@@ -1,15 +1,19 @@
 """The main job on real flash-attention, as people install it."""
 
+import fcntl
 import os
 import pty
 import re
 import shutil
+import struct
 import subprocess
 import sys
+import termios
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import pyte
 import pytest
 
 from fa_cache.artifact import binary
@@ -83,20 +87,30 @@ def test_pip_fails_with_the_cause(machine, demo, sources, options, message):
     assert message in pip_wheel(machine, *options, expect=False).text
 
 
-def test_the_terminal_is_told_even_when_pip_hides_the_output(machine, demo):
+@pytest.mark.parametrize(
+    "command",
+    [["pip", "wheel"], ["uv", "pip", "install", "--no-cache", "--python=python", "--target=site"]],
+    ids=["pip", "uv"],
+)
+def test_the_terminal_is_told_even_when_the_installer_hides_the_output(machine, demo, command):
+    """What counts is what is left on the screen, as uv draws over its last rows."""
     main, terminal = pty.openpty()
-    command = ["setsid", "--ctty", "--wait", sys.executable, "-m", "pip", "wheel", "--no-deps"]
-    command += ["--no-build-isolation", REPOSITORY, *DEMO, "-C", f"fa.stores={demo.store}"]
+    screen = pyte.Screen(200, 100)
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", screen.lines, screen.columns, 0, 0))
+    command = ["setsid", "--ctty", "--wait", *command, "--no-deps", "--no-build-isolation"]
+    command += [REPOSITORY, *DEMO, "-C", f"fa.stores={demo.store}"]
     streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
-    with subprocess.Popen(command, env=machine.env, cwd=machine.root, **streams) as pip:
+    env = machine.set(TERM="xterm").env
+    with subprocess.Popen(command, env=env, cwd=machine.root, **streams) as installer:
         os.close(terminal)
-        shown = b""
+        emulator = pyte.ByteStream(screen)
         with suppress(OSError):
             while chunk := os.read(main, 4096):
-                shown += chunk
+                emulator.feed(chunk)
     os.close(main)
-    assert pip.returncode == 0, shown
-    assert shown.count(b"hit for flash-attention") == 1 and b"downloading" in shown
+    shown = "\n".join(screen.display)
+    assert installer.returncode == 0, shown
+    assert shown.count("hit for flash-attention") == 1 and "downloading" in shown
 
 
 @pytest.mark.parametrize("origin", ["wheel from the sdist", "git URL"])

@@ -40,10 +40,14 @@ def _parent(process: int) -> int:
     return 0
 
 
+def _is_uv() -> bool:
+    return any(Path(program).name == "uv" for program in _command(os.getppid())[:1])
+
+
 def is_installing_a_tool() -> bool:
     """Whether uvx, `uv tool` or pipx wants the package, for its command alone."""
     own, starter = _command(os.getppid()), _command(_parent(os.getppid()))
-    is_uv_tool = "tool" in own[1:] and Path(own[0]).name == "uv" and "pip" not in own
+    is_uv_tool = _is_uv() and "tool" in own and "pip" not in own
     return is_uv_tool or any(Path(word).name == "pipx" for word in starter[:3])
 
 
@@ -53,6 +57,8 @@ def show_log() -> None:
     is_chosen = any(re.fullmatch(flags, word) for word in _command(os.getppid()))
     if not (is_chosen or os.environ.get("PIP_VERBOSE") or os.environ.get("PIP_QUIET")):
         os.environ[terminal.HIDDEN_BY] = str(os.getppid())
+        if _is_uv():
+            os.environ[terminal.REDRAWN] = "1"
     terminal.show_log()
 
 

@@ -64,7 +64,7 @@ class Build:
                     printed.append(line.rstrip())
                     print(redact(printed[-1]), file=output, flush=True)
                     if (step := _STEP.match(line)) and step[3]:
-                        log.say(f"[{step[1]}/{step[2]}] {step[3]}")
+                        log.step(f"[{step[1]}/{step[2]}] {step[3]}")
                         heard()
                     yield printed[-1]
             except BaseException:

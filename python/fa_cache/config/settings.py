@@ -79,7 +79,7 @@ class Settings:
         default="2.8.3",
         metadata=_about(
             parse_source,
-            "a release, the path of a checkout or an sdist, or `git+URL@ref`",
+            "a release, a checkout, an sdist or `git+URL@ref`, also as pip spells them",
             "matching.md#source",
         ),
     )

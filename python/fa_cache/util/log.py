@@ -23,13 +23,18 @@ class Display(logging.Handler):
         raise NotImplementedError
 
 
-def _log(level: int, message: str) -> None:
+def _log(level: int, message: str, **extra: bool) -> None:
     if level >= _lowest_shown.get():
-        LOGGER.log(level, printable(message))  # here, so that no handler sees a secret
+        LOGGER.log(level, printable(message), extra=extra)  # here, so that no handler sees a secret
 
 
 def say(message: str) -> None:
     _log(logging.INFO, message)
+
+
+def step(message: str) -> None:
+    """Says that one of the many steps that a progress bar counts is done."""
+    _log(logging.INFO, message, is_step=True)
 
 
 def warn(message: str) -> None:

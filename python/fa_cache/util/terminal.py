@@ -16,8 +16,11 @@ from fa_cache.util import log
 
 # Set by a build backend: the ID of the pip or uv process that swallows its stderr.
 HIDDEN_BY = "_FA_CACHE_STDERR_HIDDEN_BY"
+# Set too if that process keeps drawing over the last rows of the terminal, as uv does.
+REDRAWN = "_FA_CACHE_TERMINAL_IS_REDRAWN"
+_ROWS_TO_DRAW_OVER = "\n" * 3  # uv takes one for each build or download that is under way
 
-_CLEAR_LINE = "\r\x1b[K"
+_CLEAR = "\r\x1b[J"  # this row, and any below it
 _PREFIXES = {logging.WARNING: "warning: ", logging.ERROR: "error: "}
 
 
@@ -44,11 +47,14 @@ class _Terminal(log.Display):
     def emit(self, record: logging.LogRecord) -> None:
         line = f"fa-cache: {_PREFIXES.get(record.levelno, '')}{record.getMessage()}\n"
         if self._bar_is_shown and sys.stderr.isatty():
-            sys.stderr.write(_CLEAR_LINE)
+            sys.stderr.write(_CLEAR)
         sys.stderr.write(line)
         sys.stderr.flush()
-        if user := _way_around():
-            user.write(_CLEAR_LINE * user.isatty() + line)  # over pip's spinner, or our own bar
+        user = _way_around()
+        if user and not (user.isatty() and hasattr(record, "is_step")):  # the bar shows those
+            if user.isatty():  # written over a spinner, or our own bar
+                line = _CLEAR + line + _ROWS_TO_DRAW_OVER * (REDRAWN in os.environ)
+            user.write(line)
             user.flush()
 
     def progress(self, title: str, *, in_bytes: bool) -> AbstractContextManager[log.Progress]:
@@ -68,6 +74,7 @@ class _Terminal(log.Display):
             unit_scale=in_bytes,
             file=terminal,
             leave=False,
+            position=int(REDRAWN in os.environ),  # below the rows that are drawn over
             miniters=0,
             delay=0.1,  # until the total is known
             ncols=79,
