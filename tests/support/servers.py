@@ -94,6 +94,9 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_HEAD(self):  # uv asks whether it may read a wheel in parts
+        self.reply(405)
+
     def reply(self, status, body=b"", headers=None, cut_at=None):
         self.send_response(status)
         self.send_header(
