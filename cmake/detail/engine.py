@@ -64,24 +64,24 @@ def private_folders(wanted: list[str]) -> list[Path]:
 
 def install(wanted: list[str], folder: Path) -> None:
     from fa_cache.util.errors import FaCacheError
-    from fa_cache.util.installer import install_command, install_environment
-    from fa_cache.util.programs import output, output_or_none
+    from fa_cache.util.installer import installer_for
+    from fa_cache.util.programs import output_or_none
     from fa_cache.util.redaction import printable
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".tmp-") as scratch:
         print(f"fa-cache: installing the engine's dependencies into {folder}", file=sys.stderr)
-        python = sys.executable
-        pip = install_command(python)
-        if not pip:  # but a new environment gets one
+        installer = installer_for(sys.executable)
+        if not installer:  # but a new environment gets a pip
             output_or_none([sys.executable, "-m", "venv", f"{scratch}/venv"])
-            python = f"{scratch}/venv/{'Scripts' if os.name == 'nt' else 'bin'}/python"
-            pip = [python, "-m", "pip", "install"]
+            folder_of_programs = "Scripts" if os.name == "nt" else "bin"
+            installer = installer_for(f"{scratch}/venv/{folder_of_programs}/python")
         draft = Path(scratch, "site")
-        env = {**install_environment(python), "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
-        command = [*pip, "--quiet", "--target", str(draft), *wanted]
         try:
-            output(command, env)
+            if not installer:
+                raise FaCacheError(f"{sys.executable} has no pip, and uv is not on PATH")
+            installer.env.update(PIP_USER="0", PIP_REQUIRE_VIRTUALENV="0")
+            installer.install("--target", draft, *wanted)
         except FaCacheError as error:
             raise FaCacheError(
                 f"cannot install the engine's dependencies: {printable(error.cause)}",

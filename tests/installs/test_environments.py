@@ -6,14 +6,18 @@ import zipfile
 
 import pytest
 
+from fa_cache.cli import frontend
 from fa_cache.wheels import interpreter
+from fa_cache.wheels.records import Neighbours
 from support.machine import REPOSITORY
 from support.projects import write
 
 FA4 = {
     "flash_attn/cute/interface.py": "theirs",
     "flash_attn_4-4.0.0.dist-info/METADATA": "Name: flash-attn-4\nVersion: 4.0.0\n",
-    "flash_attn_4-4.0.0.dist-info/RECORD": "flash_attn/cute/interface.py,,\n",
+    "flash_attn_4-4.0.0.dist-info/RECORD": (
+        "flash_attn/cute/interface.py,,\nflash_attn/cute/__init__.py,,\n"
+    ),
 }
 
 
@@ -51,6 +55,24 @@ def test_another_packages_folder_outlives_a_reinstall_and_an_uninstall(machine, 
     assert [(path.name, path.read_text()) for path in left] == [("interface.py", "theirs")]
 
 
+def test_one_file_of_another_package_does_not_claim_its_folder():
+    guests = {"pkg/ops/mine.py": "a", "pkg/part/__init__.py": "b", "pkg/part/deep/c.py": "b"}
+    assert Neighbours(guests, []).parts == {"pkg/ops/mine.py": "a", "pkg/part/": "b"}
+
+
+@pytest.mark.parametrize(
+    ("command", "is_tool"),
+    [
+        ("uv --cache-dir c tool uvx --from . fa-cache", True),
+        ("uv sync --group tool", False),
+        ("uv run tool install", False),
+    ],
+)
+def test_only_uvs_own_command_means_a_tool(monkeypatch, command, is_tool):
+    monkeypatch.setattr(frontend, "_command", lambda _: command.split())
+    assert frontend.is_installing_a_tool() == is_tool
+
+
 def test_replacing_another_copy_of_the_package_is_said(machine, built):
     python, packages = machine.environment_with_torch()
     write(packages, {"mine-1.dist-info/RECORD": "flash_attn/__init__.py,,\nflash_attn/ops/a.py,,"})
@@ -70,7 +92,7 @@ def test_doctor_notices_a_wheel_for_another_gpu(machine, built):
 def test_kernels_that_pip_reused_for_another_arch_are_noticed(machine, demo):
     """pip keeps the wheel of a git commit, whatever a later install asks for."""
     program = [demo.python, "-c", "import fa_cache; fa_cache.library_dir()"]
-    assert not machine.set(FA_CACHE_ARCHS="86").run(*program).err
+    assert not machine.set(FA_CACHE_ARCHS="86;all-major").run(*program).err
     machine.set(FA_CACHE_ARCHS="90")
     doctor = [demo.python, "-m", "fa_cache", "doctor"]
     for ran in (machine.run(*program), machine.run(*doctor, expect=1)):

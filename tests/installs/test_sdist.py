@@ -1,5 +1,6 @@
 """What `fa-cache sdist` writes down. test_recipes.py installs it."""
 
+import shutil
 import sys
 import tarfile
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 from fa_cache.util.toml_file import read_toml
 from support.forks import copy_of
-from support.projects import commit, git
+from support.projects import commit, git, write
 from support.pytorch import pretend_torch
 
 
@@ -50,6 +51,18 @@ def test_a_ref_is_fixed_and_no_secret_is_kept(author, sources):
 def test_a_folder_is_refused_as_its_source(author, sources):
     said = author.cli("sdist", "--source", sources("2.8.3"), expect=2).text
     assert "another machine would not have" in said and "git+URL@ref" in said
+
+
+def test_a_secret_in_the_source_is_not_kept(author, serve):
+    release = {"fa/flash_attn/__init__.py": '__version__ = "2.8.9"'}
+    write(author.root / "tree", release | {"fa/csrc/flash_attn/src/flash.h": ""})
+    shutil.make_archive(author.root / "www/t/hunter2hunter2/fa", "gztar", author.root / "tree")
+    shutil.make_archive(author.root / "www/fa", "gztar", author.root / "tree")
+    url = serve(author.root / "www").url
+    said = author.cli("sdist", "--source", f"{url}/t/hunter2hunter2/fa.tar.gz", expect=2).text
+    assert "has a token in its path" in said and "hunter2" not in said
+    folder = unpacked(author, "--source", f"{url}/fa.tar.gz".replace("//", "//me:hunter2@"))
+    assert "hunter2" not in (folder / "pyproject.toml").read_text()
 
 
 def test_it_is_not_built_for_another_pytorch(author):

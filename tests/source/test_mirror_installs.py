@@ -7,8 +7,8 @@ import pytest
 
 from fa_cache.util import installer
 from fa_cache.util.errors import FaCacheError
-from fa_cache.util.programs import output
 from fa_cache.wheels import pytorch
+from support.certificates import self_signed
 from support.mirrors import WHEEL, require_login, served
 
 URL = "http://me:hunter2@<host>/simple"
@@ -18,8 +18,9 @@ FOR_PIP = {"PIP_INDEX_URL": URL}
 
 def install(python=sys.executable):
     """Installs pkg, and says which tool did."""
-    command = installer.install_command(python)
-    output([*command, "--target", "site", "pkg"], installer.install_environment(python))
+    found = installer.installer_for(python)
+    found.install("--target", "site", "pkg")
+    command = found.command
     assert "hunter2" not in " ".join(command)
     return "pip" if "-m" in command else "uv"
 
@@ -36,17 +37,34 @@ def test_either_tool_uses_the_mirror(mirrors, monkeypatch, settings, absent, too
     assert install() == tool and served(mirrors, WHEEL) == ["mirror"]
 
 
+@pytest.mark.parametrize(
+    ("settings", "absent"),
+    [
+        ({"uv.toml": 'index-url = "URL"\nallow-insecure-host = ["URL"]'}, "find_uv"),
+        ({"PIP_INDEX_URL": "URL", "PIP_TRUSTED_HOST": "127.0.0.1"}, "has_module"),
+    ],
+)
+def test_either_tool_trusts_the_others_host(
+    mirrors, serve, tmp_path, monkeypatch, settings, absent
+):
+    url = serve(tmp_path / "mirror", tls=self_signed(tmp_path)[1]).url + "/simple"
+    mirrors.configure({name: text.replace('"URL"', f'"{url}"') for name, text in settings.items()})
+    mirrors.configure({name: url for name, text in settings.items() if text == "URL"})
+    monkeypatch.setattr(installer, absent, lambda *_: None)
+    install()
+    assert list(tmp_path.glob("work/site/pkg-1.0.dist-info"))
+
+
+def test_a_file_that_only_uv_can_read_leaves_it_to_uv(mirrors):
+    mirrors.configure({"uv.toml": f'index = [{{\n  url = "{URL}",\n  default = true,\n}}]'})
+    assert install() == "uv" and served(mirrors, WHEEL) == ["mirror"]
+
+
 def test_an_environment_with_no_pip_gets_ours_if_only_pip_has_a_mirror(mirrors, tmp_path):
     venv.create(tmp_path / "env", symlinks=True)
     python = str(tmp_path / "env/bin/python")
     mirrors.configure({"PIP_CONFIG_FILE": "", "env/pip.conf": f"[global]\nindex-url = {URL}"})
-    assert installer.install_command(python)[:5] == [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-    ]
+    assert installer.installer_for(python).command[1:5] == ["-m", "pip", "--python", python]
 
 
 def test_uv_asks_no_index_if_pip_may_not(mirrors, monkeypatch):

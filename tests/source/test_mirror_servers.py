@@ -9,7 +9,7 @@ from fa_cache.source import package_index
 from fa_cache.util.errors import FaCacheError
 from support.certificates import self_signed
 from support.machine import part, run
-from support.mirrors import SDIST, download, require_login, served
+from support.mirrors import SDIST, WHEEL, download, require_login, served
 
 LOGIN, ENCODED = "me@corp:hunter2/#:", "me%40corp:hunter2%2F%23%3A"
 NETRC = {"NETRC": "<root>/netrc", "netrc": "machine 127.0.0.1 login me@corp password hunter2/#:"}
@@ -109,6 +109,14 @@ def test_an_added_index_gives_way_where_its_tool_would(mirrors, capsys, settings
     download()
     assert served(mirrors, SDIST) == ["public"]
     assert (f"a fault at {mirrors.mirror.url}" in capsys.readouterr().err) == warns
+
+
+@pytest.mark.parametrize(("file", "is_hash_known"), [(WHEEL, False), ("pkg-0.9.tar.gz", True)])
+def test_uvs_first_index_hides_no_sdist_that_is_safe_to_take(mirrors, file, is_hash_known):
+    page = f'<a href="{file}">'
+    mirrors.configure({"UV_INDEX": "<mirror>/simple", "mirror/simple/pkg/index.html": page})
+    link = package_index.find_sdist("pkg", "1.0", is_hash_known=is_hash_known)
+    assert link.url.startswith(mirrors.public.url)
 
 
 def test_an_index_may_speak_only_json(mirrors):

@@ -97,6 +97,7 @@ PIP = {
         ".pip/pip.conf": ini("mirror", "install"),
         "user/pip/pip.conf": ini("other"),
     },
+    "quotes-and-comment": {**FILES, ".pip/pip.conf": '[global]\nindex-url = "<mirror>/simple" # a'},
     "download": {**FILES, ".pip/pip.conf": ini("mirror", "download")},
     "named-file-hides-the-user's": {
         "PIP_CONFIG_FILE": "../my.conf",
@@ -175,7 +176,6 @@ def test_no_index_is_asked_if_none_may_be(mirrors, settings):
         ("uv.toml", 'index-url = "https://me:hunter2@host', "is not valid TOML"),
         ("uv.toml", '[index]\nurl = "https://me:hunter2@host"', "`index` in"),
         ("uv.toml", '[[index]]\nname = "corp"', "has no `url`"),
-        ("pyproject.toml", "[tool.uv\n", "is not valid TOML"),
         ("work/pyproject.toml", PIN, "has no index named corp"),
         (".pip/pip.conf", "index-url = https://me:hunter2@host", "at line 1"),
         (".pip/pip.conf", "[global]\n\nme hunter2", "at line 3"),
@@ -189,7 +189,13 @@ def test_a_broken_file_is_named_and_not_skipped(mirrors, tmp_path, file, text, m
     assert not mirrors.public.log
 
 
+def test_a_broken_pyproject_is_skipped_with_a_warning_as_in_uv(mirrors, capsys):
+    mirrors.configure({"pyproject.toml": "[tool.uv\n", "user/uv/uv.toml": OURS})
+    assert download().startswith(mirrors.mirror.url)
+    assert capsys.readouterr().err.count("pyproject.toml is not valid TOML") == 1
+
+
 def test_the_settings_are_read_with_the_standard_library_alone(mirrors):
     mirrors.configure({"uv.toml": OURS, "PYTHONPATH": str(REPOSITORY / "python")})
-    program = "from fa_cache.util import installer; installer.install_environment('python')"
+    program = "from fa_cache.util import installer; installer.installer_for('python')"
     run(sys.executable, "-S", "-c", program)

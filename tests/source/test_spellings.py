@@ -33,6 +33,7 @@ SPELLINGS = {
     ],
     f"{REPOSITORY}@fix#12": [],
     "git+git@host:a/fa.git": ["git@host:a/fa.git"],
+    "git+git@host:/srv/fa.git": ["git@host:/srv/fa.git"],
     "git+ssh://git@host/fa": ["ssh://git@host/fa"],
     SDIST: [f"flash-attn @ {SDIST}", f"{SDIST}#egg=flash-attn"],
     f"{SDIST}?a=b;c{HASH}": [f"{SDIST}?a=b;c#egg=flash-attn&sha256={'AB' * 32}"],
@@ -149,3 +150,8 @@ def test_a_known_releases_url_is_its_commit(tmp_path):
     found = open_source(stated := f"{SDIST}#sha256={release.sha256}", tmp_path)
     assert found.revision.commit == release.commit
     assert pinned_to(SDIST, found.revision) == stated
+
+
+def test_a_ref_with_a_control_character_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="not a git ref"):
+        open_source(f"git+{tmp_path}@a%00b", tmp_path)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fa_cache.recipes.flash_attention.archs import kernel_archs
 from fa_cache.target import driver
-from fa_cache.target.archs import find_archs, parse_archs
+from fa_cache.target.archs import find_archs, named_archs, parse_archs
 from fa_cache.util.errors import UsageError
 from support.machine import run
 from support.projects import write
@@ -74,6 +74,7 @@ def test_what_is_no_arch_list_gets_a_cause_and_a_fix(typed, cause, monkeypatch):
     [
         *("-arch=all", "-arch=all-major", "-arch=sm_90", "-arch sm_90a", "-arch=compute_90"),
         "--gpu-architecture=sm_100f",
+        "-gencode code=sm_90,arch=compute_90",
         "-code=sm_80,sm_86 -arch=compute_80",
         "-gencode arch=compute_90,code=sm_90 -gencode=arch=compute_80,code=[sm_86,compute_80]",
         "--generate-code arch=compute_100f,code=sm_103 -arch=sm_80",
@@ -162,3 +163,7 @@ def test_amd_gpus_are_read_from_the_kernel_drivers_topology(tmp_path):
             f"simd_count 4\ngfx_target_version {version}\n"
         )
     assert driver.amd_gpus(tmp_path) == ["gfx942", "gfx90a", "gfx1100"]
+
+
+def test_the_named_archs_are_those_that_need_no_gpu_or_compiler():
+    assert list(map(str, named_archs("Auto 9.0 all-major native Ada"))) == ["sm_90", "sm_89"]

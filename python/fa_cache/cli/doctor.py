@@ -122,8 +122,7 @@ def _store(session: Session, location: str) -> str:
 
 def _try_kernels(folder: Path, settings: Settings, command: str) -> str:
     """Checks that the kernels are for the `archs` setting and the GPUs, and runs one if it can."""
-    named = archs.parse_archs(settings.archs) if settings.archs else ()
-    for gpus in (archs.present_archs(), named):
+    for gpus in (archs.present_archs(), archs.named_archs(settings.archs)):
         check_archs(folder, gpus, command)
     if not driver.nvidia_gpus():
         return "not run: there is no NVIDIA GPU"
@@ -139,7 +138,7 @@ def _kernel(settings: Settings) -> str:
 
 
 def _package(settings: Settings, python: str | None) -> str:
-    from fa_cache.wheels.install import check_import, install_command_of
+    from fa_cache.wheels.install import check_import, reinstall_command
 
     wheel, python = package_recipe().wheel, choose_python(python)
     if not has_module(python, wheel.extension):
@@ -147,7 +146,7 @@ def _package(settings: Settings, python: str | None) -> str:
     folder = check_import(wheel, python).parent
     if not (libraries := folder / wheel.libraries).is_dir():
         return f"imports from {folder}, and is not fa-cache's"
-    command = install_command_of(folder, wheel, python)
+    command = reinstall_command(folder, wheel, python)
     return f"imports from {folder}; kernel: {_try_kernels(libraries, settings, command)}"
 
 

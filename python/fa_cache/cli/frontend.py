@@ -13,6 +13,7 @@ from fa_cache.util import log, terminal
 from fa_cache.util.errors import FaCacheError, describe_error
 
 Config = dict[str, Any]
+_UV_COMMANDS = ("add", "build", "export", "lock", "pip", "remove", "run", "sync", "tool", "tree")
 ORIGIN = "-C fa.{name}"  # how its user writes one of our settings
 
 
@@ -47,7 +48,7 @@ def _is_uv() -> bool:
 def is_installing_a_tool() -> bool:
     """Whether uvx, `uv tool` or pipx wants the package, for its command alone."""
     own, starter = _command(os.getppid()), _command(_parent(os.getppid()))
-    is_uv_tool = _is_uv() and "tool" in own and "pip" not in own
+    is_uv_tool = _is_uv() and next((word for word in own if word in _UV_COMMANDS), "") == "tool"
     return is_uv_tool or any(Path(word).name == "pipx" for word in starter[:3])
 
 

@@ -23,7 +23,7 @@ from fa_cache.wheels.interpreter import probe
 
 
 def _is_in_a_uv_project(python: str) -> bool:
-    return Path(python).parents[1].with_name("uv.lock").is_file()
+    return (Path(python).parent.parent.parent / "uv.lock").is_file()
 
 
 @with_session()
@@ -38,7 +38,7 @@ def install(arguments: Arguments, session: Session) -> None:
 
     interpreter = probe(arguments.python)
     python, request = interpreter.executable, package_recipe().request(session, None, interpreter)
-    theirs = tuple(neighbours(python, request.wheel).folders)
+    theirs = tuple(neighbours(python, request.wheel).parts)
     with files.temporary(session.local.scratch) as folder:
         packing = Packing(stays_here=True, label="", left_out=theirs)
         path, plan = obtain_wheel(request, session, folder, packing)

@@ -24,7 +24,7 @@ from fa_cache.cli.command import (
     show,
     table,
 )
-from fa_cache.config.values import split_format, store_location
+from fa_cache.config.values import split_format
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.recipes import recipe_for
@@ -205,15 +205,19 @@ def index(arguments: Arguments) -> None:
     location = publishing.publish_location(session, arguments.store)
     catalog = filled_store(session, location)
     catalog.check_format()
-    location = store_location(arguments.url, Path.cwd()) if arguments.url else location
-    public = session.open(location)
+    url = redact(arguments.url or catalog.url)
     wheels, simple = list(wheel_index.stored(catalog.store)), {}
     for path, projects in wheel_index.write_indexes(catalog.store).items():
-        pair, url = path.rpartition("/")[2], public.store.public_url(path)
+        pair = path.rpartition("/")[2]
+        for_pip = f"{url.rstrip('/')}/{path}" if arguments.url else catalog.store.public_url(path)
         newest = {w.name: Entry(w.name, w.size, w.modified) for w in wheels if w.pair == pair}
-        commands = [["pip", "install", each, "--no-deps", "--index-url", url] for each in projects]
-        simple[url] = WheelIndex(pair, list(map(shlex.join, commands)), sorted(newest.values()))
-    count = rebuild(catalog, [*simple.values()], redact(_for_readers(public, location)), recipe_for)
+        commands = [
+            shlex.join(["pip", "install", project, "--no-deps", "--index-url", redact(for_pip)])
+            for project in projects
+        ]
+        simple[f"{url}/{path}"] = WheelIndex(pair, commands, sorted(newest.values()))
+    shown = url if arguments.url else redact(_for_readers(catalog, location))
+    count = rebuild(catalog, [*simple.values()], shown, recipe_for)
     page = f"{catalog.url}/index.html"
     lines = [f"{page}: {wording.plural(count, 'piece')}"]
     lines += [command for each in simple.values() for command in each.commands]

@@ -14,7 +14,7 @@ _PROJECT = "flash-attn"
 _OTHER_GENERATIONS = {"hopper": 3, "flash-attn-3": 3, "flash_attn/cute": 4, "flash-attn-4": 4}
 _NAME = r"[A-Za-z0-9][\w.-]*"
 _EXTRAS = r"\[[\w\s,.-]*\]"
-_NAMED_URL = re.compile(rf"({_NAME})\s*(?:{_EXTRAS})?\s*@\s*(git\+.*|[\w+]+:/.*|[./~].*)")
+_NAMED_URL = re.compile(rf"({_NAME})\s*(?:{_EXTRAS})?\s*@\s*(git\+.*|file:.*|[\w+]+://.*|[./~].*)")
 _VERSIONED = re.compile(rf"({_NAME})?\s*({_EXTRAS})?[\s(]*([<>]|[=~!]=)")
 # Any other `#` may be part of a branch's name.
 _FRAGMENT = re.compile(r"#(?=(?:egg|subdirectory|md5|sha\d+)=)")
@@ -113,7 +113,7 @@ def plain_source(text: str, base: Path) -> str:
     if RELEASE.fullmatch(text) or os.path.exists(base / os.path.expanduser(text)):  # noqa: PTH110, PTH111
         return text
     # An editable's flag, an environment marker and a comment say nothing of which source it is.
-    text = re.sub(r"^(-e\s*|--editable[\s=]+)|\s+[#;].*|;\s.*", "", text)
+    text = re.sub(r"^(-e\s*|--editable[\s=]+)(?=\S)|\s+[#;].*|;\s.*", "", text)
     if named := _NAMED_URL.fullmatch(text):
         _check_name(named[1])
         return _location(named[2])

@@ -8,7 +8,7 @@ from pathlib import Path
 from fa_cache.config.locations import PACKAGE
 from fa_cache.config.settings import load_settings
 from fa_cache.recipes import package_recipe
-from fa_cache.target.archs import Arch, parse_archs, spell
+from fa_cache.target.archs import Arch, named_archs, spell
 from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError, with_fix
 
@@ -33,7 +33,6 @@ def warn_of_other_archs(libraries: Path) -> None:
     No GPU is asked: that would start CUDA in the caller's process, which then could not fork.
     """
     try:
-        if (archs := load_settings().archs) and "native" not in archs.lower():
-            check_archs(libraries, parse_archs(archs), "fa-cache build")
+        check_archs(libraries, named_archs(load_settings().archs), "fa-cache build")
     except FaCacheError as error:
         log.warn(with_fix(error.cause, error))

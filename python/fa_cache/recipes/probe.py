@@ -20,7 +20,8 @@ def loaded(name: str) -> str:
     """The file of the shared library `lib<name>.so`, if this process has loaded it."""
     try:
         with open("/proc/self/maps") as maps:
-            match = re.search(rf"(/.*/lib{re.escape(name)}\.so[\d.]*)$", maps.read(), re.MULTILINE)
+            file = rf"lib{re.escape(name)}(?:-[0-9a-f]{{8}})?\.so[\d.]*"  # a wheel may add a hash
+            match = re.search(rf"(/.*/{file})$", maps.read(), re.MULTILINE)
     except OSError:
         return ""
     return match[1] if match else ""

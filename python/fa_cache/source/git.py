@@ -101,7 +101,7 @@ def resolve_ref(url: str, ref: str, sources: Path) -> str:
     """The commit that `ref` names. A branch or a tag can move, so it is asked for every time."""
     if COMMIT.fullmatch(ref.lower()):
         return ref.lower()
-    if ref.startswith("-") or re.search(r"[\s*?\[\\]", ref) or not ref:
+    if ref.startswith("-") or re.search(r"[\x00-\x1f\s*?\[\\]", ref) or not ref:
         raise UsageError(f"{ref!r} is not a git ref", "name a commit, a tag or a branch")
     memo = sources / "refs" / files.digest([redact(url), ref])
     known = memo.read_text() if memo.is_file() else ""

@@ -49,14 +49,20 @@ def _ends_the_search(place: Place, error: OSError) -> bool:
     return place.tool == "uv" and (has_login or web.describe(error) != "HTTP 403")
 
 
-def _lists(found: list[Link], project: str) -> bool:
-    """Whether any of the files is a release of `project`."""
-    start = re.compile(rf"{canonicalize_name(project)}-\d")
-    return any(start.match(canonicalize_name(each.name)) for each in found)
+def _has_an_sdist(found: list[Link], project: str) -> bool:
+    """Whether any of the files is an sdist of `project`. An index of its wheels hides none."""
+    name = re.compile(rf"{canonicalize_name(project)}-\d.*-tar-gz")
+    return any(name.fullmatch(canonicalize_name(each.name)) for each in found)
 
 
-def _find(project: str, wanted: Callable[[str], bool], absent: FaCacheError) -> Link:
-    """The first file whose name is `wanted`. If the places answer and lack it, raises `absent`."""
+def _find(
+    project: str, wanted: Callable[[str], bool], absent: FaCacheError, *, is_hash_known: bool
+) -> Link:
+    """The first file whose name is `wanted`. If the places answer and lack it, raises `absent`.
+
+    uv stops at the first index that has a project, so that no stranger's file of that name is
+    taken. A file whose hash will be checked needs no such care.
+    """
 
     def is_wanted(link: Link) -> bool:
         with suppress(ValueError):  # the name is no sdist's or wheel's
@@ -80,7 +86,8 @@ def _find(project: str, wanted: Callable[[str], bool], absent: FaCacheError) -> 
                 log.warn(f"{project} comes from {place.url} after a fault at {fault}")
             return link
         answered.append(redact(place.url))
-        if place.is_final and _lists(found, project):
+        if place.is_final and not is_hash_known and _has_an_sdist(found, project):
+            answered[-1] += ", which has other releases, so uv's index-strategy asks no further"
             break
     outcomes = "; ".join([*faults, *(f"not at {url}" for url in answered)])
     if faults or not answered:
@@ -92,7 +99,7 @@ def _find(project: str, wanted: Callable[[str], bool], absent: FaCacheError) -> 
     raise type(absent)(f"{absent.cause} ({outcomes})", absent.fix)
 
 
-def find_sdist(project: str, version: str) -> Link:
+def find_sdist(project: str, version: str, *, is_hash_known: bool = False) -> Link:
     """The `.tar.gz` of a release, wherever pip or uv would look for it."""
 
     def wanted(name: str) -> bool:
@@ -103,7 +110,7 @@ def find_sdist(project: str, version: str) -> Link:
         f"the package index has no sdist of {project} {version}",
         "set source to a release that exists, to the path of its sdist, or to a checkout",
     )
-    return _find(project, wanted, absent)
+    return _find(project, wanted, absent, is_hash_known=is_hash_known)
 
 
 def is_for_linux(platform_tag: str, machine: str) -> bool:
@@ -112,7 +119,7 @@ def is_for_linux(platform_tag: str, machine: str) -> bool:
 
 
 def find_wheel(project: str, version: str, machine: str) -> Link:
-    """A release's wheel for Linux on `machine`, wherever pip or uv would look for it."""
+    """A release's wheel for Linux on `machine`. The caller must check its hash."""
 
     def wanted(name: str) -> bool:
         found, number, _, tags = parse_wheel_filename(name)
@@ -123,7 +130,7 @@ def find_wheel(project: str, version: str, machine: str) -> Link:
         f"the package index has no wheel of {project} {version}",
         "add it to that index, or put it in a folder of pip's or uv's find-links",
     )
-    return _find(project, wanted, absent)
+    return _find(project, wanted, absent, is_hash_known=True)
 
 
 def link_to(name: str, url: str) -> Link:

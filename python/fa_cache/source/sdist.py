@@ -94,7 +94,8 @@ def release_source(
         from fa_cache.source import package_index
 
         with files.temporary(sources) as archive:
-            package_index.download(package_index.find_sdist(project, version), archive)
+            link = package_index.find_sdist(project, version, is_hash_known=True)
+            package_index.download(link, archive)
             fix = "the index or a proxy served another file: check pip's or uv's index"
             _unpack(archive, expected, f"the sdist of {project} {version}", folder, fix)
 

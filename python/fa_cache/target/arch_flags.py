@@ -19,6 +19,7 @@ def _codes(virtual: str, codes: str) -> str:
 
 def without_flags(text: str) -> str:
     """`text`, which is in lower case, with the archs of each flag in place of that flag."""
+    text = re.sub(rf"(code={_CODES}),(arch={_CODE})", r"\3,\1", text)  # either may come first
     text = re.sub(_GENCODE, lambda flag: _codes(flag[1], flag[2]), text)
     # With -code, -arch only says which features the source may use.
     if re.search(_GPU_CODE, text) and (arch := re.search(rf"{_ARCH}{_GAP}({_CODE})", text)):

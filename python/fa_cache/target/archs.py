@@ -38,6 +38,7 @@ _NAMED = {
     "blackwell+tegra": "110",
     "rubin": "107",
 }
+_PRESENT = ("native", "auto")
 _SETS = ("all", "all-major", "common")
 _CUDA = re.compile(
     r"(?P<prefix>sm_?|compute_?)?(?:(?P<major>\d{1,2})\.(?P<minor>\d)|(?P<number>\d{2,3}))"
@@ -96,7 +97,7 @@ class Arch:
 
 
 def _parse_word(word: str, ptx_suffix: str = "") -> list[Arch]:
-    if word in ("native", "auto"):
+    if word in _PRESENT:
         if gpus := present_archs():
             return gpus
         raise UsageError(f"archs is `{word}`, but no GPU was found", "name the archs, as in 80;90")
@@ -118,15 +119,25 @@ def _parse_word(word: str, ptx_suffix: str = "") -> list[Arch]:
     raise UsageError(f"`{word}` is not a GPU arch", _SPELLINGS)
 
 
+def _words(text: str) -> list[str]:
+    # A hyphen separates, as in 80-90, except in 80-real and gfx942:xnack-.
+    separators = r"[\s,;'\"\[\]]+|(?<=[\daf])-(?=\d|sm|gfx)"
+    return list(filter(None, re.split(separators, without_flags(text.lower()))))
+
+
+def named_archs(text: str) -> list[Arch]:
+    """The archs in `text` that can be told without asking a GPU or a compiler."""
+    words = (word for word in _words(text) if word not in (*_PRESENT, *_SETS))
+    return [arch for word in words for arch in _parse_word(word)]
+
+
 def archs_in(text: str, compiler: str | None = None) -> tuple[Arch, ...]:
     """The archs in `text`, of any vendor, each once and in the order typed.
 
     `compiler` is the nvcc to ask what `all` means, or "" for any. With None, that is an error.
     """
     archs: list[Arch] = []
-    # A hyphen separates, as in 80-90, except in 80-real and gfx942:xnack-.
-    separators = r"[\s,;'\"\[\]]+|(?<=[\daf])-(?=\d|sm|gfx)"
-    for word in filter(None, re.split(separators, without_flags(text.lower()))):
+    for word in _words(text):
         if word in _SETS and compiler is not None:
             from fa_cache.target.arch_sets import archs_in_set
 

@@ -148,7 +148,6 @@ def rebuild(
     catalog: Catalog, indexes: Sequence[WheelIndex], url: str, presenters: Presenters
 ) -> int:
     """Derives every index and the page from the manifests. Returns the number of pieces."""
-    catalog.check_format()
     listing = catalog.scan()
     for name, fault in listing.faults.items():
         log.warn(f"leaving out {name}: {fault.cause}")

@@ -43,7 +43,7 @@ class Packing(NamedTuple):
 
     stays_here: bool = False  # it is about to be installed, so it may name this machine's folders
     label: str | None = None  # of its version, in place of `local_label`; "" for none
-    left_out: tuple[str, ...] = ()  # folders that another package has installed
+    left_out: tuple[str, ...] = ()  # folders and files that another package has installed
 
 
 def platform_tag(minimums: Mapping[str, Version], host: Host) -> str:

@@ -13,7 +13,7 @@ from fa_cache.recipes.base import WheelFormat
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError
-from fa_cache.util.installer import has_module, install_command
+from fa_cache.util.installer import has_module, installer_for
 from fa_cache.util.programs import output
 from fa_cache.wheels.assemble import BUILT_FOR
 from fa_cache.wheels.records import neighbours, records
@@ -42,7 +42,7 @@ def check_import(wheel: WheelFormat, python: str, folder: Path | None = None) ->
     return Path(printed.splitlines()[-1])
 
 
-def install_command_of(folder: Path, wheel: WheelFormat, python: str) -> str:
+def reinstall_command(folder: Path, wheel: WheelFormat, python: str) -> str:
     """The command that installs again what is in `folder`, less its archs."""
     flags: dict[str, str] = {}
     with suppress(FileNotFoundError):  # an earlier release wrote none
@@ -56,9 +56,9 @@ def _spare_neighbours(path: Path, wheel: WheelFormat, python: str) -> None:
     others = neighbours(python, wheel)
     with zipfile.ZipFile(path) as archive:
         replaced = {others.guests[name] for name in archive.namelist() if name in others.guests}
-    for folder, owner in others.folders.items():
+    for part, owner in others.parts.items():
         if owner not in replaced:
-            log.say(f"leaving {folder} to {owner}, which installed it")
+            log.say(f"leaving {part} to {owner}, which installed it")
     for owner in sorted({*others.rivals, *replaced}):
         log.warn(f"this replaces files of {owner}: uninstalling either one will break the other")
     if others.guests:
@@ -76,15 +76,14 @@ def _forget_origin(wheel: WheelFormat, python: str) -> None:
 def install_wheel(path: Path, wheel: WheelFormat, interpreter: Interpreter) -> None:
     """Installs the file `path` and whichever of its requirements are absent, and imports it."""
     python = interpreter.executable
-    if not (installer := install_command(python)):
+    if not (installer := installer_for(python)):
         raise FaCacheError(f"{python} has no pip, and uv is not on PATH", "install either")
-    install = [*installer, "--quiet", "--no-deps"]
     for name in wheel.requirements:
         if not has_module(python, name):
-            output([*install, name], fix=f"{wheel.name} needs {name}: install it first")
+            installer.install("--no-deps", name, fix=f"{wheel.name} needs {name}: install it first")
     _spare_neighbours(path, wheel, python)
     # Forced, because another set of kernels has the same version.
     fix = "`fa-cache wheel` writes the wheel, to install by other means"
-    output([*install, "--force-reinstall", path], fix=fix)
+    installer.install("--no-deps", "--force-reinstall", path, fix=fix)
     _forget_origin(wheel, python)
     check_import(wheel, python)

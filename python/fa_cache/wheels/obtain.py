@@ -13,6 +13,7 @@ from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session
 from fa_cache.source.git import pinned_to
 from fa_cache.util import files, log
+from fa_cache.util.redaction import printable
 from fa_cache.wheels import upstream
 from fa_cache.wheels.assemble import Packing, assemble
 
@@ -23,8 +24,9 @@ _WHERE_FROM = ("stores", "prebuilt", "upstream-url", "trusted-keys", "target", "
 def _install_flags(request: PackageRequest, settings: Settings, packing: Packing) -> dict[str, str]:
     """The flags with which `install` gets the same source and kernels again."""
     source = pinned_to(request.source_text, request.source.revision)
+    is_elsewhere = Path(source).is_absolute() and not packing.stays_here
     flags = {
-        "source": source if packing.stays_here or not Path(source).is_absolute() else "SOURCE",
+        "source": "SOURCE" if is_elsewhere or printable(source) != source else source,
         "archs": ",".join(arch.bare for arch in request.archs),
         "kernels": request.kernels,
     }

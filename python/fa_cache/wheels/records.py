@@ -48,9 +48,13 @@ class Neighbours(NamedTuple):
     rivals: list[str]  # those that have files at its top, and so are another copy of the package
 
     @property
-    def folders(self) -> dict[str, str]:
-        """The guests' subfolders, such as `package/part/`, each with its owner."""
-        return {"/".join(name.split("/")[:2]) + "/": owner for name, owner in self.guests.items()}
+    def parts(self) -> dict[str, str]:
+        """The guests' subpackages, such as `package/part/`, and their other files, with owners."""
+        found = {}
+        for name, owner in self.guests.items():
+            folder = "/".join(name.split("/")[:2]) + "/"
+            found[folder if f"{folder}__init__.py" in self.guests else name] = owner
+        return found
 
 
 def neighbours(python: str, wheel: WheelFormat) -> Neighbours:

@@ -9,6 +9,7 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ from fa_cache.source.content import source_files
 from fa_cache.source.git import pinned_to
 from fa_cache.util import files, log
 from fa_cache.util.errors import UsageError
+from fa_cache.util.redaction import printable, redact
 from fa_cache.wheels.assemble import labelled, metadata, requirements
 
 TABLE = "fa-cache-sdist"  # in its pyproject.toml, under `tool`: what no setting can override
@@ -70,16 +72,31 @@ def _write(path: Path, top: str, members: Mapping[str, bytes]) -> None:
             archive.addfile(entry, io.BytesIO(data))
 
 
+def _check_source(source: str) -> None:
+    """Makes sure that another machine can get `source`, and that naming it shows no secret."""
+    fix = "push it, and set source to git+URL@ref"
+    if Path(source).is_absolute():
+        raise UsageError(f"another machine would not have the source {source}", fix)
+    if printable(source) != redact(source):
+        raise UsageError(
+            "the source's URL has a token in its path, which the sdist would show",
+            "use a URL with none, and log in through netrc or git's credential helper",
+        )
+    if redact(source) != source:
+        log.warn(
+            "the source's login or query is not kept: where the sdist is installed, a miss needs "
+            "a login in netrc or git's credential helper"
+        )
+    if re.match(r"(git\+)?(file:|/)", source):
+        log.warn(f"another machine may not have the source {source}: {fix}")
+
+
 def write_sdist(
     recipe: PackageRecipe, interpreter: Interpreter, session: Session, out: Path, *, has_label: bool
 ) -> Sdist:
     """Writes the sdist for the session's settings and the interpreter's PyTorch into `out`."""
     settings, wheel, torch = session.as_asked, recipe.wheel, interpreter.torch_requirement
-    if Path(settings.source).is_absolute():
-        raise UsageError(
-            f"another machine would not have the source {settings.source}",
-            "push it, and set source to git+URL@ref",
-        )
+    _check_source(settings.source)
     source = recipe.open_source(session)
     fixed = {
         "source": pinned_to(settings.source, source.revision),

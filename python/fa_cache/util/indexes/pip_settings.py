@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import configparser
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 from fa_cache.util import files, log
 from fa_cache.util.errors import UsageError, describe_error
 from fa_cache.util.indexes.places import IndexSettings, Place, as_url, is_on, is_public
+
+_QUOTES = re.compile(r"""(?<!\S)["']|["'](?!\S)""")  # around a word
 
 
 def _expanded(path: str) -> str:
@@ -43,7 +46,7 @@ def _option_name(spelling: str) -> str:
 
 
 def _parse(path: Path) -> configparser.RawConfigParser:
-    config = configparser.RawConfigParser()
+    config = configparser.RawConfigParser(inline_comment_prefixes="#;")
     try:
         config.read_string(files.read_text(path))
     except OSError as error:  # pip skips such a file too
@@ -69,7 +72,7 @@ def _options(environments: Sequence[str], sections: Sequence[str]) -> dict[str, 
     layers.append([(key[4:], value) for key, value in os.environ.items() if key[:4] == "PIP_"])
     options: dict[str, str] = {}
     for layer in layers:
-        latest = {_option_name(key): value for key, value in layer}
+        latest = {_option_name(key): _QUOTES.sub("", value) for key, value in layer}
         options |= {name: value for name, value in latest.items() if value}
     return options
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fa_cache.util import files
+from fa_cache.util import files, log
 from fa_cache.util.errors import UsageError, describe_error
 from fa_cache.util.indexes.places import is_on
 from fa_cache.util.toml_file import read_toml
@@ -49,16 +50,21 @@ def _uv_toml(folder: Path) -> Table | None:
     return Table(path, read_toml(path)) if os.path.isfile(path) else None  # noqa: PTH113
 
 
+@cache
+def _warn_once(cause: str) -> None:
+    log.warn(f"any index that this file names for uv is not used: {cause}")
+
+
 def _tool_uv(folder: Path) -> Table | None:
-    """`[tool.uv]` of a folder's pyproject.toml. One that never mentions uv is not parsed."""
+    """`[tool.uv]` of a folder's pyproject.toml. As in uv, one that cannot be read is skipped."""
     path = folder / "pyproject.toml"
     try:
         text = files.read_text(path, errors="replace") if os.path.isfile(path) else ""  # noqa: PTH113
-    except OSError as error:
-        raise UsageError(f"cannot read {describe_error(error)}") from None
-    if not re.search(r"\buv\b", text):
+        document = read_toml(path) if re.search(r"\buv\b", text) else {}
+    except (OSError, UsageError) as error:
+        _warn_once(error.cause if isinstance(error, UsageError) else describe_error(error))
         return None
-    tool = Table(path, read_toml(path)).table("tool")
+    tool = Table(path, document).table("tool")
     return tool.table("uv") if "uv" in tool.values else None
 
 

@@ -146,5 +146,6 @@ def read(project: str = "") -> IndexSettings:
         excludes_public=bool(default or pinned or no_index or is_offline),
         is_pinned=bool(pinned),
         insecure_hosts=(*os.environ.get("UV_INSECURE_HOST", "").split(), *insecure),
+        ca_bundle=os.environ.get("SSL_CERT_FILE", ""),
         client_certificate=os.environ.get("SSL_CLIENT_CERT", ""),
     )
