@@ -13,6 +13,7 @@ from support.machine import REPOSITORY
 from support.projects import write
 
 FA4 = {
+    "flash_attn/cute/__init__.py": "theirs",
     "flash_attn/cute/interface.py": "theirs",
     "flash_attn_4-4.0.0.dist-info/METADATA": "Name: flash-attn-4\nVersion: 4.0.0\n",
     "flash_attn_4-4.0.0.dist-info/RECORD": (
@@ -51,8 +52,8 @@ def test_another_packages_folder_outlives_a_reinstall_and_an_uninstall(machine, 
     said = machine.cli("install", *built.flags, "--python", python).text
     assert "leaving flash_attn/cute/ to flash_attn_4" in said and "`uv sync` may remove" in said
     machine.run(*pip, "uninstall", "--yes", "flash-attn")
-    left = packages.glob("flash_attn*/**/*.py")
-    assert [(path.name, path.read_text()) for path in left] == [("interface.py", "theirs")]
+    left = {path.name: path.read_text() for path in packages.glob("flash_attn*/**/*.py")}
+    assert left == {"__init__.py": "theirs", "interface.py": "theirs"}
 
 
 def test_one_file_of_another_package_does_not_claim_its_folder():
