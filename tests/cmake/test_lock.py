@@ -156,15 +156,17 @@ def test_a_fuzzed_lock_file_never_stops_cmake_and_installs_only_the_right_bytes(
 
     collect()
     documents.append(original)
-    lines = ["cmake_minimum_required(VERSION 3.25)", "project(parent LANGUAGES NONE)", FIND]
+    head = ["cmake_minimum_required(VERSION 3.25)", "project(parent LANGUAGES NONE)", FIND]
+    lines, said = [], ""
     for number, document in enumerate(documents):
         write(machine.root, {f"{number}.lock": json.dumps(document)})
         call = {"SOURCE_DIR": tiny, "ARCHS": 80, "LIBRARIES": "lib/libtiny.so"}
         call = {f"arg_{k}": str(v) for k, v in {**call, "LOCK_FILE": f"{number}.lock"}.items()}
         given_call = f"[==[{json.dumps(call)}]==] {original['request']['call']}"
         lines.append(f"_fa_cache_try_lock(hit tiny {machine.root}/out{number} {given_call})")
-    write(machine.root, {"CMakeLists.txt": "\n".join(lines)})
-    said = machine.run("cmake", "-S", ".", "-B", "build", "-Werror=dev").text
+    for start in range(0, len(lines), 500):  # a long run would outlast one command's time limit
+        write(machine.root, {"CMakeLists.txt": "\n".join(head + lines[start : start + 500])})
+        said += machine.run("cmake", "-S", ".", "-B", "build", "-Werror=dev").text
 
     def library(number):
         path = machine.root / f"out{number}/install/lib/libtiny.so"
