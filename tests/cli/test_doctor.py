@@ -29,3 +29,8 @@ def test_a_machine_with_no_gpu_compiler_or_torch_is_healthy(machine):
     assert (
         "ok gpus none" in said and "only hits will work" in said and "cannot import torch" in said
     )
+
+
+def test_doctor_names_the_mirror_without_its_login(machine):
+    said = machine.set(PIP_INDEX_URL="http://me:hunter2@127.0.0.1:1/simple").cli("doctor").text
+    assert "http://127.0.0.1:1/simple" in said and "hunter2" not in said

@@ -76,6 +76,11 @@ def test_without_torch_the_error_has_the_fix(machine, python, message):
     assert message in machine.cli("install", "--archs", "80", "--python", python, expect=False).text
 
 
+def test_with_no_environment_the_fix_is_not_to_put_pytorch_beside_the_tool(machine):
+    said = machine.cli("install", "--archs", "80", expect=1).text
+    assert "no environment is active" in said and "activate one" in said
+
+
 def test_an_environment_wins_over_a_program_of_its_name(machine):
     machine.run(sys.executable, "-m", "venv", "--without-pip", "env")
     said = machine.cli("install", "--archs", "80", "--python", "env", expect=1).text

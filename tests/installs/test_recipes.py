@@ -11,7 +11,7 @@ import pytest
 
 from support.machine import REPOSITORY, Machine, part
 from support.projects import commit, commit_copy_of_fa_cache, git, write
-from support.pytorch import forwarding_wheel
+from support.pytorch import forwarding_wheel, pretend_torch
 
 IMPORTS = "import flash_attn, flash_attn_2_cuda as c; assert c.fwd and c.__file__.endswith('.so')"
 PROJECT = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n'
@@ -132,11 +132,16 @@ def test_a_uv_project(author, users, is_plain):
 
 
 def test_a_requirements_file(author, users):
+    write(author.root, {"requirements.txt": "torch==2.14.1"})  # with no end of line
     shell(with_quick_pip(author), "pip install torch==2.14.1\n" + recipe("A requirements file"))
     assert "file:" not in (author.root / "frozen.txt").read_text()
     colleague = with_quick_pip(clone(author, users("colleague")))
     shell(colleague, "pip install -r frozen.txt")
     colleague.run("python", "-c", IMPORTS)
+    pretend_torch(colleague.root, "2.13.0", "1" * 40)
+    refused = "try: import flash_attn_2_cuda\nexcept ImportError as error: print(error)"
+    said = colleague.run("python", "-c", refused).text
+    assert "so go back to the project's torch" in said and "alone run: fa-cache install" in said
 
 
 def run_dockerfile(text, context, users, arguments, **env):

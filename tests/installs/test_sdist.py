@@ -71,3 +71,9 @@ def test_it_is_not_built_for_another_pytorch(author):
     command = ["wheel", "--no-deps", "--no-build-isolation", folder]
     said = author.run(sys.executable, "-m", "pip", *command, expect=1).text
     assert "this sdist is for torch 2.14.1+cu130" in said and "run `fa-cache sdist` again" in said
+
+
+def test_it_says_when_it_leaves_the_archs_to_each_machine(author):
+    author.set(TORCH_CUDA_ARCH_LIST="8.0")
+    assert "each machine gets its own" in author.cli("sdist").text
+    assert "each machine gets its own" not in author.cli("sdist", "--archs", "80").text

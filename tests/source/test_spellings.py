@@ -63,7 +63,7 @@ def test_a_folder_that_exists_is_no_requirement(tmp_path, name):
     [
         *((each, "a range") for each in (">=2.7", "flash-attn~=2.7", "flash-attn==2.8.*")),
         *((each, "no release fits") for each in ("==2.8.3,<2", "==2.8.3.1", "==1!2.8")),
-        ("===x", "name one release"),
+        *((each, "name one release") for each in ("===x", "flash-attn", "flash_attn")),
         ("flash-attn==2.8.3 --hash=sha256:ab", "none of pip's options"),
         ("xformers==0.0.30", "not xformers"),
         (f"other @ {REPOSITORY}", "not other; give a fork by its URL"),

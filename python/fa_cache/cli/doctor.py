@@ -103,6 +103,12 @@ def _local_cache(settings: Settings) -> str:
     return str(settings.dir)
 
 
+def _indexes() -> str:
+    from fa_cache.source.package_index import searched_urls
+
+    return ", then ".join(searched_urls(package_recipe().wheel.name)) or "none"
+
+
 def _store(session: Session, location: str) -> str:
     catalog = session.open(location)
     if catalog.is_missing_folder:
@@ -133,7 +139,7 @@ def _kernel(settings: Settings) -> str:
     try:
         folder = library_dir()
     except FaCacheError:
-        return "not run: none is installed for the C API (`fa-cache build` gets them)"
+        return "not run: only the C API needs its own, and `fa-cache build` gets those"
     return _try_kernels(folder, settings, "fa-cache build")
 
 
@@ -161,6 +167,7 @@ def _checks(session: Session, python: str | None) -> Iterator[Check]:
     yield _check("torch", lambda: _torch(python), optional=not python)
     yield _check("jobs", _jobs)
     yield _check("local cache", lambda: _local_cache(settings))
+    yield _check("package index", _indexes, optional=True)
     yield from in_parallel(lambda at: _check("store", lambda: _store(session, at)), settings.stores)
     yield _check(package_recipe().wheel.name, lambda: _package(settings, python))
     yield _check("kernel", lambda: _kernel(settings))

@@ -85,7 +85,8 @@ def sdist(arguments: Arguments, session: Session) -> None:
     pinned = [f"--find-links {shlex.quote(str(out))}", f"{recipe.wheel.name}=={made.version}"]
     requirements = pinned if has_label else [path]
     document = {"sdist": made.path, "version": made.version, "requirements": requirements}
-    show(arguments, document, requirements if arguments.for_pip else [path])
+    # The lines are appended to a file, whose last one may have no end.
+    show(arguments, document, ["", *requirements] if arguments.for_pip else [path])
 
 
 def add_commands(commands: Commands) -> None:

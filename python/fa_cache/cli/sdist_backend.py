@@ -81,7 +81,7 @@ def build_wheel(
 ) -> str:
     project, out = _project(), Path(wheel_directory).absolute()
     fixed = project["tool"][TABLE]
-    packing = Packing(label=project["project"]["version"].partition("+")[2])
+    packing = Packing(label=project["project"]["version"].partition("+")[2], is_locked=True)
 
     def build(session: Session) -> str:
         request = package_recipe().request(session, interpreter=interpreter)

@@ -52,7 +52,8 @@ def _release(text: str) -> str:
         raise ValueError(f"{example}, with none of pip's options") from None
     _check_name(requirement.name)
     if not pins:
-        raise ValueError(f"a range would change its meaning with each new release: {example}")
+        what = "a range" if allowed else "a name alone"
+        raise ValueError(f"{what} would change its meaning with each new release: {example}")
     version = max(pins)
     # To pip, 2.8 and 2.8.0.0 are both 2.8.0. A local label names a build, not a source.
     stage = version.public.removeprefix(version.base_version)
@@ -117,7 +118,7 @@ def plain_source(text: str, base: Path) -> str:
     if named := _NAMED_URL.fullmatch(text):
         _check_name(named[1])
         return _location(named[2])
-    if _VERSIONED.match(text):
+    if _VERSIONED.match(text) or text.lower().replace("_", "-") == _PROJECT:
         return _release(text)
     if re.fullmatch(rf"{RELEASE.pattern}\+[\w.]+", text):
         return _release(f"=={text}")

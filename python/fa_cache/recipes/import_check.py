@@ -15,6 +15,11 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 
 from .probe import identify
 
+_IN_A_PROJECT = (
+    "go back to the project's torch, or replace the project's sdist using `fa-cache sdist`, or "
+    "for this environment alone "
+)
+
 
 def _describe(identity: "dict[str, str]") -> str:
     cuda = f"CUDA {identity['cuda']}" if identity["cuda"] else "no CUDA"
@@ -29,7 +34,8 @@ def _load() -> None:
         flags = {**record["install"], "--python": sys.executable}
         raise ImportError(
             f"{record['name']} was built for {then} but this Python has "
-            f"{'another build of it' if then == now else now}, so run: "
+            f"{'another build of it' if then == now else now}, so "
+            f"{_IN_A_PROJECT if record['is_locked'] else ''}run: "
             + shlex.join(["fa-cache", "install", *chain(*flags.items())]),
             name=__name__,
         )

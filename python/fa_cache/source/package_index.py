@@ -33,6 +33,11 @@ def _clients(project: str) -> list[Client]:
     return [Client(place, tools) for place in (*named, *public)]
 
 
+def searched_urls(project: str) -> list[str]:
+    """The places that would be asked for `project`, in order and with no logins."""
+    return [redact(client.place.url) for client in _clients(project)]
+
+
 def _lacks_project(place: Place, error: OSError) -> bool:
     """Whether `error` only says that an index has no such project."""
     statuses = (404, *place.ignored_statuses)
@@ -108,7 +113,8 @@ def find_sdist(project: str, version: str, *, is_hash_known: bool = False) -> Li
 
     absent = UsageError(
         f"the package index has no sdist of {project} {version}",
-        "set source to a release that exists, to the path of its sdist, or to a checkout",
+        "if that release exists, have your mirror serve its .tar.gz, or set source to the path of "
+        "that file or of a checkout",
     )
     return _find(project, wanted, absent, is_hash_known=is_hash_known)
 

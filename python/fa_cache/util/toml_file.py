@@ -27,5 +27,6 @@ def read_toml(path: Path) -> dict[str, Any]:
     except ValueError as error:  # tomllib's, or for a number of thousands of digits, Python's
         raise UsageError(
             f"{path} is not valid TOML: {error}",
-            "use plain spaces and straight quotes, single ones for a Windows path: 'C:\\cache'",
+            "correct it there; if it looks right, use plain spaces and straight quotes, and single "
+            "ones for a Windows path: 'C:\\cache'",
         ) from None

@@ -44,6 +44,7 @@ class Packing(NamedTuple):
     stays_here: bool = False  # it is about to be installed, so it may name this machine's folders
     label: str | None = None  # of its version, in place of `local_label`; "" for none
     left_out: tuple[str, ...] = ()  # folders and files that another package has installed
+    is_locked: bool = False  # it is built from a project's sdist, which fixes PyTorch's version
 
 
 def platform_tag(minimums: Mapping[str, Version], host: Host) -> str:
@@ -85,7 +86,7 @@ def metadata(wheel: WheelFormat, version: str, torch: str, licences: Sequence[st
 
 
 def _import_check(
-    wheel: WheelFormat, interpreter: Interpreter, install: Mapping[str, str]
+    wheel: WheelFormat, interpreter: Interpreter, packing: Packing, install: Mapping[str, str]
 ) -> dict[str, Path | bytes]:
     """The package that stands in front of the binding: see recipes/import_check.py."""
     record = {
@@ -93,6 +94,7 @@ def _import_check(
         "file": wheel.extension + interpreter.suffix,
         "torch": interpreter.identity,
         "install": install,
+        "is_locked": packing.is_locked,
     }
     return {
         f"{wheel.extension}/__init__.py": PACKAGE / "recipes" / "import_check.py",
@@ -151,7 +153,7 @@ def assemble(
     version = labelled(wheel.version(root / "python"), label)
     platform = platform_tag(binary.inspect(root).minimums, request.host)
     tag = f"cp{interpreter.python}-{interpreter.abi}-{platform}"
-    members = _import_check(wheel, interpreter, install)
+    members = _import_check(wheel, interpreter, packing, install)
     members |= _members(root, wheel, version, tag, interpreter.torch_requirement)
     members = {
         name: each for name, each in members.items() if not name.startswith(packing.left_out)

@@ -14,6 +14,10 @@ _GET_TORCH = (
     "install a CUDA build of PyTorch there first (https://pytorch.org/get-started), or name "
     "another environment with --python"
 )
+_ACTIVATE = (
+    "activate one that has a CUDA build of PyTorch (https://pytorch.org/get-started), or name it "
+    "with --python; in a new uv project, first run `uv add torch`"
+)
 
 
 def _active_environment() -> str | None:
@@ -42,7 +46,10 @@ def probe(python: str | None = None, env: Mapping[str, str] | None = None) -> In
     """Describes the interpreter that `choose_python` gives, which must have PyTorch for CUDA."""
     executable, found = describe_python(choose_python(python), env)
     if "error" in found:
-        raise FaCacheError(f"{executable} cannot import torch ({found['error']})", _GET_TORCH)
+        cause = f"{executable} cannot import torch ({found['error']})"
+        if python is None and not _active_environment():  # ours may be a tool's, not the user's
+            raise FaCacheError(f"no environment is active, and {cause}", _ACTIVATE)
+        raise FaCacheError(cause, _GET_TORCH)
     interpreter = Interpreter(executable, **found)
     if not interpreter.cuda:
         kind = "a ROCm build, for which fa-cache has no binding" if interpreter.hip else "CPU-only"

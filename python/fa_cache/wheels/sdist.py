@@ -103,7 +103,9 @@ def write_sdist(
         "torch": interpreter.distribution,
     }
     kept = kept_settings(settings, _KEPT, "where it is installed")
-    log.say("the sdist has " + "; ".join(f"{k}={v}" for k, v in (fixed | kept).items()))
+    told = "; ".join(f"{name}={value}" for name, value in (fixed | kept).items())
+    no_archs = "" if "archs" in kept else ", and no archs, so each machine gets its own GPUs'"
+    log.say(f"the sdist has {told}{no_archs}")
 
     members = _copy_of_fa_cache()
     # pip keeps the wheel that it built from a file of one name, so another sdist needs another.
