@@ -34,6 +34,7 @@ def states(ran):
     return {piece["name"]: piece["state"] for piece in ran.json["pieces"]}
 
 
+@pytest.mark.slow
 def test_shards_publish_to_minio_and_a_further_machine_hits(machines, demo, minio, sources):
     """The first shard's kernels were built on that machine before; the second compiles the
     loader."""
@@ -124,6 +125,7 @@ def is_compiling(worker):
     return False
 
 
+@pytest.mark.slow
 def test_a_cluster_finishes_although_a_worker_is_killed_mid_piece(
     machine, demo, library_store, minio, sources, cluster
 ):

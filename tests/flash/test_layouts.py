@@ -207,13 +207,8 @@ def imported_names(machine):
     return machine.run(part("FA_TEST_TORCH_PYTHON"), "-c", code).out.split()
 
 
-@pytest.mark.parametrize(
-    "version",
-    [
-        "2.5.9.post1",
-        *(pytest.param(v, marks=pytest.mark.slow) for v in ("2.5.8", "2.6.3", "2.7.3")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["2.5.8", "2.5.9.post1", "2.6.3", "2.7.3"])
 def test_demo_of_an_older_release_imports_and_launches(wheels, program, version):
     machine = wheels(version, version=version)
     assert imported_names(machine)[0] == version
@@ -222,6 +217,7 @@ def test_demo_of_an_older_release_imports_and_launches(wheels, program, version)
     assert plain.kernels == causal.kernels == ["fwd"] and plain.launched != causal.launched
 
 
+@pytest.mark.slow
 def test_the_c_api_refuses_only_what_an_old_release_cannot_do(wheels, program):
     running = program(wheels("2.5.9.post1", version="2.5.9.post1"), LIBRARY)
     varied = {"cu_seqlens_q": 4096, "cu_seqlens_k": 4096, "total_q": 9, "total_k": 9}

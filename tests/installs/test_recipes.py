@@ -110,7 +110,11 @@ def test_a_virtual_environment(author):
     assert re.search("flash.attn==2.8.3 ", said) and "ok flash_attn imports from" in said
 
 
-@pytest.mark.parametrize("is_plain", [True, False], ids=["plain", "own index, no label"])
+@pytest.mark.parametrize(
+    "is_plain",
+    [True, pytest.param(False, marks=pytest.mark.slow)],
+    ids=["plain", "own index, no label"],
+)
 def test_a_uv_project(author, users, is_plain):
     colleague, tables, script = users("colleague"), "", recipe("A uv project")
     if not is_plain:

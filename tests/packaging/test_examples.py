@@ -45,6 +45,7 @@ def test_c_api(kernels_only):
     assert (prefix / "lib/fa_kernels/fwd-hdim64-fp16-sm80/features.txt").is_file()
 
 
+@pytest.mark.slow
 def test_python_package(kernels_only, library_store):
     """fa-cache is built from source as a build requirement, with an arch in the environment."""
     libraries = without_loader(library_store, kernels_only.root / "libraries")
