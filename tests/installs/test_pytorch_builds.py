@@ -66,6 +66,15 @@ def test_the_label_names_a_nightly_or_a_custom_build(described):
     assert local_label(custom) == f"cu130torch2.10.b{custom.custom_build}"
 
 
+@pytest.mark.parametrize("command", ["install", "wheel", "sdist", "status", "doctor"])
+def test_a_pytorch_that_is_too_old_for_the_binding_is_refused_at_once(machine, command):
+    pretend_torch(machine.root, "1.12.1")
+    machine.set(PYTHONPATH=machine.root, FA_CACHE_ARCHS=80)
+    said = machine.cli(command, "--python", sys.executable, expect=1).text
+    assert "torch 1.12.1, which is too old" in said and "install a current PyTorch" in said
+    assert "compiling 1" not in said and not (machine.root / "vendor").exists()
+
+
 def test_pytorch_is_asked_for_its_headers(machine):
     pretend_torch(machine.root, "2.10.0")
     write(machine.root, {"torch/utils/cpp_extension.py": "include_paths = lambda: ['/elsewhere']"})

@@ -82,14 +82,6 @@ def test_a_compile_that_is_not_announced_is_refused_too(ask, prepare):
             prepare(request, pieces)
 
 
-def test_not_even_the_kernels_are_compiled_for_a_pytorch_that_is_too_old(ask):
-    request, kernels, _ = ask(interpreter=replace(TORCH_FOR_CUDA_12, torch="1.12.1", cuda="13.0"))
-    with pytest.raises(FaCacheError, match=r"(?s)torch 1\.12\.1, which is too old.*1\.13 or newer"):
-        request.check_can_compile(kernels)
-    request, kernels, _ = ask(interpreter=replace(TORCH_FOR_CUDA_12, torch="1.13.0", cuda="13.0"))
-    request.check_can_compile(kernels)
-
-
 def test_a_first_call_does_not_compile_what_its_driver_cannot_run(machine, demo, sources):
     driver = (REPOSITORY / "tests/support/standin_driver.cpp").read_text().replace("13000", "12040")
     write(machine.root, {"driver.cpp": driver})

@@ -138,20 +138,14 @@ def test_an_unknown_release_and_a_dead_index_are_told_apart(index, tmp_path, mon
         release_source("pkg", "9.9", None, None, tmp_path / "s")
 
 
-@pytest.mark.parametrize(
-    ("source", "no_index", "status", "message"),
-    [
-        ("2.8.3", "0", 3, "no sdist of flash-attn 2.8.3"),
-        ("2.8.3", "1", 3, "to use no index; not at file:"),
-        ("9.9", "0", 2, "no sdist of flash-attn 9.9"),
-        ("9.9", "1", 1, "to use no index; not at file:"),
-    ],
-)
-def test_a_release_out_of_reach_is_called_mistyped_only_if_it_may_not_exist(
-    index, machine, source, no_index, status, message
+@pytest.mark.parametrize("no_index", [0, 1])
+@pytest.mark.parametrize(("source", "status"), [("2.8.3", 3), ("9.9", 2)])
+def test_a_release_out_of_reach_is_a_miss_unless_it_may_be_mistyped(
+    index, machine, source, status, no_index
 ):
     machine.set(PIP_NO_INDEX=no_index, PIP_FIND_LINKS=machine.root)
-    assert message in machine.cli("fetch", "--archs", "80", "--source", source, expect=status).text
+    said = machine.cli("fetch", "--archs", "80", "--source", source, expect=status).text
+    assert f"no sdist of flash-attn {source} (not at {machine.root.as_uri()}" in said
 
 
 def test_a_file_that_is_no_sdist_is_named(tmp_path):

@@ -63,7 +63,7 @@ def _has_an_sdist(found: list[Link], project: str) -> bool:
 def _find(
     project: str, wanted: Callable[[str], bool], absent: FaCacheError, *, is_hash_known: bool
 ) -> Link:
-    """The first file whose name is `wanted`. If the indexes answer and lack it, raises `absent`.
+    """The first file whose name is `wanted`. If the places answer and lack it, raises `absent`.
 
     uv stops at the first index that has a project, so that no stranger's file of that name is
     taken. A file whose hash will be checked needs no such care.
@@ -76,8 +76,7 @@ def _find(
 
     answered: list[str] = []
     faults: list[str] = []
-    clients = _clients(project)
-    for client in clients:
+    for client in _clients(project):
         place, found = client.place, []
         try:
             found = links(client, project)
@@ -95,14 +94,14 @@ def _find(
         if place.is_final and not is_hash_known and _has_an_sdist(found, project):
             answered[-1] += ", which has other releases, so uv's index-strategy asks no further"
             break
-    outcomes = [*faults, *(f"not at {url}" for url in answered)]
-    if faults or all(client.place.is_flat for client in clients):
-        no_index = [] if faults else ["pip or uv is set to be offline, or to use no index"]
+    outcomes = "; ".join([*faults, *(f"not at {url}" for url in answered)])
+    if faults or not answered:
+        reason = outcomes or "pip or uv is set to be offline, or to use no index"
         raise FaCacheError(
-            f"cannot download {project} ({'; '.join([*no_index, *outcomes])})",
+            f"cannot download {project} ({reason})",
             f"{_CHECK_SETTINGS}, or put the file in a folder of their find-links",
         )
-    raise type(absent)(f"{absent.cause} ({'; '.join(outcomes)})", absent.fix)
+    raise type(absent)(f"{absent.cause} ({outcomes})", absent.fix)
 
 
 def find_sdist(project: str, version: str, *, is_hash_known: bool = False) -> Link:

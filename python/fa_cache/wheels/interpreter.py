@@ -14,6 +14,8 @@ _GET_TORCH = (
     "install a CUDA build of PyTorch there first (https://pytorch.org/get-started), or name "
     "another environment with --python"
 )
+# Before 1.13, PyTorch's Philox state is not what csrc/binding/prelude.h converts.
+_TOO_OLD = {f"1.{minor}" for minor in range(13)}
 _ACTIVATE = (
     "activate one that has a CUDA build of PyTorch (https://pytorch.org/get-started), or name it "
     "with --python; in a new uv project, first run `uv add torch`"
@@ -55,6 +57,11 @@ def probe(python: str | None = None, env: Mapping[str, str] | None = None) -> In
         kind = "a ROCm build, for which fa-cache has no binding" if interpreter.hip else "CPU-only"
         raise FaCacheError(
             f"{executable} has torch {interpreter.torch}, which is {kind}", _GET_TORCH
+        )
+    if interpreter.torch_minor in _TOO_OLD:
+        raise FaCacheError(
+            f"{executable} has torch {interpreter.torch}, which is too old for the binding",
+            "install a current PyTorch there, or name another environment with --python",
         )
     if interpreter.implementation != "cpython":
         raise FaCacheError(f"{executable} is not CPython", "the binding is a CPython extension")

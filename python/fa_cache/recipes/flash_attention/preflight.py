@@ -19,8 +19,6 @@ from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 
 _OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
-# Before 1.13, PyTorch's Philox state is not what csrc/binding/prelude.h converts.
-_TOO_OLD_TORCHES = {f"1.{minor}" for minor in range(13)}
 # The calls that decide which glibc our libraries need. Which libstdc++ the binding needs cannot be
 # foreseen this way, because PyTorch's libraries define its newer symbols themselves.
 _PROBE = """\
@@ -91,12 +89,6 @@ def check_host_code(request: PackageRequest, pieces: Sequence[Piece]) -> None:
 
 def check(request: PackageRequest, pieces: Sequence[Piece]) -> None:
     """Raises an error if compiling `pieces` would be in vain. Nothing is downloaded."""
-    torch = request.interpreter
-    if torch and torch.torch_minor in _TOO_OLD_TORCHES:
-        raise FaCacheError(
-            f"{torch.executable} has torch {torch.torch}, which is too old for the binding",
-            "install PyTorch 1.13 or newer there, or name another environment with --python",
-        )
     if need := toolkit_need(request, pieces):
         check_toolkit(need)
         check_host_code(request, pieces)
