@@ -15,9 +15,8 @@ from fa_cache.cli import frontend
 from fa_cache.cli.frontend import Config, split_settings
 from fa_cache.config.locations import cmake_dir
 from fa_cache.config.settings import Settings, load_settings, variable
-from fa_cache.config.values import split_format
 from fa_cache.recipes import package_recipe
-from fa_cache.stores import SCHEMES, scheme_of
+from fa_cache.stores import SCHEMES, requirements_of
 from fa_cache.target.archs import find_archs
 from fa_cache.util import log, terminal
 
@@ -63,13 +62,13 @@ def _engine_requirements(settings: Settings) -> list[str]:
     """The dependencies that this build can come to use. Installing all would slow down a hit."""
     unused = {"cmake", "ninja", "installer", "packaging"}  # scikit-build-core covers these
     unused |= {"lz4", "py-rattler", "pyyaml"}  # got when first needed
-    named = {scheme_of(split_format(store)[1]) for store in (*settings.stores, *settings.prebuilt)}
-    unused |= {each.requirement for each in SCHEMES.values()}
-    unused -= {each.requirement for name, each in SCHEMES.items() if name in named}
-    if not settings.trusted_keys:
+    if not settings.trusted_keys and not (settings.publish and settings.signing_key):
         unused.add("cryptography")
+    of_any_store = {each for scheme in SCHEMES.values() for each in scheme.requirements}
     lines = (cmake_dir() / "detail" / "requirements.txt").read_text().splitlines()
-    return [line for line in lines if line.partition(">")[0] not in unused]
+    used = [line for line in lines if line.partition(">")[0] not in unused]
+    of_these_stores = requirements_of([*settings.stores, *settings.prebuilt])
+    return [line for line in used if line not in of_any_store] + of_these_stores
 
 
 def _prepare(config: Config | None) -> Config:

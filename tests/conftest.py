@@ -17,12 +17,14 @@ from fa_cache.wheels.interpreter import probe
 from support.machine import REPOSITORY, Machine, part
 from support.pieces import without_loader
 from support.projects import HOST_ONLY, Parent, tiny_call, tiny_repository
+from support.registry import running_registry
 from support.release import RELEASES, used_release
 from support.servers import WebServer, running_minio
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 terminal.show_log()
+CLOUDS = ("AWS_", "AZURE_", "GOOGLE_", "HF_", "FSSPEC_", "GITHUB_")  # their variables' starts
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,11 +42,18 @@ def isolated(tmp_path_factory):
     )
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("FA_CACHE_", "AWS_")) or name in theirs:
+            if name.startswith(("FA_CACHE_", *CLOUDS)) or name in theirs:
                 patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "NETRC", "BOTO_CONFIG"):
             patch.setenv(name, str(home / "absent"))
+        for name in ("DOCKER_CONFIG", "CLOUDSDK_CONFIG", "FSSPEC_CONFIG_DIR", "HF_HOME"):
+            patch.setenv(name, str(home / name.lower()))
+        # With no credentials, these libraries would ask a cloud's metadata server for some.
+        patch.setenv("NO_GCE_CHECK", "true")
+        patch.setenv("FSSPEC_GS_TOKEN", "anon")
+        patch.setenv("AZURE_STORAGE_ANON", "true")
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.setenv("FA_CACHE_PREBUILT", "none")  # so that a miss is a miss
         patch.setenv("FA_CACHE_DIR", str(home / "cache"))
         # pip's own settings stay in reach, because they name the package index.
@@ -98,6 +107,20 @@ def minio(tmp_path_factory, isolated):
         yield server
 
 
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory, isolated):
+    """A real registry that is open to all."""
+    with running_registry(tmp_path_factory.mktemp("registry")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def guarded_registry(tmp_path_factory, isolated):
+    """One that is set up as GHCR is: with tokens, redirects to another host, and no deletes."""
+    with running_registry(tmp_path_factory.mktemp("registry"), like_ghcr=True) as server:
+        yield server
+
+
 @pytest.fixture
 def serve():
     servers = []
@@ -141,15 +164,17 @@ def sources(shared):
 
 @pytest.fixture(scope="session")
 def demo(shared):
-    """A real compile under pip, in a fresh environment with no store and no PyTorch."""
+    """A real compile under pip, in a fresh environment with no PyTorch, and an empty registry."""
 
     def make(folder):
         builder = Machine(folder)
         builder.run(sys.executable, "-m", "venv", folder / "venv")
         options = ["-C", "fa.archs=80", "-C", "fa.kernels=demo"]
-        ran = builder.run(
-            folder / "venv/bin/pip", "install", "-v", "--no-compile", REPOSITORY, *options
-        )
+        with running_registry(folder / "registry") as registry:
+            options += ["-C", f"fa.stores=oci://{registry.host}/demo", "-C", "fa.publish=true"]
+            ran = builder.run(
+                folder / "venv/bin/pip", "install", "-v", "--no-compile", REPOSITORY, *options
+            )
         (folder / "pip.log").write_text(ran.text)
         builder.run(
             folder / "venv/bin/python", "-m", "fa_cache", "publish", "--to", folder / "store"
@@ -162,6 +187,7 @@ def demo(shared):
         python=folder / "venv/bin/python",
         log=(folder / "pip.log").read_text(),
         store=folder / "store",
+        registry=folder / "registry",
         flags=["--archs", "80", "--kernels", "demo", "--stores", folder / "store"],
     )
 

@@ -25,8 +25,12 @@ from_conda_forge() {  # from_conda_forge PACKAGE... FOLDER
   "$client" create --yes --quiet --override-channels --channel conda-forge --prefix "${!#}" "${@:1:$#-1}"
 }
 
+from_npm() {  # from_npm PACKAGE FOLDER
+  npm install --no-audit --no-fund --ignore-scripts --prefix "$2" "$1"
+}
+
 missing=()
-for program in git g++ make openssl unzip; do
+for program in git g++ make openssl unzip npm docker-registry; do
   command -v $program >/dev/null || missing+=("$program")
 done
 command -v hipcc >/dev/null || missing+=(hipcc libamdhip64-dev rocm-device-libs)
@@ -40,15 +44,19 @@ fi
 
 once torch-2.14.1 environment torch==2.14.1 einops &  # a CUDA build of several GB
 torch=$!
+once azurite from_npm azurite@3 &
+azurite=$!
 once cmake-3.25 environment 'cmake==3.25.*'
 once git-2.25 from_conda_forge 'git=2.25.*'
 command -v minio >/dev/null || once minio from_conda_forge minio-server
+once store-tools from_conda_forge oras rclone
 command -v actionlint >/dev/null || once actionlint from_conda_forge actionlint
 
 [ -x .venv/bin/python ] || python3 -m venv .venv
 if ! cmp -s pyproject.toml .venv/pyproject.toml; then
-  { .venv/bin/pip install --upgrade 'pip>=25.1' && .venv/bin/pip install --editable . --group dev; } \
+  { .venv/bin/pip install --upgrade 'pip>=25.1' && .venv/bin/pip install --editable '.[az,gs,hf,webdav]' --group dev; } \
     >.venv/install.log 2>&1 || { cat .venv/install.log >&2; exit 1; }
   cp pyproject.toml .venv/
 fi
+wait $azurite
 wait $torch

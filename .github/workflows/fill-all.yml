@@ -13,8 +13,8 @@ on:
         type: boolean
         default: false
     secrets:
-      AWS_ACCESS_KEY_ID: { required: true }
-      AWS_SECRET_ACCESS_KEY: { required: true }
+      AWS_ACCESS_KEY_ID: { required: false }
+      AWS_SECRET_ACCESS_KEY: { required: false }
       SIGNING_KEY: { required: false }
 
 jobs:

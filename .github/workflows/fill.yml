@@ -1,4 +1,4 @@
-# Fills a store from a matrix file, on one kind of runner. docs/filling.md shows how to call it.
+# Fills a store from a matrix file, on one kind of runner. docs/github.md shows how to call it.
 name: Fill a flash-attention store
 
 on:
@@ -9,7 +9,7 @@ on:
         type: string
         required: true
       store:
-        description: Such as s3://bucket/prefix
+        description: Such as oci://ghcr.io/OWNER/NAME or s3://bucket/prefix
         type: string
         required: true
       fa-cache:
@@ -30,9 +30,9 @@ on:
         default: ''
     secrets:
       AWS_ACCESS_KEY_ID:
-        required: true
+        description: For an s3:// store
       AWS_SECRET_ACCESS_KEY:
-        required: true
+        description: For an s3:// store
       SIGNING_KEY:
         description: The text of a key file from `fa-cache keygen`
 
@@ -44,6 +44,7 @@ env:
   AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
   AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
   FA_CACHE_STORES: ${{ inputs.store }}
+  GITHUB_TOKEN: ${{ github.token }} # for ghcr.io, where the caller must allow `packages: write`
   MATRIX: ${{ inputs.matrix }}
 
 jobs:
@@ -125,7 +126,6 @@ jobs:
       - if: inputs.release != '' && hashFiles('dist/*.whl') != ''
         run: gh release upload "$TAG" dist/*.whl --clobber
         env:
-          GH_TOKEN: ${{ github.token }}
           TAG: ${{ inputs.release }}
 
   index:

@@ -134,13 +134,31 @@ def provide(wanted: list[str]) -> None:
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), str(folder / "bin")])
 
 
+def is_imported_by_us() -> bool:
+    """Whether the import under way is fa-cache's own, and no library's try at an optional one."""
+    from traceback import walk_stack
+
+    packages = (frame.f_globals["__name__"].partition(".")[0] for frame, _ in walk_stack(None))
+    machinery = ("__main__", "importlib", "_frozen_importlib", "pkgutil")
+    return next((each for each in packages if each not in machinery), "") == "fa_cache"
+
+
 class LateInstaller:
-    """An import hook that provides the `LATE` requirements when one is first imported."""
+    """An import hook that provides the `LATE` requirements, or a store's, when they are needed."""
+
+    def __init__(self) -> None:
+        from fa_cache.stores import SCHEMES
+
+        lines = (HERE / "requirements.txt").read_text().splitlines()
+        late = [line for line in lines if line.partition(">=")[0] in LATE.values()]
+        self.by_module = dict.fromkeys(LATE, late)
+        for needed in (scheme.requirements for scheme in SCHEMES.values()):
+            if needed and needed[0] not in lines:
+                self.by_module[needed[0].partition(">=")[0]] = list(needed)
 
     def find_spec(self, name: str, *_: object) -> None:
-        if name in LATE:
-            lines = (HERE / "requirements.txt").read_text().splitlines()
-            provide([line for line in lines if line.partition(">=")[0] in LATE.values()])
+        if name in self.by_module and is_imported_by_us():
+            provide(self.by_module[name])
 
 
 def provide_dependencies() -> None:

@@ -112,6 +112,10 @@ function(_fa_cache_refuse_cached_secrets)
       list(APPEND found ${variable})
     endif()
   endforeach()
+  # Such a store is refused later, by when it would have been saved.
+  if("$CACHE{FA_CACHE_STORES}" MATCHES "oci://[^,;/]*@|az://[^,;]*[?&]sig=")
+    list(APPEND found FA_CACHE_STORES)
+  endif()
   if("$CACHE{FA_CACHE_PREBUILT}" MATCHES "https?://[^,;]*/t/[^,;/]+/") # conda's kind of token
     list(APPEND found FA_CACHE_PREBUILT)
   endif()

@@ -1,14 +1,8 @@
-"""Kills, full disks and races."""
+"""Full disks, and the worst turns of a race. stores/test_contract.py has kills and real races."""
 
-import itertools
-import multiprocessing
 import os
-import random
 import resource
-import signal
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -17,102 +11,17 @@ from fa_cache.upkeep.prune import Policy, prune_store
 from fa_cache.upkeep.publish import Sender
 from fa_cache.upkeep.verify import verify_store
 from fa_cache.util.errors import FaCacheError
+from support.kills import in_child
 from support.pieces import DataRequest, publish, session_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 REQUEST = DataRequest(("a", "b", "c"), size=1_200_000)
-# What a process does to the world outside it. A kill between two of these is like any other there.
-EFFECTS = {
-    "open",
-    "write",
-    "replace",
-    "rename",
-    "unlink",
-    "mkdir",
-    "rmdir",
-    "close",
-    "sendall",
-    "chmod",
-}
-
-
-def in_child(work):
-    child = multiprocessing.get_context("fork").Process(target=work)
-    child.start()
-    child.join(120)
-    return child.exitcode
-
-
-def killed_at(step, work, counted=None):
-    """Runs `work` in a process that gets SIGKILL at its `step`th effect. Returns its exit code."""
-
-    def run():
-        counter = itertools.count()
-
-        def watch(_frame, event, function):
-            if event == "c_return" and function.__name__ in EFFECTS and next(counter) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        threading.setprofile(watch)
-        sys.setprofile(watch)
-        work()
-        sys.setprofile(None)
-        if counted:
-            counted.write_text(str(next(counter)))
-
-    return in_child(run)
 
 
 def assert_sound(folder, location):
     session = session_in(folder)
     for catalog in (session.local.catalog, session.open(str(location))):
         assert verify_store(catalog, session).faults == {}
-
-
-@pytest.fixture(params=["folder", "s3"])
-def new_store(request, tmp_path, minio, monkeypatch):
-    for name, value in minio.env.items():
-        monkeypatch.setenv(name, value)
-    base = f"s3://{minio.bucket()}" if request.param == "s3" else tmp_path / "stores"
-    return lambda name: f"{base}/{name}"
-
-
-@pytest.mark.parametrize("kills", [5, pytest.param(50, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("doing", ["publish", "fetch"])
-def test_a_kill_leaves_nothing_that_verify_rejects_or_a_rerun_cannot_finish(
-    tmp_path, new_store, doing, kills
-):
-    """`publish` includes packing."""
-    publish(REQUEST, tmp_path / "builder", full := new_store("full"))
-
-    def scene(name):
-        cache, store = tmp_path / name, full if doing == "fetch" else new_store(name)
-
-        def work():
-            if doing == "publish":
-                publish(REQUEST, cache, store)
-            else:
-                assert not REQUEST.fetch(session_in(cache, stores=store), cache / "out").missing
-
-        return cache, store, work
-
-    assert killed_at(-1, scene("count")[2], tmp_path / "steps") == 0
-    steps, rng, done = int((tmp_path / "steps").read_text()), random.Random(doing), 0
-    for attempt in range(3 * kills):
-        cache, store, work = scene(f"try{attempt}")
-        done += killed_at(rng.randrange(steps), work) == -signal.SIGKILL
-        assert_sound(cache, store)
-        REQUEST.fetch(
-            session_in(cache / "early", stores=store), cache / "early-out"
-        )  # whole, or none
-        work()
-        assert verify_store(session_in(cache).open(store), session_in(cache)).notes == []
-        assert not REQUEST.fetch(
-            session_in(cache / "late", stores=store), cache / "late-out"
-        ).missing
-        if done == kills:
-            break
-    assert done == kills
 
 
 @pytest.mark.parametrize("doing", ["pack", "publish", "fetch"])
@@ -146,38 +55,6 @@ def test_a_full_disk_leaves_no_half_entry(tmp_path, doing, room):
     assert in_child(with_no_room) == 0
     assert_sound(cache, store)
     assert not list(tmp_path.rglob(".tmp-*")) and work()
-
-
-def test_eight_racing_publishers_lose_nothing_and_readers_see_no_partial_piece(
-    tmp_path, new_store, capsys
-):
-    store, context = new_store("race"), multiprocessing.get_context("fork")
-    requests = [DataRequest(("common", *(f"p{n}-{i}" for i in range(3)))) for n in range(8)]
-    everything = DataRequest(tuple({name: 0 for each in requests for name in each.names}))
-    start = context.Barrier(8)
-
-    def race(number):
-        session_in(tmp_path).open(store).check_format()  # the slow imports, before the start
-        start.wait()
-        publish(requests[number], tmp_path / f"builder{number}", store)
-
-    def read(reader):
-        for turn in itertools.count():
-            last = not any(each.is_alive() for each in publishers)
-            folder = tmp_path / f"reader{reader}-{turn}"
-            plan = everything.fetch(session_in(folder, stores=store), folder / "out")
-            if last:
-                return plan.missing
-
-    publishers = [context.Process(target=race, args=(number,)) for number in range(8)]
-    for each in publishers:
-        each.start()
-    with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(read, range(2))) == [[], []]
-    assert [each.join() or each.exitcode for each in publishers] == [0] * 8
-    assert "warning" not in capsys.readouterr().err
-    report = verify_store(session_in(tmp_path).open(store), session_in(tmp_path))
-    assert (report.pieces, report.faults, report.notes) == (25, {}, [])
 
 
 def test_a_publisher_that_overwrites_a_newer_index_notices(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from fa_cache.artifact.signature import create_key
+from fa_cache.local import stats
 from fa_cache.lookup import explain
 from fa_cache.lookup.search import find
 from fa_cache.model.request import Imported, Offer
@@ -30,7 +31,7 @@ class Shelf:
         for piece in (each for each in pieces if each.name in self.names):
             (folder := scratch / piece.name).mkdir()
             (folder / f"{piece.name}.bin").write_bytes(request.data(piece.name))
-            yield Imported(piece, folder, {"cuda": Version(13, 0)}, {})
+            yield Imported(piece, folder, {"cuda": Version(13, 0)}, {}, is_publishable=True)
         if self.fault:
             raise self.fault
 
@@ -74,3 +75,13 @@ def test_a_lookup_alone_says_that_a_build_would_ask_it(session):
     plan = find(DataRequest(importers=[Shelf("a")]), session)
     assert "a build would try the shelf" in explain.describe_miss(plan, session)
     assert not files.walk(session.local.root)
+
+
+@pytest.mark.parametrize("publishing", [False, True])
+def test_what_is_imported_is_counted_and_under_publish_is_sent(tmp_path, publishing):
+    session = session_in(tmp_path / "cache", stores=tmp_path / "store", publish=publishing)
+    plan = DataRequest(("a", "b"), importers=[Shelf("ab")]).fetch(session, tmp_path / "out")
+    assert [plan.origin(piece) for piece in plan.pieces] == ["import"] * 2
+    size = sum(map(plan.size, plan.pieces))
+    assert stats.read(session.local).totals == {("imported", "the shelf"): (2, size, 0)}
+    assert len(session.remotes[0].scan().manifests) == 2 * publishing

@@ -4,7 +4,7 @@ import pytest
 
 from fa_cache.config.values import parse_stores
 from fa_cache.stores.base import AbsentError
-from fa_cache.stores.http import _token_for
+from fa_cache.stores.http import token_for
 from support.pieces import session_in
 from support.projects import Parent, tiny_call
 
@@ -46,7 +46,7 @@ def test_a_bare_token_is_not_for_upstreams_site(serve, tmp_path, monkeypatch, is
     assert ("Authorization" in site.log[0][1]) == is_a_stores_host
 
 
-def test_a_bare_token_for_a_store_with_tls_is_never_sent_without(monkeypatch):
+def test_a_baretoken_for_a_store_with_tls_is_never_sent_without(monkeypatch):
     monkeypatch.setenv("FA_CACHE_TOKEN", "t")
     stores = ["https://host/a", "http://host/b"]
-    assert [_token_for(url, stores) for url in stores] == ["t", ""]
+    assert [token_for(url, stores) for url in stores] == ["t", ""]

@@ -21,6 +21,7 @@ from fa_cache.util.toml_file import read_toml
 from support.machine import REPOSITORY
 from support.pieces import without_loader
 from support.projects import commit_copy_of_fa_cache
+from support.registry import running_registry
 
 DEMO = ["-C", "fa.archs=80", "-C", "fa.kernels=demo"]
 KERNEL = "lib/fa_kernels/fwd-hdim64-fp16-sm80/plain.cubin"
@@ -50,7 +51,17 @@ def test_after_publishing_the_same_install_hits_with_no_compiler(demo, minio, ma
     assert {piece["action"] for piece in publisher.run(*publish).json["pieces"]} == {"sent"}
 
     store = f"s3://{bucket}/fa" if scheme == "s3" else f"{minio.endpoint}/{bucket}/fa"
-    user = machines("user", **minio.anonymous).without_compiler()
+    assert_hit_with_no_compiler(machines("user", **minio.anonymous), store, demo)
+
+
+def test_what_a_miss_published_to_a_registry_is_a_hit_on_the_next_machine(demo, machine):
+    assert re.search(r"built (\S+) \(1 of 2\).*published \1 to oci://.*built \S+ \(2 of", demo.log)
+    with running_registry(shutil.copytree(demo.registry, machine.root / "registry")) as registry:
+        assert_hit_with_no_compiler(machine, f"oci://{registry.host}/demo", demo)
+
+
+def assert_hit_with_no_compiler(user, store, demo):
+    user.without_compiler()
     install = [*user.pip(), "install", "-v", "--no-deps", REPOSITORY, *DEMO]
     said = user.run(*install, "-C", f"fa.stores={store}").text
     assert f"hit for flash-attention 2.8.3, sm_80: 2 pieces from {store}" in said

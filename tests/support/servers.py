@@ -1,5 +1,6 @@
-"""Servers on loopback: a real MinIO, and a static web server that can be told to misbehave."""
+"""Servers on loopback: real ones, and a static web server that can be told to misbehave."""
 
+import json
 import os
 import re
 import socket
@@ -21,6 +22,23 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@contextmanager
+def running(command, url, env=None):
+    """Runs a server until the block ends, which begins once `url` answers with less than 500."""
+    command, quiet = list(map(str, command)), subprocess.DEVNULL
+    with subprocess.Popen(command, env=os.environ | (env or {}), stdout=quiet, stderr=quiet) as it:
+        try:
+            for _ in range(1200):
+                assert it.poll() is None, f"{command} has stopped"
+                with suppress(requests.ConnectionError):
+                    if requests.get(url, timeout=30).status_code < 500:
+                        break
+                time.sleep(0.05)
+            yield
+        finally:
+            it.kill()
 
 
 class Minio:
@@ -66,26 +84,11 @@ class Minio:
 def running_minio(folder):
     minio = Minio(port := free_port())
     quiet = dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
-    env = {
-        **os.environ,
-        **quiet,
-        "MINIO_ROOT_USER": Minio.USER,
-        "MINIO_ROOT_PASSWORD": Minio.PASSWORD,
-    }
+    env = {**quiet, "MINIO_ROOT_USER": Minio.USER, "MINIO_ROOT_PASSWORD": Minio.PASSWORD}
     command = [part("minio"), "--certs-dir", folder / "certs", "server", folder / "data"]
     command += ["--address", f"127.0.0.1:{port}"]
-    with subprocess.Popen(
-        command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            for _ in range(600):
-                with suppress(requests.ConnectionError):
-                    if requests.get(f"{minio.endpoint}/minio/health/cluster", timeout=5).ok:
-                        break
-                time.sleep(0.1)
-            yield minio
-        finally:
-            server.kill()
+    with running(command, f"{minio.endpoint}/minio/health/cluster", env):
+        yield minio
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -135,13 +138,29 @@ class Handler(BaseHTTPRequestHandler):
             server.behave(self, path.read_bytes() if path.is_file() else None)
 
 
+class AnyMethod(Handler):
+    """Has `behave` answer every request. Its body is `self.body`."""
+
+    def do_GET(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        super().do_GET()
+
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_PROPFIND = do_MKCOL = do_GET
+
+    def reply(self, status, body=b"", headers=None, cut_at=None):
+        super().reply(status, b"" if self.command == "HEAD" else body, headers, cut_at)
+
+    def reply_json(self, document, status=200, headers=None):
+        self.reply(status, json.dumps(document).encode(), headers)
+
+
 class WebServer(ThreadingHTTPServer):
     """Set `behave` to a function of the handler and the file's bytes, or None if there is none."""
 
     request_queue_size = 128
 
-    def __init__(self, root, tls=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, root, tls=None, handler=Handler):
+        super().__init__(("127.0.0.1", 0), handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.root, self.log, self.behave = Path(root), [], Handler.serve

@@ -33,6 +33,7 @@ REQUEST_SETTINGS = (
     "max-size",
 )
 COMPILE_SETTINGS = (*REQUEST_SETTINGS, "mode", "download-toolkit")
+PUBLISH_SETTINGS = ("publish", "signing-key")
 PYTHON_HELP = (
     "an interpreter or its environment (default: the one that runs fa-cache if that has PyTorch, "
     "else the active one)"

@@ -9,7 +9,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -31,7 +31,7 @@ from fa_cache.lookup.plan import Plan
 from fa_cache.model.request import Request
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session, work_with
-from fa_cache.upkeep.publish import Publisher
+from fa_cache.upkeep.publisher import Publisher
 from fa_cache.util import wording
 from fa_cache.util.errors import FaCacheError, UsageError
 
@@ -84,23 +84,15 @@ def build_as_one_of_many(
     elif arguments.piece:
         request = shards.piece_of(_divisible(request), arguments.piece)
     publisher = Publisher(session) if arguments.publish else None
-    try:
-        with _time_limit(arguments.time_limit):
-            if cluster:
-                from fa_cache.farm.cluster import provide_from_cluster
+    with _time_limit(arguments.time_limit):
+        if cluster:
+            from fa_cache.farm.cluster import provide_from_cluster
 
-                plan = provide_from_cluster(cluster, _divisible(request), session, out)
-            else:
-                plan = provide.provide(
-                    request, session, out, part, publisher.offer if publisher else None
-                )
-    except FaCacheError:
-        if publisher:
-            with suppress(FaCacheError):
-                publisher.finish([])
-        raise
+            plan = provide_from_cluster(cluster, _divisible(request), session, out)
+        else:
+            plan = provide.provide(request, session, out, part)
     if publisher:
-        publisher.finish(plan.manifests)
+        publisher.send(plan.manifests)
     return plan
 
 
@@ -173,7 +165,6 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("as one of many machines")
     group.add_argument("--shard", metavar="I/N", help="only this share of the pieces, I from 1")
     group.add_argument("--piece", help=argparse.SUPPRESS)  # how a cluster's worker is told
-    group.add_argument("--publish", action="store_true", help="publish each piece as it finishes")
     group.add_argument("--time-limit", metavar="TIME", help="stop cleanly after this, such as 5.5h")
     group.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler, or its .json file")
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from fa_cache import __version__
-from fa_cache.cli import doctor, fill, first_call, obtain, pytorch, upkeep
+from fa_cache.cli import doctor, fill, first_call, obtain, pytorch, stats, upkeep
 from fa_cache.cli.guard import run_guarded
 from fa_cache.util.redaction import printable
 
@@ -20,7 +20,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"fa-cache {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (obtain, pytorch, upkeep, fill, doctor):
+    for module in (obtain, pytorch, upkeep, fill, stats, doctor):
         module.add_commands(commands)
     return parser
 

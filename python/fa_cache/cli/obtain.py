@@ -10,6 +10,7 @@ from pathlib import Path
 from fa_cache.cli import fill
 from fa_cache.cli.command import (
     COMPILE_SETTINGS,
+    PUBLISH_SETTINGS,
     REQUEST_SETTINGS,
     Arguments,
     Commands,
@@ -88,6 +89,9 @@ def _piece_document(plan: Plan, piece: Piece) -> dict[str, object]:
         "state": _state(plan, piece),
         "store": plan.origins.get(piece),
         "sha256": hit and hit.manifest.blob.sha256,
+        "origin": plan.origin(piece),
+        "bytes": plan.size(piece),
+        "seconds": round(plan.seconds[piece], 3) if piece in plan.seconds else None,
     }
 
 
@@ -130,7 +134,8 @@ def _show_install(
 def build(arguments: Arguments, session: Session) -> None:
     """Get the kernels from the cache, and compile what it lacks.
 
-    Prints the folder that holds lib/ and include/.
+    Prints the folder that holds lib/ and include/. With --publish, a piece that is still not
+    published at the end is an error.
     """
     request = _request(arguments, session)
     part = arguments.shard or arguments.piece or ""
@@ -217,8 +222,8 @@ def print_cmake_dir(arguments: Arguments) -> None:
 
 def add_commands(commands: Commands) -> None:
     getting = [
-        add_command(commands, "build", build, (*COMPILE_SETTINGS, "signing-key")),
-        add_command(commands, "fetch", fetch, REQUEST_SETTINGS),
+        add_command(commands, "build", build, (*COMPILE_SETTINGS, *PUBLISH_SETTINGS)),
+        add_command(commands, "fetch", fetch, (*REQUEST_SETTINGS, *PUBLISH_SETTINGS)),
     ]
     for parser in getting:
         parser.add_argument("--out", type=Path, metavar="DIR", help="default: in the local cache")

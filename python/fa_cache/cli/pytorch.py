@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fa_cache.cli.command import (
     COMPILE_SETTINGS,
+    PUBLISH_SETTINGS,
     PYTHON_HELP,
     Arguments,
     Commands,
@@ -17,7 +18,7 @@ from fa_cache.cli.command import (
 from fa_cache.cli.obtain import plan_document, with_session
 from fa_cache.recipes import package_recipe
 from fa_cache.session import Session
-from fa_cache.upkeep.publish import Publisher
+from fa_cache.upkeep.publisher import Publisher
 from fa_cache.util import files, log
 from fa_cache.wheels.interpreter import probe
 
@@ -53,7 +54,10 @@ def install(arguments: Arguments, session: Session) -> None:
 
 @with_session()
 def wheel(arguments: Arguments, session: Session) -> None:
-    """Make a flash_attn wheel for a Python and its PyTorch, and print its path."""
+    """Make a flash_attn wheel for a Python and its PyTorch, and print its path.
+
+    With --publish, the wheel is published too, and a failure to publish is an error.
+    """
     from fa_cache.wheels import index as wheel_index
     from fa_cache.wheels.assemble import Packing
     from fa_cache.wheels.obtain import obtain_wheel
@@ -63,7 +67,7 @@ def wheel(arguments: Arguments, session: Session) -> None:
     packing = Packing(label="" if arguments.no_label else None)
     path, plan = obtain_wheel(request, session, arguments.out.absolute(), packing)
     if publisher:
-        publisher.finish(plan.manifests)
+        publisher.send(plan.manifests)
         wheel_index.publish(publisher.target.store, path, request)
     show(arguments, {**plan_document(plan, session), "wheel": path}, [path])
 
@@ -90,10 +94,10 @@ def sdist(arguments: Arguments, session: Session) -> None:
 
 
 def add_commands(commands: Commands) -> None:
-    for_wheels = (*COMPILE_SETTINGS, "upstream-wheels")
+    for_wheels = (*COMPILE_SETTINGS, *PUBLISH_SETTINGS, "upstream-wheels")
     parsers = [
         add_command(commands, "install", install, for_wheels),
-        add_command(commands, "wheel", wheel, (*for_wheels, "signing-key")),
+        add_command(commands, "wheel", wheel, for_wheels),
         add_command(commands, "sdist", sdist, COMPILE_SETTINGS),
     ]
     for parser in parsers:
@@ -105,7 +109,6 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument(
             "--no-label", action="store_true", help="give it upstream's version, with no +label"
         )
-    parsers[1].add_argument("--publish", action="store_true", help="publish it, and its pieces")
     parsers[2].add_argument(
         "--for-pip", action="store_true", help="print the lines for requirements.txt instead"
     )

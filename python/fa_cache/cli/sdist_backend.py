@@ -14,6 +14,7 @@ from fa_cache.config.settings import load_settings
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.session import Session, work_with
+from fa_cache.stores import requirements_of
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output_or_none
 from fa_cache.util.toml_file import read_toml
@@ -62,7 +63,9 @@ def _interpreter(torch: str) -> Interpreter:
 
 def get_requires_for_build_wheel(config_settings: frontend.Config | None = None) -> list[str]:
     torch = _project()["tool"][TABLE]["torch"]
-    return [] if _variables_that_find(torch) else [f"torch=={torch}"]
+    with frontend.no_traceback():
+        stores = load_settings(frontend.split_settings(config_settings)[0], frontend.ORIGIN).stores
+    return requirements_of(stores) + ([] if _variables_that_find(torch) else [f"torch=={torch}"])
 
 
 def prepare_metadata_for_build_wheel(

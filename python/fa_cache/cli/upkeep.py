@@ -30,7 +30,7 @@ from fa_cache.model.manifest import Manifest
 from fa_cache.recipes import recipe_for
 from fa_cache.session import Session, open_session
 from fa_cache.source.revision import short
-from fa_cache.stores.base import Entry
+from fa_cache.stores.base import Can, Entry
 from fa_cache.stores.catalog import Catalog
 from fa_cache.upkeep import publish as publishing
 from fa_cache.util import log, wording
@@ -207,15 +207,17 @@ def index(arguments: Arguments) -> None:
     catalog.check_format()
     url = redact(arguments.url or catalog.url)
     wheels, simple = list(wheel_index.stored(catalog.store)), {}
+    can_serve_pip = arguments.url or Can.SERVE_PIP in catalog.store.can
     for path, projects in wheel_index.write_indexes(catalog.store).items():
-        pair = path.rpartition("/")[2]
-        for_pip = f"{url.rstrip('/')}/{path}" if arguments.url else catalog.store.public_url(path)
+        pair, commands = path.rpartition("/")[2], []
         newest = {w.name: Entry(w.name, w.size, w.modified) for w in wheels if w.pair == pair}
-        commands = [
-            shlex.join(["pip", "install", project, "--no-deps", "--index-url", redact(for_pip)])
-            for project in projects
-        ]
+        if can_serve_pip:
+            at = f"{url.rstrip('/')}/{path}" if arguments.url else catalog.store.public_url(path)
+            options = ["--no-deps", "--index-url", redact(at)]
+            commands = [shlex.join(["pip", "install", project, *options]) for project in projects]
         simple[f"{url}/{path}"] = WheelIndex(pair, commands, sorted(newest.values()))
+    if simple and not can_serve_pip:
+        log.say(f"pip cannot read {url}: use `fa-cache install`, or give a site's address as --url")
     shown = url if arguments.url else redact(_for_readers(catalog, location))
     count = rebuild(catalog, [*simple.values()], shown, recipe_for)
     page = f"{catalog.url}/index.html"
@@ -252,7 +254,7 @@ def add_commands(commands: Commands) -> None:
 
     copier = add_command(commands, "copy", copy, (*ONE_STORE_SETTINGS, "signing-key"))
     copier.add_argument("origin", metavar="FROM", help="a path, a URL, or `local`")
-    copier.add_argument("to", metavar="TO", help="a path, an s3:// URL, or `local`")
+    copier.add_argument("to", metavar="TO", help="a path, a URL, or `local`")
     copier.add_argument("--commit", default="", help="only this commit's or release's pieces")
     copier.add_argument(
         "--archs", dest="only_archs", metavar="ARCHS", default="", help="only these archs' pieces"

@@ -100,6 +100,14 @@ class Settings:
             "stores.md",
         ),
     )
+    publish: bool = field(
+        default=False,
+        metadata=_about(
+            parse_switch,
+            "send each piece that is built or imported to the first store that can be written",
+            "stores.md#publishing-as-you-build",
+        ),
+    )
     prebuilt: tuple[str, ...] = field(
         default=("pinned",),
         metadata=_about(
@@ -166,7 +174,7 @@ class Settings:
         default=None,
         metadata=_about(
             parse_path,
-            "the secret key file that `publish` and `copy` sign with",
+            "the secret key file that published and copied pieces are signed with",
             "stores.md#signatures",
         ),
     )

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from fa_cache.compile.leftovers import stop_leftovers
 from fa_cache.compile.pack import Known, know, pack_built
 from fa_cache.compile.runner import Build
+from fa_cache.engine import counting
 from fa_cache.engine.tree import Tree
 from fa_cache.lookup import explain
 from fa_cache.lookup.plan import Plan
-from fa_cache.model import match
+from fa_cache.model import keys, match
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.observations import Findings
-from fa_cache.model.piece import Piece
+from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.model.request import Request
 from fa_cache.session import Session
 from fa_cache.stores.base import StoreError
@@ -43,11 +47,13 @@ def build_folder(plan: Plan, session: Session, part: str) -> Iterator[Path]:
     contents = [content and content.digest for content in map(request.content, forms)]
     identity = str(source.revision) if source.revision else contents
     name = f"{request.package[:24]}-{files.digest([identity, part], 12)}"
-    keys = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
+    digests = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
     wanted = request.awaited or explain.title(request)
     with locked(local.lock(name), f"another build of {wanted}"):
         files.make_folder(local.builds)
-        yield local.builds / f"{name}-{files.digest([str(source.tree), keys, files.user_id()], 8)}"
+        yield (
+            local.builds / f"{name}-{files.digest([str(source.tree), digests, files.user_id()], 8)}"
+        )
 
 
 def _warn_if_of_no_use(request: Request, piece: Piece, manifest: Manifest) -> None:
@@ -79,12 +85,24 @@ def _check_files(request: Request, piece: Piece, stage: Path) -> None:
         raise FaCacheError(cause, f"correct LIBRARIES; {error.fix}") from None
 
 
+def _cpu_of_programs() -> float:
+    """The seconds of one core that the programs which we have run to their end have taken."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def _with_its_cost(known: Known, seconds: float) -> Known:
+    """Has a manifest say what its compile took, where no recipe can estimate that."""
+    facts = {**known.origin.facts, keys.COMPILE_SECONDS: str(int(seconds))}
+    return known._replace(origin=replace(known.origin, facts=facts))
+
+
 def compile_pieces(
     plan: Plan,
     session: Session,
     tree: Tree,
     folder: Path,
-    on_packed: Callable[[Manifest], None] | None,
+    on_cached: Callable[[], None],
 ) -> None:
     """Compiles `plan.missing` in `folder`, which is deleted once all of them are done."""
     request, mode = plan.request, session.settings.mode
@@ -99,11 +117,14 @@ def compile_pieces(
     project = request.project(list(forms.values()), folder, is_cached=mode != "off")
     source_flaw = "its source changed as the build began" if request.source.edited() else ""
     build = Build(project, folder / "build", plan.budget())
+    start, cpu_at_start = time.monotonic(), _cpu_of_programs()
     for count, label in enumerate(build.run(list(pieces)), start=1):
         piece, form, stage = pieces[label], forms[label], build.stage(label)
         _check_files(request, form, stage)
         observed, flaw = project.witness.finish(stage) if project.witness else Findings({})
         known = before[label]._replace(observed={**before[label].observed, **observed})
+        if isinstance(form.kind, InstallTree):  # which is all of its build
+            known = _with_its_cost(known, _cpu_of_programs() - cpu_at_start)
         manifest, flaw = None, source_flaw or flaw
         if mode == "off":  # it may have been built from the checkout itself
             flaw = flaw or ("edited" if request.source.edited() else "")
@@ -112,11 +133,11 @@ def compile_pieces(
         else:
             manifest = _cache_piece(request, form, known, build, session)
         tree.stage_built(piece, manifest, stage, "" if flaw else identities[label], known.observed)
-        plan.built[piece] = manifest
+        plan.built[piece], plan.seconds[piece] = manifest, time.monotonic() - start
+        counting.count_compile(plan, session, piece)
         log.say(f"built {label} ({count} of {len(pieces)})")
         if manifest:
             _warn_if_of_no_use(request, form, manifest)
-        if manifest and on_packed:
-            on_packed(manifest)
+            on_cached()
     if mode != "off":
         files.discard(folder)

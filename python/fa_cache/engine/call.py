@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -41,6 +42,14 @@ def _without_secrets(package: str) -> str:
     """A package's URL with no secret, but still with what is stated after `#`."""
     address, mark, stated = package.partition("#")
     return printable(address) + mark + stated
+
+
+def _with_their_logins(stores: Sequence[str], folder: Path) -> tuple[str, ...]:
+    """Saved stores have no secrets. These get theirs back, if the settings still have them."""
+    typed: dict[str, str] = {}
+    with suppress(UsageError):
+        typed = {redact(store): store for store in load_settings(folder=folder).stores}
+    return tuple(typed.get(store, store) for store in stores)
 
 
 def _is_true(text: str) -> bool:
@@ -107,6 +116,8 @@ class Call:
         folder = Path(self.variables["CMAKE_SOURCE_DIR"])
         given = {**(self.pinned or self._given()), **(overrides or {})}
         settings = load_settings(given, "{variable}", folder)
+        if self.pinned:
+            settings = replace(settings, stores=_with_their_logins(settings.stores, folder))
         if _is_true(self.variables.get("CMAKE_CROSSCOMPILING", "")):
             names = {"os": "CMAKE_SYSTEM_NAME", "machine": "CMAKE_SYSTEM_PROCESSOR"}
             stated = [f"{n}={self.variables[v]}" for n, v in names.items() if self.variables.get(v)]
@@ -131,6 +142,7 @@ class Call:
             "source": pinned_to(request.source_text, request.source.revision),
             "kernels": settings.kernels,
             "stores": [redact(store) for store in settings.stores],
+            "publish": str(settings.publish),
             "prebuilt": [_without_secrets(each) for each in settings.prebuilt] or "none",
             "upstream-url": redact(settings.upstream_url),
             "mode": settings.mode,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
+from fa_cache.engine import counting
 from fa_cache.engine.tree import Tree
 from fa_cache.lookup.plan import LOCAL, Candidate, Plan
 from fa_cache.model import keys
@@ -58,7 +60,9 @@ class _Fetcher:
         try:
             if self.session.is_up(self.catalog):
                 with self.session.surviving_outage(self.catalog):
+                    start = time.monotonic()
                     self._stage(hit, advance)
+                    self.plan.seconds[piece] = time.monotonic() - start
                     self._record_revision(hit.manifest)
                     return
             self.failures[piece] = "the store stopped answering"
@@ -107,4 +111,5 @@ def fetch(
         fetcher = _Fetcher(plan, session, tree, catalog)
         fetcher.fetch_all({piece: hit for piece, hit in hits.items() if hit.catalog == catalog})
         failures |= fetcher.failures
+    counting.count_arrivals(plan, session, hits.keys() - failures.keys())
     return failures

@@ -27,6 +27,7 @@ _KEPT = (
     *("stores", "prebuilt", "upstream-url", "mode", "trusted-keys"),
     *("timeout", "max-size", "download-toolkit"),
 )
+_KEPT_HERE = ("dir", "publish", "signing-key")  # and not in a wheel, which is for other machines
 
 
 class Saved(NamedTuple):
@@ -37,7 +38,7 @@ class Saved(NamedTuple):
 
 def _kept_settings(settings: Settings, *, stays_here: bool) -> dict[str, str]:
     """Those that the user chose, and that go on mattering after the install."""
-    return kept_settings(settings, (*_KEPT, "dir") if stays_here else _KEPT, "for the program")
+    return kept_settings(settings, _KEPT + _KEPT_HERE if stays_here else _KEPT, "for the program")
 
 
 def files_for(plan: Plan, session: Session, tree: Tree, *, stays_here: bool) -> dict[str, str]:

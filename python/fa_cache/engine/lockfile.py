@@ -22,9 +22,8 @@ from fa_cache.model.request import Request
 from fa_cache.session import Session
 from fa_cache.source.git import git
 from fa_cache.source.revision import Revision
-from fa_cache.stores import open_store
-from fa_cache.stores.base import AbsentError, Store, StoreError
-from fa_cache.stores.catalog import Catalog
+from fa_cache.stores import open_object
+from fa_cache.stores.base import AbsentError, NoPlainUrlError, Store, StoreError
 from fa_cache.stores.names import blob_name
 from fa_cache.target.driver import branch_of_cuda
 from fa_cache.target.version import Version
@@ -44,9 +43,27 @@ def _has(store: Store, name: str) -> bool:
     return True
 
 
-def _urls(manifest: Manifest, remotes: Sequence[Catalog]) -> list[str]:
-    name = blob_name(manifest.blob.sha256)
-    return [each.store.public_url(name) for each in remotes if _has(each.store, name)]
+def _with_plain_urls(session: Session) -> Session:
+    """The same session, less the stores that CMake could not download from."""
+    usable, faults = [], []
+    for catalog in session.remotes:
+        try:
+            with session.surviving_outage(catalog):
+                catalog.store.public_url(blob_name("0" * 64))
+            usable.append(catalog)
+        except NoPlainUrlError as error:
+            faults.append(f"a lock file needs plain URLs, and {error.cause}")
+    if not usable:
+        fix = "`fa-cache copy` the pieces to a bucket or a web server's folder, and lock that"
+        raise UsageError(faults[0], fix)
+    for fault in faults:
+        log.warn(f"{fault}; leaving it out")
+    return replace(session, remotes=tuple(usable))
+
+
+def _urls(manifest: Manifest, session: Session) -> list[str]:
+    name, stores = blob_name(manifest.blob.sha256), filter(session.is_up, session.remotes)
+    return [each.store.public_url(name) for each in stores if _has(each.store, name)]
 
 
 def _needs(hits: Sequence[tuple[Piece, Manifest]], request: Request) -> dict[str, object]:
@@ -96,9 +113,9 @@ def _fetch_from_stores(request: Request, session: Session) -> tuple[Plan, bool]:
 
 
 def _warn_if_private(url: str, timeout: float) -> None:
-    folder, _, name = url.rpartition("/")
-    if not _has(open_store(folder, timeout), name):
-        log.warn(f"{folder} cannot be read anonymously, and CMake can log in only by netrc")
+    store, name = open_object(url, timeout)
+    if not _has(store, name):
+        log.warn(f"{store.url} cannot be read anonymously, and CMake can log in only by netrc")
 
 
 def make_lock(request: Request, session: Session, call: Call | None) -> dict[str, object]:
@@ -110,11 +127,12 @@ def make_lock(request: Request, session: Session, call: Call | None) -> dict[str
             "a lock file pins a commit, and the source is not a clean git checkout",
             "commit it first",
         )
+    session = _with_plain_urls(session)
     plan, needs_the_engine = _fetch_from_stores(request, session)
     hits = [
         (piece, plan.hits[piece].manifest) for piece in sorted(plan.pieces, key=lambda p: p.label)
     ]
-    urls = in_parallel(lambda hit: _urls(hit[1], session.remotes), hits)
+    urls = in_parallel(lambda hit: _urls(hit[1], session), hits)
     for url in urls[0]:
         _warn_if_private(url, session.settings.timeout)
     signers = {str(next(k for k in session.keys if k.signed(m))) for _, m in hits if session.keys}

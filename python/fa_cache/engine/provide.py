@@ -1,23 +1,24 @@
 """The main job: fill a folder with a request's pieces.
 
 Each piece comes from the first place that has it: the local cache, a store, an importer, or the
-compiler. It is staged, and the folder changes only when all are ready.
+compiler. It is staged, and the folder changes only when all are ready. Under the setting `publish`,
+what is imported or compiled also goes to a store.
 """
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from fa_cache.engine import later
+from fa_cache.engine import counting, later
 from fa_cache.engine.fetch import fetch
 from fa_cache.engine.tree import Tree, open_tree
 from fa_cache.lookup import estimate, explain, offers
 from fa_cache.lookup.plan import Plan
 from fa_cache.lookup.search import Search
-from fa_cache.model.manifest import Manifest
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Importer, Request
 from fa_cache.session import Session
@@ -25,21 +26,17 @@ from fa_cache.util import files, log
 from fa_cache.util.errors import CompileError, FaCacheError, MissError
 from fa_cache.util.locks import locked
 
-OnPacked = Callable[[Manifest], None] | None
 
-
-def provide(
-    request: Request, session: Session, out: Path, part: str = "", on_packed: OnPacked = None
-) -> Plan:
+def provide(request: Request, session: Session, out: Path, part: str = "") -> Plan:
     """Makes `out` hold the request's pieces. On an error it is left as it was.
 
-    `part` names this machine's share of a larger build. `on_packed` is told of each new piece.
+    `part` names this machine's share of a larger build.
     """
     with open_tree(out, request.locate) as tree:
         plan = gather(request, session, tree)
         import_missing(plan, session, tree, part)
         announce(plan, session)
-        compile_missing(plan, session, tree, part, on_packed)
+        compile_missing(plan, session, tree, part)
         install(plan, session, tree)
     return plan
 
@@ -122,13 +119,28 @@ def _import(
 ) -> None:
     from fa_cache.engine.importing import cache_imports
 
+    start = time.monotonic()
     with locked(session.local.lock(f"import-{files.digest(importer.name, 8)}"), "another import"):
         _find_and_fetch(Search(plan, session.offline()), session, tree)  # it may have brought them
         if wanted := [piece for piece in pieces if piece in plan.missing]:
             cache_imports(importer, wanted, first, plan, session)
     _find_and_fetch(Search(plan, session.offline()), session, tree)
-    for piece in plan.hits.keys() & wanted:
-        plan.hits[piece] = replace(plan.hits[piece], store=importer.name)
+    if imported := plan.hits.keys() & wanted:
+        for piece in imported:
+            plan.hits[piece] = replace(plan.hits[piece], store=importer.name, is_imported=True)
+            plan.seconds[piece] = time.monotonic() - start
+        counting.count_arrivals(plan, session, imported)
+        _publishing(plan, session)()
+
+
+def _publishing(plan: Plan, session: Session) -> Callable[[], None]:
+    """What to call once `plan` has new pieces. Under `publish` it sends them, and never fails."""
+    if not session.settings.publish or session.settings.mode == "off":
+        return lambda: None
+    from fa_cache.upkeep.publisher import BestEffortPublisher
+
+    publisher = BestEffortPublisher(session)
+    return lambda: publisher.send(plan.manifests)
 
 
 def _check_can_compile(plan: Plan, session: Session) -> None:
@@ -145,6 +157,7 @@ def announce(plan: Plan, session: Session, advice: str = "") -> None:
     """Says what was found and what comes next. Under `mode=require` a miss stops here."""
     if plan.missing and session.settings.mode == "require":
         origin = session.settings.origins.get("mode")
+        counting.count_refusal(plan, session)
         allow = f"set {origin} to auto" if origin else "run `fa-cache build`"
         raise MissError(
             explain.describe_miss(plan, session),
@@ -157,15 +170,13 @@ def announce(plan: Plan, session: Session, advice: str = "") -> None:
         log.say(describe(plan, session, advice) if plan.missing else explain.describe_hit(plan))
 
 
-def compile_missing(
-    plan: Plan, session: Session, tree: Tree, part: str = "", on_packed: OnPacked = None
-) -> None:
+def compile_missing(plan: Plan, session: Session, tree: Tree, part: str = "") -> None:
     """Compiles, caches and stages what `plan` still lacks."""
     with _falling_back(plan, session, tree):
-        _compile(plan, session, tree, part, on_packed)
+        _compile(plan, session, tree, part)
     if plan.missing:
         log.say(estimate.workload(plan))
-        _compile(plan, session, tree, part, on_packed)
+        _compile(plan, session, tree, part)
 
 
 @contextmanager
@@ -182,9 +193,7 @@ def _falling_back(plan: Plan, session: Session, tree: Tree) -> Iterator[None]:
         _find_and_fetch(Search(plan, session), session, tree)
 
 
-def _compile(
-    plan: Plan, session: Session, tree: Tree, part: str, on_packed: OnPacked = None
-) -> None:
+def _compile(plan: Plan, session: Session, tree: Tree, part: str) -> None:
     if not plan.missing:
         return
     from fa_cache.engine import building
@@ -197,7 +206,7 @@ def _compile(
             log.say(f"compiling {awaited} for its first call, {about}")
         with log.only_warnings() if plan.request.awaited else nullcontext():
             if plan.missing:
-                building.compile_pieces(plan, session, tree, folder, on_packed)
+                building.compile_pieces(plan, session, tree, folder, _publishing(plan, session))
             else:
                 log.say(explain.describe_hit(plan))
 
@@ -205,6 +214,7 @@ def _compile(
 def install(plan: Plan, session: Session, tree: Tree, *, stays_here: bool = True) -> None:
     """Moves the staged pieces into place. Unless it `stays_here`, it names no folder of ours."""
     tree.commit(plan.pieces, later.files_for(plan, session, tree, stays_here=stays_here))
+    counting.count_hits(plan, session)
     trim_cache(plan, session)
 
 

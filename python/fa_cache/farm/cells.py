@@ -17,7 +17,7 @@ from fa_cache.session import Session
 from fa_cache.target.host import this_host
 from fa_cache.target.toolkit import Toolkit, installed_toolkits
 from fa_cache.target.version import Version
-from fa_cache.upkeep.publish import Publisher
+from fa_cache.upkeep.publisher import Publisher
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, describe_error, with_fix
 from fa_cache.wheels import index as wheel_index
@@ -65,13 +65,13 @@ def _run(
     with files.temporary(session.local.scratch) as work:
         if not cell.python:
             request = package_recipe().request(session, call)
-            publisher.finish(provide(request, session, work, on_packed=publisher.offer).manifests)
+            publisher.send(provide(request, session, work).manifests)
             return "kernels"
         interpreter = _environment(cell, session.settings.torch_index, work / "env")
         request = package_recipe().request(session, call, interpreter)
         wheel, plan = obtain_wheel(request, session, out or work, Packing())
         install_wheel(wheel, request.wheel, interpreter)
-        publisher.finish(plan.manifests)
+        publisher.send(plan.manifests)
         wheel_index.publish(publisher.target.store, wheel, request)
         return wheel.name
 
@@ -84,7 +84,9 @@ def run_cell(
     if toolkit is None:
         return Result(cell, "skipped", f"this host has no toolkit for {cell.vendor} {cell.toolkit}")
     log.say(f"cell {cell.name}")
-    settings = replace(cell_settings(cell, matrix, session.settings), upstream_wheels=False)
+    settings = cell_settings(cell, matrix, session.settings)
+    # Kernels are published as they finish, and a binding only once it has been imported.
+    settings = replace(settings, upstream_wheels=False, publish=not cell.python)
     try:
         return Result(
             cell, "done", _run(cell, toolkit, replace(session, settings=settings), publisher, out)

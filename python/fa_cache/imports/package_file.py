@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from fa_cache.imports.package_reader import check_zip
 from fa_cache.local.cache import LocalCache
 from fa_cache.source.download import fetch_once
-from fa_cache.stores import open_store
+from fa_cache.stores import open_object, open_store
 from fa_cache.stores.base import AbsentError, Store, StoreError
 from fa_cache.stores.transfer import stream
 from fa_cache.util import files, log, tarball, wording
@@ -33,9 +33,7 @@ class PackageFile:
         """The package at a path or a URL."""
         if "://" not in location:
             return cls(open_store(str(Path(location).parent), timeout), Path(location).name, sha256)
-        address, mark, query = location.partition("?")
-        folder, _, name = address.rpartition("/")
-        return cls(open_store(folder + mark + query, timeout), unquote(name), sha256)
+        return cls(*open_object(location, timeout), sha256)
 
     @property
     def file_name(self) -> str:

@@ -97,7 +97,7 @@ class LocalCache:
     def forget_twins(self, manifest: Manifest) -> None:
         """Forgets the earlier builds of the same piece, so that a fresh one replaces them."""
         for other in self.catalog.scan(manifest.home_index).manifests.values():
-            if other.piece_id == manifest.piece_id and other.blob != manifest.blob:
+            if other.piece_id == manifest.piece_id and other.unsigned.id != manifest.id:
                 self.forget(other)
 
     def touch(self, blob: Blob) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Literal
 
 from fa_cache.model import match
 from fa_cache.model.manifest import Content, Manifest
@@ -14,6 +15,8 @@ from fa_cache.session import Session
 from fa_cache.stores.catalog import Catalog
 from fa_cache.target.budget import Budget, job_budget
 from fa_cache.util import files
+
+PieceOrigin = Literal["local", "store", "import", "compiler"]
 
 # What messages call the two places that are not stores.
 LOCAL = "the local cache"
@@ -32,6 +35,7 @@ class Candidate:
     store: str  # as messages name it
     catalog: Catalog | None = None  # where its blob is, unless it is installed already
     mismatches: tuple[match.Mismatch, ...] = ()
+    is_imported: bool = False  # in this run; then `store` is the importer's name
 
     @property
     def fails_only_on_observations(self) -> bool:
@@ -55,6 +59,8 @@ class Plan:
     rejected: dict[Piece, list[Candidate]] = field(default_factory=dict)
     contents: dict[Piece, Content | None] = field(default_factory=dict)  # of each form
     notes: dict[str, str] = field(default_factory=dict)  # why a store, or the source, was no help
+    # How long each piece took to be ready, from the start of its fetch, import or compile.
+    seconds: dict[Piece, float] = field(default_factory=dict)
     cache_grew: bool = False  # by a download, an import or a spare
 
     @classmethod
@@ -76,6 +82,20 @@ class Plan:
     def origins(self) -> dict[Piece, str]:
         """Where each piece that needs no compile comes from, as messages name it."""
         return {piece: hit.store for piece, hit in self.hits.items()} | self.offered
+
+    def origin(self, piece: Piece) -> PieceOrigin | None:
+        """The kind of place that `piece` comes from; None while it is missing."""
+        hit = self.hits.get(piece)
+        if piece in self.offered or (hit and hit.is_imported):
+            return "import"
+        if hit:
+            return "local" if hit.store in (LOCAL, INSTALLED) else "store"
+        return "compiler" if piece in self.built else None
+
+    def size(self, piece: Piece) -> int | None:
+        """The bytes of the tarball of `piece`, if it has one."""
+        manifest = self.hits[piece].manifest if piece in self.hits else self.built.get(piece)
+        return manifest.blob.size if manifest else None
 
     def form(self, piece: Piece) -> Piece:
         """`piece` or its fallback: whichever was found, or else would be compiled."""

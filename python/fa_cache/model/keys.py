@@ -42,6 +42,7 @@ LAYOUT = "layout"  # how its files differ from the usual ones, if they do
 ARCHS_AS_GIVEN = "archs as given"  # in the user's order, which some formats name folders by
 IMPORTED = "imported"  # the format of the foreign store that the binaries came from
 PREBUILT = "prebuilt"  # the package that the machine code was taken from, and its SHA-256
+COMPILE_SECONDS = "compile seconds"  # of one core, on its builder
 
 
 class Wording(NamedTuple):

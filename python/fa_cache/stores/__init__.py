@@ -1,10 +1,12 @@
-"""Bytes in and out of a folder, a web server or a bucket, and the catalog of pieces among them."""
+"""Bytes in and out of each kind of store, and the catalog of pieces among them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from fa_cache.config.values import split_format
 from fa_cache.stores.base import Store
 from fa_cache.stores.directory import DirectoryStore
 from fa_cache.util.errors import UsageError
@@ -13,7 +15,7 @@ from fa_cache.util.errors import UsageError
 class Scheme(NamedTuple):
     # Takes a location, a timeout, and the locations of every store in use. It makes no request.
     open: Callable[[str, float, Sequence[str] | None], Store]
-    requirement: str = ""  # a Python package that only such stores use
+    requirements: tuple[str, ...] = ()  # what only such stores use; its library comes first
 
 
 def _web_server(url: str, timeout: float, among: Sequence[str] | None) -> Store:
@@ -28,18 +30,48 @@ def _bucket(url: str, timeout: float, _among: Sequence[str] | None) -> Store:
     return S3Store(url, timeout)
 
 
+def _registry(url: str, timeout: float, _among: Sequence[str] | None) -> Store:
+    from fa_cache.stores.oci.store import OciStore
+
+    return OciStore(url, timeout)
+
+
+def _through_fsspec(*requirements: str) -> Scheme:
+    """A scheme of services.py. pyproject.toml has an extra of its name, with these in it."""
+
+    def open_file_system(url: str, timeout: float, among: Sequence[str] | None) -> Store:
+        from fa_cache.stores.file_system import FileSystemStore
+
+        return FileSystemStore(url, timeout, among, requirements)
+
+    return Scheme(open_file_system, requirements)
+
+
+_WEBDAV = _through_fsspec("webdav4>=0.11", "fsspec>=2025.3")
 SCHEMES = {
     "": Scheme(lambda path, *_: DirectoryStore.at_path(path)),
     "file": Scheme(lambda url, *_: DirectoryStore.at_url(url)),
     "http": Scheme(_web_server),
     "https": Scheme(_web_server),
-    "s3": Scheme(_bucket, requirement="boto3"),
+    "s3": Scheme(_bucket, ("boto3>=1.36",)),
+    "oci": Scheme(_registry),
+    "gs": _through_fsspec("gcsfs>=2025.3"),
+    "az": _through_fsspec("adlfs>=2025.8"),
+    "hf": _through_fsspec("huggingface_hub>=1.0"),
+    "webdav+http": _WEBDAV,
+    "webdav+https": _WEBDAV,
 }
 
 
 def scheme_of(location: str) -> str:
     """The scheme of a URL, or "" for a path, which may start with a drive's letter."""
     return location.partition(":")[0].lower() if ":/" in location[2:] else ""
+
+
+def requirements_of(locations: Iterable[str]) -> list[str]:
+    """The Python packages that these stores need, and that no other kind does."""
+    named = {scheme_of(split_format(location)[1]) for location in locations}
+    return sorted({each for name in named & SCHEMES.keys() for each in SCHEMES[name].requirements})
 
 
 def open_store(location: str, timeout: float, among: Sequence[str] | None = None) -> Store:
@@ -52,12 +84,19 @@ def open_store(location: str, timeout: float, among: Sequence[str] | None = None
         known = ", ".join(f"{name}://" for name in SCHEMES if name)
         raise UsageError(
             f"the store {location} is of no known kind",
-            f"use a path or one of {known}; GCS and R2 speak s3:// too",
+            f"use a path or one of {known}; R2 and many others speak s3://",
         )
     try:
         return SCHEMES[scheme].open(location, timeout, among)
     except ValueError:  # and it is not quoted, because there is no telling where a password ends
         raise UsageError(
-            f"the address of an {scheme} store is not a valid URL",
+            f"the address of the {scheme}:// store is not a valid URL",
             "check its host and port, and percent-encode any / , ; or @ in a password",
         ) from None
+
+
+def open_object(url: str, timeout: float) -> tuple[Store, str]:
+    """The folder of a plain download as a store that is sent no token, and the name in it."""
+    address, mark, query = url.partition("?")
+    folder, _, name = address.rpartition("/")
+    return open_store(folder + mark + query, timeout), unquote(name)

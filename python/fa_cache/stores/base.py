@@ -43,6 +43,18 @@ class LoginError(StoreError):
         return f"cannot log in to {self.cause}"
 
 
+class NoLibraryError(StoreError):
+    """The package that speaks to such a store is not installed."""
+
+    @property
+    def summary(self) -> str:
+        return f"cannot use {self.cause}"
+
+
+class NoPlainUrlError(FaCacheError):
+    """A store's objects cannot be had by a plain download."""
+
+
 class CutOffError(StoreError):
     """A body ended early. Asking for the rest may work."""
 
@@ -60,6 +72,7 @@ class Can(Flag):
     READ = auto()
     LIST = auto()
     WRITE = auto()  # and delete
+    SERVE_PIP = auto()  # the plain URL of a folder can give its index.html
 
 
 class Store(Protocol):
@@ -86,7 +99,7 @@ class Store(Protocol):
         """Creates or replaces an object, so that a reader sees all of it or none."""
 
     def list(self, prefix: str) -> Iterator[Entry]:
-        """The objects in the folder `prefix`, at any depth; or the one object of that name.
+        """The objects at any depth in `prefix`, if it ends in `/`; or else the one of that name.
 
         It raises StoreError rather than leave any out, since what is not listed may be deleted.
         """
@@ -95,4 +108,4 @@ class Store(Protocol):
         """Deletes an object, if it is there."""
 
     def public_url(self, name: str) -> str:
-        """Where a plain download of `name` would go."""
+        """Where a plain download of `name` would go. Raises NoPlainUrlError if none would."""

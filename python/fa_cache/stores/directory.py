@@ -18,7 +18,7 @@ from fa_cache.util.errors import DamagedError, describe_error
 @dataclass(frozen=True)
 class DirectoryStore:
     folder: Path
-    can = Can.READ | Can.LIST | Can.WRITE
+    can = Can.READ | Can.LIST | Can.WRITE | Can.SERVE_PIP
 
     @classmethod
     def at_path(cls, path: str) -> DirectoryStore:

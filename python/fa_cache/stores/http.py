@@ -26,7 +26,7 @@ def _host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2].lower()
 
 
-def _token_for(url: str, stores: Sequence[str]) -> str:
+def token_for(url: str, stores: Sequence[str]) -> str:
     """The environment's token for `url`, or "" if there is none.
 
     `HOST=TOKEN,…` names each token's host. A bare token is for the first web store's host, and if
@@ -39,13 +39,47 @@ def _token_for(url: str, stores: Sequence[str]) -> str:
     if all(pairs):
         tokens = {pair[1].lower(): pair[2] for pair in pairs if pair}
         return tokens.get(_host(url), "")
-    first = next((store for store in stores if store.lower().startswith("http")), "")
+    on_the_web = (re.match(r"(?:webdav\+)?(http.*)", store, re.IGNORECASE) for store in stores)
+    first = next((found[1] for found in on_the_web if found), "")
     is_as_safe = urlsplit(url).scheme in ("https", urlsplit(first).scheme)
     return text if _host(first) == _host(url) and is_as_safe else ""
 
 
+def login_in(url: str) -> tuple[str, str] | None:
+    """The user and the password that `url` has, if any."""
+    parts = urlsplit(url)
+    return (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+
+
+def range_headers(offset: int) -> dict[str, str]:
+    """The headers that ask for an object's own bytes, from `offset` on."""
+    return {"Accept-Encoding": "identity", **({"Range": f"bytes={offset}-"} if offset else {})}
+
+
+def body_of(
+    response: requests.Response, store: str, offset: int = 0, *, decode: bool = False
+) -> Iterator[bytes]:
+    """An object's bytes from `offset` on, also if the server ignored Range and sends it all."""
+    from urllib3.exceptions import HTTPError
+
+    skip = offset
+    if response.status_code == 416 and offset:  # it is shorter than that
+        return
+    if response.status_code == 206:
+        sent = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
+        if not sent or (skip := offset - int(sent[1])) < 0:
+            raise StoreError(f"{store}: it sent another range than was asked for")
+    try:
+        while chunk := response.raw.read1(files.CHUNK, decode_content=decode):
+            if skip < len(chunk):
+                yield chunk[skip:]
+            skip = max(0, skip - len(chunk))
+    except (HTTPError, OSError) as error:
+        raise CutOffError(f"{store}: {web.describe(error)}") from None
+
+
 class HttpStore:
-    can = Can.READ
+    can = Can.READ | Can.SERVE_PIP
     folder = None
 
     def __init__(self, url: str, timeout: float, token: str | None = None) -> None:
@@ -55,8 +89,7 @@ class HttpStore:
             raise ValueError(url)
         self.url = redact(parts._replace(query="", fragment="").geturl()).rstrip("/")
         self._query = f"?{parts.query}" if parts.query else ""  # such as a signed URL's
-        user, password = unquote(parts.username or ""), unquote(parts.password or "")
-        self._login = (user, password) if user else None
+        self._login = login_in(url)
         self._token = token
         self._timeout = timeout
         self._lock = threading.Lock()
@@ -65,18 +98,16 @@ class HttpStore:
     @classmethod
     def among(cls, url: str, timeout: float, stores: Sequence[str] | None) -> HttpStore:
         """The store at `url`, with the token that is meant for it when `stores` are in use."""
-        return cls(url, timeout, None if stores is None else _token_for(url, stores))
+        return cls(url, timeout, None if stores is None else token_for(url, stores))
 
     def _bearer(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
 
     def _get(self, session: requests.Session, name: str, offset: int) -> requests.Response:
-        headers = {
-            "Accept-Encoding": "gzip" if name.endswith(".json") and not offset else "identity"
-        }
-        if offset:
-            headers["Range"] = f"bytes={offset}-"
+        headers = range_headers(offset)
+        if name.endswith(".json") and not offset:
+            headers["Accept-Encoding"] = "gzip"
         try:
             return session.get(
                 self.public_url(name) + self._query,
@@ -89,22 +120,15 @@ class HttpStore:
         except (OSError, ValueError) as error:  # requests' errors, and a malformed redirect's
             raise StoreError(f"{self.url}: {web.describe(error)}") from None
 
-    def _first_byte(self, name: str, response: requests.Response) -> int:
-        """Where in the object the body starts. A server may ignore Range and send it all."""
-        status = response.status_code
+    def _check(self, name: str, status: int, offset: int) -> None:
         if status in (403, 404, 410):
             raise AbsentError(name, forbidden=status == 403)
-        if status == 206 and (
-            sent := re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
-        ):
-            return int(sent[1])
         if status == 401:
             how = "check the login in its URL" if self._token is None else f"set {TOKEN}"
             how = f"check {TOKEN}" if self._token else how
             raise LoginError(f"{self.url}: HTTP 401", f"{how}, or add the host to ~/.netrc")
-        if status != 200:
+        if status not in (200, 206) and not (status == 416 and offset):
             raise StoreError(f"{self.url}: HTTP {status}")
-        return 0
 
     def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
         with self._lock:
@@ -112,28 +136,15 @@ class HttpStore:
         return steadily(self.url, self._read(self._session, name, offset), self._timeout)
 
     def _read(self, session: requests.Session, name: str, offset: int) -> Iterator[bytes]:
-        from urllib3.exceptions import HTTPError
-
         with self._get(session, name, offset) as response:
-            if response.status_code == 416:  # it is shorter than that
-                return
-            skip = offset - self._first_byte(name, response)
-            if skip < 0:
-                raise StoreError(f"{self.url}: it sent another range than was asked for")
+            self._check(name, response.status_code, offset)
             # Some servers call a .zst file an encoding, and it must not be undone here.
-            decode = name.endswith(".json")
-            try:
-                while chunk := response.raw.read1(files.CHUNK, decode_content=decode):
-                    if skip < len(chunk):
-                        yield chunk[skip:]
-                    skip = max(0, skip - len(chunk))
-            except (HTTPError, OSError) as error:
-                raise CutOffError(f"{self.url}: {web.describe(error)}") from None
+            yield from body_of(response, self.url, offset, decode=name.endswith(".json"))
 
     def _read_only(self) -> NoReturn:
         raise UsageError(
             f"{self.url} can be neither written nor listed over HTTP",
-            "name the folder or the s3:// bucket that it serves",
+            "name the folder or the bucket that it serves; for WebDAV, put webdav+ before it",
         )
 
     def write(self, name: str, content: bytes | Path) -> None:

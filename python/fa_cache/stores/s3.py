@@ -75,7 +75,7 @@ def _parse_options(query: str) -> dict[str, str]:
 class S3Store:
     """`s3://bucket/prefix?endpoint=URL&region=…&profile=…&addressing=virtual&anonymous=true`"""
 
-    can = Can.READ | Can.LIST | Can.WRITE
+    can = Can.READ | Can.LIST | Can.WRITE | Can.SERVE_PIP
     folder = None
 
     def __init__(self, url: str, timeout: float) -> None:

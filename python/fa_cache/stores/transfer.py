@@ -1,16 +1,21 @@
-"""Reads that survive a cut connection, and do not wait for a slow one for ever."""
+"""Transfers that survive a cut connection, and do not wait for a slow one for ever."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
 
 from fa_cache.stores.base import CutOffError, Store, StoreError
 from fa_cache.util import web
 from fa_cache.util.errors import DamagedError
-from fa_cache.util.parallel import TooSlowError
+from fa_cache.util.parallel import TooSlowError, paced
+
+Result = TypeVar("Result")
 
 _MAX_RESUMES = 20
+_SLOWEST_UPLOAD = 10_000  # bytes a second
 
 
 def steadily(url: str, chunks: Iterator[bytes], timeout: float) -> Iterator[bytes]:
@@ -19,6 +24,24 @@ def steadily(url: str, chunks: Iterator[bytes], timeout: float) -> Iterator[byte
         yield from web.steady(chunks, timeout)
     except TooSlowError as error:
         raise StoreError(f"{url}: {error}") from None
+
+
+def size_of(content: bytes | Path) -> int:
+    return len(content) if isinstance(content, bytes) else content.stat().st_size
+
+
+def upload_seconds(content: bytes | Path, timeout: float) -> float:
+    """How long a request that sends `content` may take."""
+    return web.patience(timeout) + size_of(content) / _SLOWEST_UPLOAD
+
+
+def in_time(url: str, work: Callable[[], Result], seconds: float) -> Result:
+    """The result of `work` on the store `url`, which is out of order if that takes longer."""
+    try:
+        (result,) = paced((work() for _ in range(1)), seconds, lambda _result: 1)
+    except TooSlowError as error:
+        raise StoreError(f"{url}: {error}") from None
+    return result
 
 
 def stream(store: Store, name: str, limit: int, offset: int = 0) -> Iterator[bytes]:

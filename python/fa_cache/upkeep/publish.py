@@ -9,7 +9,7 @@ from typing import Literal
 
 from fa_cache.artifact import archive
 from fa_cache.artifact.signature import SecretKey, read_secret_key
-from fa_cache.config.values import split_format, store_location
+from fa_cache.config.values import store_location
 from fa_cache.local.cache import Ownership
 from fa_cache.model import keys
 from fa_cache.model.manifest import Blob, Manifest
@@ -20,7 +20,7 @@ from fa_cache.stores.listing import Listing
 from fa_cache.stores.names import blob_name
 from fa_cache.stores.transfer import stream
 from fa_cache.util import log
-from fa_cache.util.errors import DamagedError, FaCacheError, UsageError, describe_error
+from fa_cache.util.errors import DamagedError, UsageError
 from fa_cache.util.parallel import in_parallel
 
 Action = Literal["sent", "repaired", "present", "failed"]
@@ -191,46 +191,6 @@ def publish_location(session: Session, to: str | None) -> str:
         if Can.WRITE in session.open(location).store.can:
             return location
     raise UsageError(
-        "there is no store to publish to", "set stores to a path or s3://bucket/prefix"
+        "there is no store to publish to",
+        "set stores to a path, or a URL such as s3://… or oci://…",
     )
-
-
-class Publisher:
-    """Publishes pieces as they are built, to the first of the stores that can be written."""
-
-    def __init__(self, session: Session) -> None:
-        location = publish_location(session, None)
-        if foreign := split_format(location)[0]:
-            raise UsageError(
-                f"a {foreign}+ store is written by `fa-cache publish`", "name another first"
-            )
-        self.session = session
-        self.target = session.open(location)
-        self.signer = signing_key(session)
-        self._unsent: list[Manifest] = []
-
-    def _send(self) -> None:
-        force = self.session.settings.mode == "rebuild"
-        sender = Sender(self.target, self.session.verified, self.signer, force=force)
-        outcomes = sender.send(self._unsent)
-        if failed := [each.manifest.label for each in outcomes if each.action == "failed"]:
-            raise FaCacheError(f"cannot publish {', '.join(failed)}")
-        for each in outcomes:
-            if each.action != "present":
-                log.say(f"published {each.manifest.label} to {self.target.url}")
-        self._unsent = []
-
-    def offer(self, manifest: Manifest) -> None:
-        """Sends a new piece. After a fault, the build goes on and it is sent with the next."""
-        self._unsent.append(manifest)
-        try:
-            self._send()
-        except (FaCacheError, OSError) as error:
-            log.warn(f"{manifest.label} is not published yet: {describe_error(error)}")
-
-    def finish(self, used: Sequence[Manifest]) -> None:
-        """Sends what is still unsent, and those of `used` that an earlier run built here."""
-        blobs = {manifest.blob for manifest in used}
-        own = [each for each in own_pieces(self.session, self.signer) if each.blob in blobs]
-        self._unsent += [each for each in own if each not in self._unsent]
-        self._send()

@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+Algorithm = Literal["md5", "sha256"]
+
 CHUNK = 1 << 20
 MAX_TEXT = 4 * CHUNK  # of a file that a user wrote
 # Marks a file or folder that is still being written. Readers skip it.
@@ -65,7 +67,7 @@ def chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
             yield chunk
 
 
-def checksum(path: Path, algorithm: Literal["md5", "sha256"] = "sha256") -> str:
+def checksum(path: Path, algorithm: Algorithm = "sha256") -> str:
     found = hashlib.new(algorithm, usedforsecurity=False)
     for chunk in chunks(path):
         found.update(chunk)
@@ -119,8 +121,9 @@ def make_folder(path: Path) -> None:
         share_with_group(path)
 
 
-def _unused_name(folder: Path) -> Path:
-    return folder / f"{TEMPORARY}{os.urandom(6).hex()}"
+def temporary_name() -> str:
+    """A name that nothing has, and that readers skip."""
+    return f"{TEMPORARY}{os.urandom(6).hex()}"
 
 
 def _delete_folder(path: Path) -> None:
@@ -145,7 +148,7 @@ def remove(path: Path) -> None:
         return
     _delete_folder(path)
     with suppress(FileNotFoundError):
-        path.rename(_unused_name(path.parent))
+        path.rename(path.parent / temporary_name())
 
 
 def discard(path: Path) -> None:
@@ -172,7 +175,7 @@ def temporary(folder: Path) -> Iterator[Path]:
     server can read it.
     """
     make_folder(folder)
-    path = _unused_name(folder)
+    path = folder / temporary_name()
     try:
         yield path
     finally:

@@ -107,3 +107,5 @@ def show_log() -> None:
     log.LOGGER.addHandler(_Terminal())
     log.LOGGER.setLevel(logging.INFO)
     log.LOGGER.propagate = False
+    # A store's library logs its faults with a traceback, and we report them in our own words.
+    logging.lastResort = logging.NullHandler()

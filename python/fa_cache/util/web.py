@@ -96,6 +96,18 @@ def ca_bundle() -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
 
 
+def tls_context() -> ssl.SSLContext:
+    """The CAs that a `session` trusts, for a library that has a client of its own."""
+    import ssl
+
+    from requests.certs import where  # type: ignore[attr-defined]
+
+    named = ca_bundle()
+    context = ssl.create_default_context(cafile=named) if named else _system_trust()
+    context.load_verify_locations(named or where())
+    return context
+
+
 def file_path(url: str) -> Path:
     """The path in a `file:` URL."""
     from urllib.request import url2pathname
