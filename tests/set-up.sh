@@ -33,6 +33,8 @@ missing=()
 for program in git g++ make openssl unzip npm docker-registry; do
   command -v $program >/dev/null || missing+=("$program")
 done
+PATH=$PATH:/usr/sbin
+command -v apache2 >/dev/null || missing+=(apache2-bin)
 command -v hipcc >/dev/null || missing+=(hipcc libamdhip64-dev rocm-device-libs)
 if ((${#missing[@]})); then
   echo "installing ${missing[*]}" >&2

@@ -139,7 +139,7 @@ def is_imported_by_us() -> bool:
     from traceback import walk_stack
 
     packages = (frame.f_globals["__name__"].partition(".")[0] for frame, _ in walk_stack(None))
-    machinery = ("__main__", "importlib", "_frozen_importlib", "pkgutil")
+    machinery = ("__main__", "importlib", "_frozen_importlib")
     return next((each for each in packages if each not in machinery), "") == "fa_cache"
 
 

@@ -113,7 +113,8 @@ function(_fa_cache_refuse_cached_secrets)
     endif()
   endforeach()
   # Such a store is refused later, by when it would have been saved.
-  if("$CACHE{FA_CACHE_STORES}" MATCHES "oci://[^,;/]*@|az://[^,;]*[?&]sig=")
+  string(REGEX REPLACE "\\?anonymous=(true|false)([,;]|$)" "," stores "$CACHE{FA_CACHE_STORES}")
+  if(stores MATCHES "((oci|gs|hf)://|az://[^,;/]*:)[^,;/]*@|(oci|gs|az|hf)://[^,;]*\\?")
     list(APPEND found FA_CACHE_STORES)
   endif()
   if("$CACHE{FA_CACHE_PREBUILT}" MATCHES "https?://[^,;]*/t/[^,;/]+/") # conda's kind of token

@@ -36,6 +36,15 @@ _UNNAMED_ORIGIN = "yes"  # in older manifests, from when there was one foreign f
 _recording_an_outage = threading.Lock()
 
 
+@dataclass
+class PublishingState:
+    """What one run's publishers share."""
+
+    sent: set[str] = field(default_factory=set)  # the ids of manifests
+    not_before: float = 0  # when to try again after a fault, by time.monotonic()
+    last_fault: str = ""
+
+
 @dataclass(frozen=True)
 class Session:
     settings: Settings
@@ -45,6 +54,7 @@ class Session:
     foreign: tuple[tuple[str, Store], ...]  # the others, each after the name of its format
     keys: tuple[PublicKey, ...]
     outages: dict[str, str] = field(default_factory=dict)  # by URL: so each is waited for once
+    publishing: PublishingState = field(default_factory=PublishingState)
     # Of the local cache and its stand-in, the one that is not `local` now.
     read_only: LocalCache | None = None
     can_stand_in: bool = False  # if the local cache fails, the work is done again in the stand-in

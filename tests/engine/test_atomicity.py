@@ -1,5 +1,6 @@
 """Full disks, and the worst turns of a race. stores/test_contract.py has kills and real races."""
 
+import multiprocessing
 import os
 import resource
 import sys
@@ -11,11 +12,17 @@ from fa_cache.upkeep.prune import Policy, prune_store
 from fa_cache.upkeep.publish import Sender
 from fa_cache.upkeep.verify import verify_store
 from fa_cache.util.errors import FaCacheError
-from support.kills import in_child
 from support.pieces import DataRequest, publish, session_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 REQUEST = DataRequest(("a", "b", "c"), size=1_200_000)
+
+
+def in_child(work):
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(120)
+    return child.exitcode
 
 
 def assert_sound(folder, location):

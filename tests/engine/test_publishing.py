@@ -88,3 +88,23 @@ def test_what_a_store_refused_goes_with_a_later_piece_and_a_silent_one_is_left_a
     said = capsys.readouterr().err
     assert len(set(failures)) == tries and said.count("warning") == 1
     assert "published 4 pieces" in said and len(session.remotes[0].scan().manifests) == 4
+
+
+def test_a_store_that_the_lookup_found_down_is_not_waited_for_again(tmp_path, serve, capsys):
+    server = serve(tmp_path, handler=AnyMethod)
+    session = session_in(tmp_path, stores=(url := f"webdav+{server.url}"))
+    session.outages[url] = "it is silent"
+    for name in "ab":
+        publisher.BestEffortPublisher(session).send(DataRequest((name,)).put_in(session))
+    assert capsys.readouterr().err.count("not published: it is silent") == 1 and not server.log
+
+
+@pytest.mark.parametrize("first", ["http://127.0.0.1:1", "az://a?anonymous=true", "paddle+old"])
+def test_a_store_that_is_only_for_reading_is_passed_over_and_a_piece_is_sent_once(
+    tmp_path, first, capsys
+):
+    session = session_in(tmp_path, stores=f"{first},{tmp_path}/store", mode="rebuild")
+    built = DataRequest().put_in(session)
+    for kind in (publisher.BestEffortPublisher, publisher.Publisher):
+        kind(session).send(built)
+    assert capsys.readouterr().err == f"fa-cache: published a to {tmp_path}/store\n"

@@ -1,5 +1,6 @@
 """Nothing is deleted that is live, or that is not ours."""
 
+import itertools
 import json
 import os
 import shutil
@@ -9,9 +10,12 @@ import pytest
 
 from fa_cache.local.evict import evict
 from fa_cache.stores import open_store
+from fa_cache.stores.catalog import Catalog
+from fa_cache.stores.listing import Listing
+from fa_cache.upkeep.prune import Policy, prune_store
 from fa_cache.util import files
 from fa_cache.wheels.index import write_indexes
-from support.pieces import DataRequest, publish, session_in
+from support.pieces import DataRequest, fetch_all, publish, session_in
 from support.projects import write
 
 
@@ -33,6 +37,17 @@ def test_prune_takes_no_folder_that_it_cannot_list_for_an_empty_one(machine, fau
     ran = machine.unprivileged().cli("prune", store, "--keep-commits", "9", expect=None)
     assert ran.status == 0 if fault == "a link" else ran.status == 1 and str(folder) in ran.err
     assert list(store.glob("v1/blobs/*")) == blobs
+
+
+@pytest.mark.parametrize("bad", [0, 1, 2])
+def test_no_single_listing_that_leaves_all_out_costs_a_blob(tmp_path, monkeypatch, bad):
+    publish(request := DataRequest(), tmp_path / "builder", store := tmp_path / "store")
+    age(store)
+    session, scan, turns = session_in(tmp_path / "user"), Catalog.scan, itertools.count()
+    monkeypatch.setattr(Catalog, "scan", lambda *a: Listing() if next(turns) == bad else scan(*a))
+    prune_store(session.open(str(store)), session, Policy(keep_commits=9), dry_run=False)
+    assert next(turns) == 3
+    fetch_all(request, tmp_path / "reader", store)
 
 
 def test_a_manifest_that_is_a_broken_link_costs_no_other_hit_and_no_blob(machine):

@@ -3,6 +3,7 @@
 import pytest
 
 from fa_cache.config.values import parse_stores
+from fa_cache.engine.call import saved_call
 from fa_cache.stores.base import AbsentError
 from fa_cache.stores.http import token_for
 from support.pieces import session_in
@@ -50,3 +51,21 @@ def test_a_baretoken_for_a_store_with_tls_is_never_sent_without(monkeypatch):
     monkeypatch.setenv("FA_CACHE_TOKEN", "t")
     stores = ["https://host/a", "http://host/b"]
     assert [token_for(url, stores) for url in stores] == ["t", ""]
+
+
+@pytest.mark.parametrize(
+    "url", ["az://c/fa?sv=1&sig=S3CR3T", "gs://b?anonymous=true&token=S3CR3T", "oci://S3CR3T@h/fa"]
+)
+def test_a_key_in_the_address_of_a_store_that_takes_none_is_saved_nowhere(machine, tiny, url):
+    parent = Parent(machine, tiny_call(tiny))
+    said = parent.configure(f"-DFA_CACHE_STORES={url}", expect=False).text
+    machine.set(FA_CACHE_STORES=url, FA_CACHE_MODE="off")
+    assert "holds a secret" in said and "S3CR3T" not in said + parent.configure().text
+    machine.run("grep", "-r", "S3CR3T", ".", expect=1)
+
+
+def test_a_public_stores_option_is_no_secret(machine, tiny, store):
+    stores = f"{store},az://c@a.dfs.core.windows.net/fa?anonymous=true,hf://datasets/a/b@main"
+    parent = Parent(machine, tiny_call(tiny))
+    assert parent.hits(f"-DFA_CACHE_STORES={stores}")
+    assert ",".join(saved_call(parent.request).pinned["stores"]) == stores

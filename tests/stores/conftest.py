@@ -1,4 +1,3 @@
-import gc
 import sys
 from contextlib import ExitStack
 
@@ -32,5 +31,4 @@ def kind(request, kinds, monkeypatch):
         monkeypatch.setattr(
             constants, "ENDPOINT", found.env.get("HF_ENDPOINT", "http://127.0.0.1:1")
         )
-    yield found
-    gc.collect()  # the libraries close their connections only then
+    return found

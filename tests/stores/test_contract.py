@@ -2,11 +2,10 @@
 
 import hashlib
 import itertools
-import multiprocessing
 import random
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import requests
@@ -16,14 +15,11 @@ from fa_cache.stores.base import AbsentError, LoginError, NoPlainUrlError
 from fa_cache.stores.names import blob_name
 from fa_cache.upkeep.prune import Policy, prune_store
 from fa_cache.upkeep.verify import verify_store
-from support.kills import killed_at, start_child
+from support.kills import PROCESSES, killed_at, start_process
 from support.kinds import KINDS
-from support.pieces import DataRequest, publish, session_in
+from support.pieces import DataRequest, fetch_all, publish, session_in
 from support.servers import AnyMethod
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*fork.*:DeprecationWarning", "ignore::ResourceWarning"
-)
 slow = pytest.mark.slow
 
 
@@ -134,7 +130,7 @@ def test_a_plain_url_gives_the_object_or_the_store_says_why_there_is_none(kind):
             store.public_url(name)
 
 
-@kinds_but("folder", "oci", "gs")  # those check no login
+@kinds_but("folder", "oci", "apache", "gs")  # those check no login
 def test_a_wrong_login_is_called_that_and_is_not_shown(kind, monkeypatch):
     url = kind.new()
     for name, value in kind.wrong_login.items():
@@ -144,7 +140,7 @@ def test_a_wrong_login_is_called_that_and_is_not_shown(kind, monkeypatch):
     assert caught.value.fix and "WR0NG" not in str(caught.value)
 
 
-@kinds_but("folder", "oci_like_ghcr", slow_ones=("gs", "hf"))
+@kinds_but("folder", "oci_like_ghcr", "apache", slow_ones=("gs", "hf"))
 @pytest.mark.parametrize("fault", ["5xx", pytest.param("silence", marks=slow)])
 def test_a_failure_is_not_absence_and_no_other_stores_secret_is_sent(kind, serve, machine, fault):
     server = serve(machine.root, handler=AnyMethod)
@@ -157,7 +153,7 @@ def test_a_failure_is_not_absence_and_no_other_stores_secret_is_sent(kind, serve
     assert not kind.secret or kind.secret not in said
 
 
-@kinds_but(slow_ones=("gs", "hf"))
+@kinds_but(slow_ones=("apache", "gs", "hf"))
 @pytest.mark.parametrize("kills", [2, pytest.param(25, marks=slow)])
 @pytest.mark.parametrize("doing", ["publish", "fetch"])
 def test_a_kill_leaves_nothing_that_verify_rejects_or_a_rerun_cannot_finish(
@@ -169,14 +165,8 @@ def test_a_kill_leaves_nothing_that_verify_rejects_or_a_rerun_cannot_finish(
 
     def scene(name):
         cache, store = tmp_path / name, full if doing == "fetch" else kind.new()
-
-        def work():
-            if doing == "publish":
-                publish(request, cache, store)
-            else:
-                assert not request.fetch(session_in(cache, stores=store), cache / "out").missing
-
-        return cache, store, work
+        work = publish if doing == "publish" else fetch_all
+        return cache, store, partial(work, request, cache, store)
 
     assert killed_at(-1, scene("count")[2], tmp_path / "steps") == 0
     steps, rng, done = int((tmp_path / "steps").read_text()), random.Random(doing), 0
@@ -187,39 +177,37 @@ def test_a_kill_leaves_nothing_that_verify_rejects_or_a_rerun_cannot_finish(
         request.fetch(session_in(cache / "early", stores=store), cache / "a")  # whole, or none
         work()
         assert report_on(store, cache).notes == []
-        assert not request.fetch(session_in(cache / "late", stores=store), cache / "b").missing
+        fetch_all(request, cache / "late", store)
         if done == kills:
             break
     assert done == kills
 
 
-@kinds_but(slow_ones=("gs", "hf"))
+@kinds_but(slow_ones=("apache", "gs", "hf"))
 @pytest.mark.parametrize("count", [3, pytest.param(8, marks=slow)])
 def test_racing_publishers_lose_nothing_and_readers_see_no_partial_piece(
     tmp_path, kind, capsys, count
 ):
-    store, start = kind.new(), multiprocessing.get_context("fork").Barrier(count)
+    store, start = kind.new(), PROCESSES.Barrier(count)
     requests = [DataRequest(("common", f"a{n}", f"b{n}")) for n in range(count)]
     everything = DataRequest(tuple({name: 0 for each in requests for name in each.names}))
-    session_in(tmp_path).open(store).check_format()  # the slow imports, before the start
 
-    def race(number):
-        start.wait()
-        publish(requests[number], tmp_path / f"builder{number}", store)
-
-    def read_until_the_end(reader):
+    def read_until_the_end():
         for turn in itertools.count():
             last = not any(each.is_alive() for each in publishers)
-            folder = tmp_path / f"reader{reader}-{turn}"
+            folder = tmp_path / f"reader{turn}"
             plan = everything.fetch(session_in(folder, stores=store), folder / "out")
             if last:
                 return plan.missing
             time.sleep(0.1)
 
-    publishers = [start_child(lambda number=number: race(number)) for number in range(count)]
-    with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(read_until_the_end, range(2))) == [[], []]
+    publishers = [
+        start_process(start.wait, partial(publish, request, tmp_path / f"builder{n}", store))
+        for n, request in enumerate(requests)
+    ]
+    missing = read_until_the_end()
     assert [each.join() or each.exitcode for each in publishers] == [0] * count
+    assert missing == []
     assert "warning" not in capsys.readouterr().err
     report = report_on(store, tmp_path)
     assert (report.pieces, report.faults, report.notes) == (2 * count + 1, {}, [])

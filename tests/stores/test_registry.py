@@ -199,3 +199,13 @@ def test_a_lock_names_a_registry_that_needs_no_token_and_says_why_not_another(
     call = tiny_call(tiny).replace("LIBRARIES", f'LOCK_FILE "{path}" LIBRARIES')
     machine.set(FA_CACHE_STORES="none", FA_CACHE_DIR=machine.root / "empty")
     assert (Parent(machine, call, name="locked").make(), machine.builds) == (42, 0)
+
+
+@pytest.mark.parametrize("body", [b"<html>", b'{"errors": [{"code": "NAME_UNKNOWN"}]}'])
+def test_a_404_is_an_empty_list_only_in_a_registrys_words_and_before_any_tag(mock, body):
+    if b"errors" in body:
+        mock.behave = lambda h, _: h.reply_json({"tags": ["a"]})
+        assert list(mock.store.list("v1/")) == []
+    mock.behave = lambda h, _: h.reply(404, body)
+    with pytest.raises(StoreError, match="HTTP 404"):
+        list(mock.store.list("v1/"))

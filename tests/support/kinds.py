@@ -1,12 +1,12 @@
 """Each kind of store, on a server of its own: the real one, where there is one to be had."""
 
 import base64
+import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-
-import requests
+from pathlib import Path
 
 from support import hub, registry
 from support.machine import part
@@ -69,8 +69,7 @@ def webdav(root, _fixture):
         (root / name).write_text(f"machine 127.0.0.1 login me password {password}")
 
     def new():
-        requests.request("MKCOL", f"http://{host}/{(name := _name())}", auth=login)
-        return f"webdav+http://{host}/{name}"
+        return f"webdav+http://{host}/{_name()}"
 
     (root / "data").mkdir()
     command = [part("rclone"), "serve", "webdav", root / "data", "--addr", host]
@@ -78,6 +77,30 @@ def webdav(root, _fixture):
     with running([*command, "--cache-dir", root], f"http://{host}"):
         right, wrong = ({"NETRC": str(root / name)} for name in ("right", "wrong"))
         yield Kind(new, right, login[1], wrong, lambda u: (f"webdav+{u}/fa", {}), plain_login=login)
+
+
+@contextmanager
+def apache(_root, _fixture):
+    """WebDAV again. It redirects a folder's name with no slash, and refuses in its own ways."""
+    host, program = f"127.0.0.1:{free_port()}", Path(part("apache2"))
+    modules = ("mpm_event", "authz_core", "dir", "dav", "dav_fs")
+    lines = [
+        f"LoadModule {m}_module {program.parents[1]}/lib/apache2/modules/mod_{m}.so"
+        for m in modules
+    ]
+    with tempfile.TemporaryDirectory() as root:  # which another user must be able to reach
+        Path(root).chmod(0o777)
+        lines += ["ServerName tests", f"Listen {host}", "User nobody", "Group nogroup"]
+        lines += [
+            f"DocumentRoot {root}",
+            f"DefaultRuntimeDir {root}",
+            "PidFile pid",
+            "ErrorLog log",
+        ]
+        lines += [f"DavLockDB {root}/locks", f"<Directory {root}>", "Dav On", "</Directory>"]
+        Path(root, "config").write_text("\n".join(lines))
+        with running([program, "-X", "-d", root, "-f", "config"], f"http://{host}"):
+            yield Kind(lambda: f"webdav+http://{host}/{_name()}")
 
 
 @contextmanager
@@ -129,4 +152,6 @@ def hf(root, _fixture):
         )
 
 
-KINDS = {each.__name__: each for each in (folder, s3, oci, oci_like_ghcr, webdav, az, gs, hf)}
+KINDS = {
+    each.__name__: each for each in (folder, s3, oci, oci_like_ghcr, webdav, apache, az, gs, hf)
+}

@@ -97,6 +97,11 @@ def publish(request, folder, location, **settings):
     return sender.send(request.put_in(session))
 
 
+def fetch_all(request, folder, location):
+    """Installs all of `request` from a store, with the local cache `folder`."""
+    assert not request.fetch(session_in(folder, stores=location), folder / "out").missing
+
+
 def without_loader(store, copy):
     for manifest in shutil.copytree(store, copy).glob("v1/manifests/*/*/*.json"):
         if '"name":"loader"' in manifest.read_text():

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fa_cache.local import stats
 from fa_cache.local.stats import Total, Totals
-from fa_cache.lookup.plan import INSTALLED, Candidate, Plan
+from fa_cache.lookup.plan import INSTALLED, LOCAL, Candidate, Plan
 from fa_cache.model import keys
 from fa_cache.model.piece import Piece
 from fa_cache.session import Session
@@ -29,8 +29,12 @@ def _seconds_saved(hit: Candidate) -> float:
 
 
 def count_hits(plan: Plan, session: Session) -> None:
-    """After an install: the pieces that needed no compile, unless the build folder had them."""
-    hits = (hit for hit in plan.hits.values() if hit.store != INSTALLED)
+    """After an install: the pieces that needed no compile, unless the build folder had them.
+
+    Every process of a program takes its kernels from the local cache, which is no new saving.
+    """
+    again = (INSTALLED, LOCAL) if plan.request.awaited else (INSTALLED,)
+    hits = (hit for hit in plan.hits.values() if hit.store not in again)
     _add(session, ((stats.HIT, "", hit.manifest.blob.size, _seconds_saved(hit)) for hit in hits))
 
 

@@ -21,7 +21,7 @@ class Scheme(NamedTuple):
 def _web_server(url: str, timeout: float, among: Sequence[str] | None) -> Store:
     from fa_cache.stores.http import HttpStore
 
-    return HttpStore.among(url, timeout, among)
+    return HttpStore(url, timeout, among)
 
 
 def _bucket(url: str, timeout: float, _among: Sequence[str] | None) -> Store:
@@ -36,18 +36,19 @@ def _registry(url: str, timeout: float, _among: Sequence[str] | None) -> Store:
     return OciStore(url, timeout)
 
 
-def _through_fsspec(*requirements: str) -> Scheme:
-    """A scheme of services.py. pyproject.toml has an extra of its name, with these in it."""
+def _file_system(url: str, timeout: float, _among: Sequence[str] | None) -> Store:
+    from fa_cache.stores.file_system import FileSystemStore
 
-    def open_file_system(url: str, timeout: float, among: Sequence[str] | None) -> Store:
-        from fa_cache.stores.file_system import FileSystemStore
-
-        return FileSystemStore(url, timeout, among, requirements)
-
-    return Scheme(open_file_system, requirements)
+    return FileSystemStore(url, timeout, requirements_of([url]))
 
 
-_WEBDAV = _through_fsspec("webdav4>=0.11", "fsspec>=2025.3")
+def _webdav(url: str, timeout: float, among: Sequence[str] | None) -> Store:
+    from fa_cache.stores.webdav import WebDavStore
+
+    return WebDavStore(url, timeout, among, requirements_of([url]))
+
+
+_WEBDAV = Scheme(_webdav, ("webdav4>=0.11", "fsspec>=2025.3"))
 SCHEMES = {
     "": Scheme(lambda path, *_: DirectoryStore.at_path(path)),
     "file": Scheme(lambda url, *_: DirectoryStore.at_url(url)),
@@ -55,9 +56,10 @@ SCHEMES = {
     "https": Scheme(_web_server),
     "s3": Scheme(_bucket, ("boto3>=1.36",)),
     "oci": Scheme(_registry),
-    "gs": _through_fsspec("gcsfs>=2025.3"),
-    "az": _through_fsspec("adlfs>=2025.8"),
-    "hf": _through_fsspec("huggingface_hub>=1.0"),
+    # pyproject.toml has an extra for each of the rest.
+    "gs": Scheme(_file_system, ("gcsfs>=2025.3",)),
+    "az": Scheme(_file_system, ("adlfs>=2025.8",)),
+    "hf": Scheme(_file_system, ("huggingface_hub>=1.0",)),
     "webdav+http": _WEBDAV,
     "webdav+https": _WEBDAV,
 }

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import pkgutil
+import random
 import re
 import shlex
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -23,7 +24,6 @@ from fa_cache.stores.base import (
     NoLibraryError,
     StoreError,
 )
-from fa_cache.stores.http import login_in, token_for
 from fa_cache.stores.services import SERVICES, Info
 from fa_cache.stores.transfer import in_time, steadily, upload_seconds
 from fa_cache.util import files, web
@@ -36,17 +36,32 @@ Result = TypeVar("Result")
 # A library hands over a range only once it has all of it. So ranges start small, which a slow link
 # can finish in time, and grow while they come quickly.
 _FIRST_RANGE, _LARGEST_RANGE = files.CHUNK, 16 * files.CHUNK
+_BUSY, _TRIES_WHEN_BUSY = (409, 412, 423), 10
 
 
 def _status(error: BaseException) -> int:
     """The HTTP status behind a library's error, or 0. A want of credentials counts as 401."""
-    places = (error, getattr(error, "response", None))
+    places = (error, getattr(error, "response", None), error.__cause__)
     found = (getattr(place, name, None) for place in places for name in ("status_code", "code"))
     if status := next((each for each in found if isinstance(each, int)), 0):
         return status
+    if isinstance(error, FileNotFoundError) or type(error).__name__ == "ResourceNotFound":
+        return 404
     if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
         return 403
     return 401 if re.search("Authentication|Credential|Refresh", type(error).__name__) else 0
+
+
+def when_free(change: Callable[[], object]) -> None:
+    """Makes a change, and tries again while the server says that another is in its way."""
+    for tries_left in reversed(range(_TRIES_WHEN_BUSY)):
+        try:
+            change()
+            return
+        except Exception as error:
+            if _status(error) not in _BUSY or not tries_left:
+                raise
+        time.sleep(random.random())
 
 
 def _modified(info: Info) -> float:
@@ -56,73 +71,58 @@ def _modified(info: Info) -> float:
     return float(found.timestamp()) if found else time.time()
 
 
-def _web_options(url: str, timeout: float, token: str) -> dict[str, object]:
-    """The options of a library that speaks HTTP, to reach `url` as an http:// store would."""
-    from requests.utils import get_netrc_auth
-
-    login = login_in(url) or (None if token else get_netrc_auth(url))
-    return {
-        "base_url": redact(url),
-        "auth": login,
-        "headers": {"Authorization": f"Bearer {token}"} if token and not login else {},
-        "timeout": timeout,
-        "verify": web.tls_context() if urlsplit(url).scheme == "https" else False,
-    }
-
-
 class FileSystemStore:
-    """`gs://bucket/prefix?anonymous=true`, `webdav+https://host/folder` and the like."""
+    """`gs://bucket/prefix?anonymous=true` and the like."""
 
     can = Can.READ | Can.LIST | Can.WRITE
     folder = None
 
-    def __init__(
-        self, url: str, timeout: float, among: Sequence[str] | None, requirements: Sequence[str]
-    ) -> None:
+    def __init__(self, url: str, timeout: float, requirements: Sequence[str]) -> None:
         parts = urlsplit(url)
-        self._service = SERVICES[parts.scheme]
-        self._extra, _, transport = parts.scheme.partition("+")
+        self._extra = parts.scheme.partition("+")[0]
+        self._service = SERVICES[self._extra]
         if not parts.hostname or parts.port == 0:
             raise ValueError(url)
+        address = parts._replace(query="", fragment="").geturl()
+        self.url = redact(address).rstrip("/")
         options = ("anonymous=false", "anonymous=true") if self._service.anonymous else ()
-        if parts.query not in ("", *options) or (parts.password and not transport):
+        has_a_key = redact(address) != address and not self._service.takes_a_login
+        if parts.query not in ("", *options) or has_a_key:
             but = " but ?anonymous=true" if options else ""
             raise UsageError(
                 f"the address of the {parts.scheme}:// store can have no key or option{but}",
                 f"to log in, {self._service.logging_in}",
             )
-        self.url = redact(parts._replace(query="").geturl()).rstrip("/")
         self._is_anonymous = parts.query == "anonymous=true"
-        self._web_url = parts._replace(scheme=transport).geturl() if transport else ""
-        self._token = token_for(self._web_url, among) if transport and among else ""
         self._timeout, self._requirements = timeout, requirements
         self._lock = threading.Lock()
         self._connection: tuple[Any, str] | None = None
 
     def _import(self) -> Any:
+        module, _, name = self._service.file_system.rpartition(".")
         try:
-            return pkgutil.resolve_name(self._service.file_system)
-        except (ImportError, AttributeError, FaCacheError, OSError):
+            return getattr(import_module(module), name)
+        except Exception as error:  # a library that is at odds with another raises anything
+            cause = f"{self.url}: it needs fa-cache's extra [{self._extra}]"
+            if not isinstance(error, ModuleNotFoundError):
+                why = str(error).partition("\n")[0]
+                cause += f", which does not import ({why})"
             command = shlex.join([sys.executable, "-m", "pip", "install", *self._requirements])
-            raise NoLibraryError(
-                f"{self.url}: it needs fa-cache's extra [{self._extra}]", f"run `{command}`"
-            ) from None
+            raise NoLibraryError(cause, f"run `{command}`") from None
+
+    def _arguments(self, kind: Any) -> tuple[dict[str, object], str]:
+        """The options for the file system's class `kind`, and the store's folder in it."""
+        options = {**kind._get_kwargs_from_urls(self.url), **self._service.options}
+        options |= self._service.anonymous if self._is_anonymous else {}
+        # Listings are not kept, because others write to the store too.
+        return {**options, "use_listings_cache": False}, f"{kind._strip_protocol(self.url)}/"
 
     def _make_file_system(self, kind: Any) -> tuple[Any, str]:
-        """The file system, and the store's folder in it."""
-        options: Mapping[str, object]
-        if self._web_url:
-            options, root = _web_options(self._web_url, self._timeout, self._token), ""
-        else:
-            options, root = kind._get_kwargs_from_urls(self.url), kind._strip_protocol(self.url)
-            options = {**options, "use_listings_cache": False}  # others write to it too
-        options = {**options, **self._service.options}
-        options |= self._service.anonymous if self._is_anonymous else {}
+        options, root = self._arguments(kind)
         try:
-            system = kind(**options, skip_instance_cache=True)
+            return kind(**options, skip_instance_cache=True), root
         except ValueError:  # its words may quote a connection string
             raise self._refused("its account or credentials are not set, or not valid") from None
-        return system, f"{root}/" if root else ""
 
     def _refused(self, why: str) -> LoginError:
         public = "; if it is public, add ?anonymous=true" if self._service.anonymous else ""
@@ -136,7 +136,7 @@ class FileSystemStore:
         except FaCacheError:
             raise
         except Exception as error:
-            status = 404 if isinstance(error, FileNotFoundError) else _status(error)
+            status = _status(error)
             if reading and status in (403, 404):
                 raise AbsentError(reading, forbidden=status == 403) from None
             if status in (401, 403):
@@ -145,7 +145,8 @@ class FileSystemStore:
                 fix = "create its bucket, container, repository or folder, or check the name"
                 raise StoreError(f"{self.url}: it is not there", fix) from None
             why = f"HTTP {status}" if status >= 400 else web.describe(error)
-            raise StoreError(f"{self.url}: {why}") from None
+            is_cut = reading and why == web.CUT
+            raise (CutOffError if is_cut else StoreError)(f"{self.url}: {why}") from None
 
     def _connect(self) -> tuple[Any, str]:
         with self._lock:
@@ -166,24 +167,15 @@ class FileSystemStore:
         with self._reporting():
             return in_time(self.url, lambda: work(system, root + name), seconds)
 
-    def _ranges(self, file: Any, offset: int) -> Iterator[bytes]:
-        if file.size is not None and offset >= file.size:
-            return
-        try:
+    def _ranges(self, system: Any, path: str, offset: int) -> Iterator[bytes]:
+        with system.open(path, "rb", cache_type="none") as file:
             file.seek(offset)
-            skip = 0
-        except ValueError:  # the server has no ranges
-            skip = offset
-        size, start = _FIRST_RANGE, time.monotonic()
-        try:
-            while chunk := file.read(size):
+            size, start = _FIRST_RANGE, time.monotonic()
+            while offset < file.size and (chunk := file.read(size)):
                 is_quick = time.monotonic() - start < 1
                 size = min(2 * size, _LARGEST_RANGE) if is_quick else max(size // 2, _FIRST_RANGE)
-                if skip < len(chunk):
-                    yield chunk[skip:]
-                skip, start = max(0, skip - len(chunk)), time.monotonic()
-        except Exception as error:
-            raise CutOffError(f"{self.url}: {web.describe(error)}") from None
+                yield chunk
+                start = time.monotonic()
 
     def _read(self, system: Any, path: str, name: str, offset: int) -> Iterator[bytes]:
         with self._reporting(reading=name):
@@ -193,12 +185,11 @@ class FileSystemStore:
                 yield first
                 if (offset := len(first)) < _FIRST_RANGE:
                     return
-            with system.open(path, "rb", cache_type="none") as file:
-                yield from self._ranges(file, offset)
+            yield from self._ranges(system, path, offset)
 
     def _first_range(self, system: Any, path: str) -> bytes:
         try:
-            return bytes(system.cat_file(path, end=_FIRST_RANGE))
+            return bytes(system.cat_file(path, end=_FIRST_RANGE, **self._service.in_one_request))
         except Exception as error:
             if _status(error) == 416:  # it is empty
                 return b""
@@ -208,18 +199,14 @@ class FileSystemStore:
         system, root = self._connect()
         return steadily(self.url, self._read(system, root + name, name, offset), self._timeout)
 
-    def write(self, name: str, content: bytes | Path) -> None:
-        def upload(system: Any, path: str) -> None:
-            rename, (folder, slash, _) = self._service.rename, path.rpartition("/")
-            draft = folder + slash + files.temporary_name() if rename else path
-            if isinstance(content, bytes):
-                system.pipe_file(draft, content)
-            else:
-                system.put_file(str(content), draft)
-            if rename:
-                rename(system, draft, path)
+    def _upload(self, system: Any, path: str, content: bytes | Path) -> None:
+        if isinstance(content, bytes):
+            when_free(lambda: system.pipe_file(path, content))
+        else:
+            when_free(lambda: system.put_file(str(content), path))
 
-        self._call(upload, name, content)
+    def write(self, name: str, content: bytes | Path) -> None:
+        self._call(lambda system, path: self._upload(system, path, content), name, content)
 
     def _entry(self, info: Info, name: str) -> Entry:
         md5 = bytes(self._service.md5(info) or b"").hex()
@@ -257,7 +244,7 @@ class FileSystemStore:
         def remove(system: Any, path: str) -> None:
             with suppress(FileNotFoundError):
                 system.info(path)  # not every library has one error for what is not there
-                system.rm_file(path)
+                when_free(lambda: system.rm_file(path))
 
         self._call(remove, name)
 

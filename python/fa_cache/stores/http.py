@@ -82,23 +82,22 @@ class HttpStore:
     can = Can.READ | Can.SERVE_PIP
     folder = None
 
-    def __init__(self, url: str, timeout: float, token: str | None = None) -> None:
-        """`token` is "" if the user has set none for it, and None if it is never sent one."""
+    def __init__(
+        self, url: str, timeout: float, among: Sequence[str] | None, prefix: str = ""
+    ) -> None:
+        """`among` decides whether it gets a token. Messages put `prefix` before its URL."""
         parts = urlsplit(url)
         if not parts.hostname or parts.port == 0:
             raise ValueError(url)
-        self.url = redact(parts._replace(query="", fragment="").geturl()).rstrip("/")
+        self._base = redact(parts._replace(query="", fragment="").geturl()).rstrip("/")
+        self.url = prefix + self._base
         self._query = f"?{parts.query}" if parts.query else ""  # such as a signed URL's
         self._login = login_in(url)
-        self._token = token
+        # "" if the user has set none for it, and None if it is never sent one.
+        self._token = None if among is None else token_for(url, among)
         self._timeout = timeout
         self._lock = threading.Lock()
         self._session: requests.Session | None = None
-
-    @classmethod
-    def among(cls, url: str, timeout: float, stores: Sequence[str] | None) -> HttpStore:
-        """The store at `url`, with the token that is meant for it when `stores` are in use."""
-        return cls(url, timeout, None if stores is None else token_for(url, stores))
 
     def _bearer(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
@@ -157,4 +156,4 @@ class HttpStore:
         self._read_only()
 
     def public_url(self, name: str) -> str:
-        return f"{self.url}/{quote(name)}"
+        return f"{self._base}/{quote(name)}"

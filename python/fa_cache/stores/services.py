@@ -15,26 +15,19 @@ Info = Mapping[str, Any]  # what a library says of a file
 class Service(NamedTuple):
     file_system: str  # the library's class, with its module
     logging_in: str  # the fix for a refusal
-    url: Callable[[Any, str], str]  # of a plain download, given the file system and a path
+    url: Callable[[Any, str], str] = lambda system, path: system.url(path)  # of a plain download
     anonymous: Mapping[str, object] = {}  # the options with which it uses no credentials
     options: Mapping[str, object] = {}
+    in_one_request: Mapping[str, object] = {}  # the options that keep a read from asking for a size
     md5: Callable[[Info], bytes | None] = lambda _info: None
-    # Replaces one file with another, where a reader could otherwise see half an upload.
-    rename: Callable[[Any, str, str], None] | None = None
+    takes_a_login: bool = False  # in its URL
 
 
-_WEBDAV = Service(
-    "webdav4.fsspec.WebdavFileSystem",
-    "set FA_CACHE_TOKEN, add the host to ~/.netrc, or put a login in its URL",
-    url=lambda system, path: str(system.client.join_url(path)),
-    rename=lambda system, old, new: system.client.move(old, new, overwrite=True),
-)
-
+# By the name of fa-cache's extra.
 SERVICES = {
     "gs": Service(
         "gcsfs.core.GCSFileSystem",
         "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
-        url=lambda system, path: system.url(path),
         anonymous={"token": "anon"},
         md5=lambda info: base64.b64decode(info.get("md5Hash", "")),
     ),
@@ -50,10 +43,13 @@ SERVICES = {
     "hf": Service(
         "huggingface_hub.HfFileSystem",
         "run `hf auth login`, or set HF_TOKEN",
-        url=lambda system, path: system.url(path),
         anonymous={"token": False},
         options={"expand_info": True},  # which has a listing give times
+        in_one_request={"block_size": 0},
     ),
-    "webdav+http": _WEBDAV,
-    "webdav+https": _WEBDAV,
+    "webdav": Service(
+        "webdav4.fsspec.WebdavFileSystem",
+        "set FA_CACHE_TOKEN, add the host to ~/.netrc, or put a login in its URL",
+        takes_a_login=True,
+    ),
 }

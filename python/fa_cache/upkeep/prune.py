@@ -138,9 +138,9 @@ def prune_store(catalog: Catalog, session: Session, policy: Policy, *, dry_run: 
         unwanted += [
             m for m in listing.manifests.values() if m.blob in damaged and m.id not in chosen
         ]
+    gone = {each.id for each in unwanted}
+    left = {key: each for key, each in listing.manifests.items() if key not in gone}
     if dry_run:
-        gone = {each.id for each in unwanted}
-        left = {key: each for key, each in listing.manifests.items() if key not in gone}
         kept = replace(listing, manifests=left)
         return Pruned(unwanted, sum(entry.size for entry in _garbage(entries, unwanted, kept)))
 
@@ -155,7 +155,10 @@ def prune_store(catalog: Catalog, session: Session, policy: Policy, *, dry_run: 
     catalog.refile_repeats(unwanted, listing)
     drop(unwanted, catalog.stored_indexes() if policy.damaged else [])
     # Looked at afresh, before and after: a publisher may have begun to use one of these blobs.
-    garbage = _garbage(entries, unwanted, catalog.scan())
+    # What the first look found counts too, so that no single bad listing can cost a blob.
+    kept = catalog.scan()
+    kept.update(Listing(left, listing.later))
+    garbage = _garbage(entries, unwanted, kept)
     in_parallel(lambda entry: catalog.store.delete(entry.name), garbage)
     deleted = {entry.name for entry in garbage}
     remaining = catalog.scan().manifests.values()

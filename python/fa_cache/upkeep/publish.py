@@ -184,10 +184,14 @@ def own_pieces(session: Session, signer: SecretKey | None, package: str = "") ->
 
 
 def publish_location(session: Session, to: str | None) -> str:
-    """The store `to`, or else the first of the settings' stores that can be written."""
+    """The store `to`, or else the first of the settings' stores that can be written.
+
+    One that is used with no credentials comes last.
+    """
     if to:
         return store_location(to, Path.cwd())
-    for location in session.settings.stores:
+    stores = sorted(session.settings.stores, key=lambda each: "anonymous=true" in each)
+    for location in stores:
         if Can.WRITE in session.open(location).store.can:
             return location
     raise UsageError(

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import re
 
-# A password, even one with a slash that should have been encoded; or on the web, a lone token.
+# A password, even one with a slash that should have been encoded; or a lone token, where no
+# user's name belongs.
 _USER_INFO = re.compile(
-    r"(?<=://)[^/\s:@]*:(?!\d+/)\S*?@(?![^/\s]*@)|(?<=http://)[^/\s]*@|(?<=https://)[^/\s]*@",
+    r"(?<=://)[^/\s:@]*:(?!\d+/)\S*?@(?![^/\s]*@)"
+    r"|(?:(?<=http://)|(?<=https://)|(?<=oci://)|(?<=gs://)|(?<=hf://))[^/\s]*@",
     re.IGNORECASE,
 )
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*", re.IGNORECASE)
+_STORE_QUERY = re.compile(
+    r"(\b(?:oci|gs|az|hf)://[^\s?,;]*)\?(?!anonymous=(?:true|false)(?![^\s,;]))[^\s'\"]*",
+    re.IGNORECASE,
+)
 _CONDA_TOKEN = re.compile(r"(https?://[^\s?]*?/t/)[\w.-]{8,}(?=/)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def redact(text: str) -> str:
     """`text` without the parts of its URLs that can hold a secret."""
-    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+    return _STORE_QUERY.sub(r"\1", _QUERY.sub(r"\1", _USER_INFO.sub("", text)))
 
 
 def printable(text: str) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import requests
 
 TRIES = 3
+CUT = "the connection was cut"
 LEAST_BYTES = 1 << 16  # that must arrive in the time that all those tries may take
 _PAUSES = 3  # seconds between them, at most
 # Where each family of Linux keeps its CAs. A Python from conda or uv looks only in its own folder.
@@ -134,7 +135,7 @@ def describe(error: BaseException) -> str:
         (r"(?i)refused", "connection refused"),
         (r"NameResolution|not known|resolution", "its name cannot be resolved"),
         (r"TooManyRedirects", "too many redirects"),
-        (r"IncompleteRead|(?i:reset|aborted|broken|closed)", "the connection was cut"),
+        (r"IncompleteRead|(?i:reset|aborted|broken|closed|disconnected|not completed)", CUT),
     ):
         if re.search(pattern, text):
             return meaning

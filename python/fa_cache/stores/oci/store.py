@@ -76,6 +76,7 @@ class OciStore:
         # other use of an object asks the registry.
         self._seen: dict[str, Artifact] = {}
         self._lock = threading.Lock()
+        self._exists = False
         self._has_empty_blob = False
         self._forbids_deletes = False
 
@@ -104,7 +105,7 @@ class OciStore:
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             raise StoreError(
                 f"{self.url}: its tag {tag} is not an artifact of fa-cache's",
-                "check that this is a registry, or delete that tag",
+                "check that this is a registry, or delete that tag with the registry's own tools",
             ) from None
         self._seen[tag] = found = Artifact(entry, layer["digest"], _checksum(reply.data))
         return found
@@ -149,7 +150,8 @@ class OciStore:
         path = first = f"tags/list?n={_TAGS_A_PAGE}"
         for _ in range(_MAX_PAGES):
             reply = self._registry.ask("GET", path)
-            if reply.status == 404 and path == first:  # the first push makes the repository
+            # The first push makes the repository. Any other 404 must not pass for an empty list.
+            if reply.status == 404 and "errors" in reply.document() and not self._exists:
                 return tags
             page = self._check(reply).document().get("tags", "absent") or []
             if not isinstance(page, list) or not all(isinstance(tag, str) for tag in page):
@@ -157,6 +159,7 @@ class OciStore:
             # A registry need not link to the next page, and may ignore what `n` asks for.
             may_go_on = len(page) == _TAGS_A_PAGE and not tags.issuperset(page)
             tags.update(page)
+            self._exists = True
             if not (reply.location or may_go_on):
                 return tags
             path = reply.location or f"{first}&last={page[-1]}"
