@@ -40,6 +40,7 @@ _recording_an_outage = threading.Lock()
 class PublishingState:
     """What one run's publishers share."""
 
+    targets: list[Catalog] = field(default_factory=list)  # that may be writable, in order
     sent: set[str] = field(default_factory=set)  # the ids of manifests
     not_before: float = 0  # when to try again after a fault, by time.monotonic()
     last_fault: str = ""

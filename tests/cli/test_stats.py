@@ -29,7 +29,7 @@ def test_hits_misses_bytes_and_time_saved_add_up(machine, demo):
     assert counted["downloaded"] == [{"from": str(demo.store), "pieces": 2, "bytes": size}]
     assert counted["core_seconds_saved"] > 100
     shown = machine.cli("stats", "--reset").text
-    assert "(80%)" in shown and "min of one core" in shown
+    assert "80%: 4 pieces" in shown and "min of one core" in shown
     assert machine.cli("stats", "--json").json["hits"] == 0
 
 
@@ -45,6 +45,7 @@ def test_a_projects_hit_saves_what_its_builder_measured(machines, tiny):
         "pieces"
     ]
     assert piece["origin"] == "compiler" and piece["seconds"] >= 1 and piece["bytes"] > 0
+    assert piece["published"]
     counted = builder.cli("stats", "--json").json
     assert (counted["hits"], counted["misses"], counted["compiled_bytes"]) == (0, 1, piece["bytes"])
     builder.cli("build", "--request", parent.request, "--mode", "rebuild")

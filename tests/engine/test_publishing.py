@@ -8,7 +8,7 @@ import pytest
 from fa_cache.stores.base import StoreError
 from fa_cache.stores.directory import DirectoryStore
 from fa_cache.upkeep import publisher
-from support.pieces import DataRequest, session_in
+from support.pieces import DataRequest, publish, session_in
 from support.projects import Parent, tiny_call, write
 from support.servers import AnyMethod, free_port
 
@@ -108,3 +108,19 @@ def test_a_store_that_is_only_for_reading_is_passed_over_and_a_piece_is_sent_onc
     for kind in (publisher.BestEffortPublisher, publisher.Publisher):
         kind(session).send(built)
     assert capsys.readouterr().err == f"fa-cache: published a to {tmp_path}/store\n"
+
+
+@pytest.mark.parametrize(("owner", "goes_on"), [("public", True), ("private", False)])
+def test_someone_elses_store_is_passed_over_but_not_one_whose_login_has_expired(
+    machine, guarded_registry, monkeypatch, owner, goes_on
+):
+    theirs = guarded_registry.repository(owner)
+    monkeypatch.setenv("DOCKER_CONFIG", *guarded_registry.logged_in(machine.root).values())
+    publish(DataRequest(("theirs",)), machine.root / "their-cache", theirs)
+    guarded_registry.logged_in(machine.root, "expired")
+    session = session_in(machine.cache, stores=f"{theirs},{machine.root}/ours")
+    publisher.BestEffortPublisher(session).send(DataRequest().put_in(session))
+    assert (machine.root / "ours").exists() == goes_on
+    machine.set(DOCKER_CONFIG=machine.root)
+    ran = machine.cli("publish", "--stores", f"{theirs},later", expect=0 if goes_on else 1)
+    assert ("later: 1 sent" if goes_on else "refuses reading") in ran.text

@@ -135,6 +135,7 @@ def test_a_uv_project(author, users, is_plain):
     assert list(Path(colleague.env["FA_CACHE_DIR"]).rglob("*.tar.zst"))
 
 
+@pytest.mark.slow
 def test_a_requirements_file(author, users):
     write(author.root, {"requirements.txt": "torch==2.14.1"})  # with no end of line
     shell(with_quick_pip(author), "pip install torch==2.14.1\n" + recipe("A requirements file"))

@@ -1,6 +1,8 @@
 """No server and no program is waited for without end."""
 
 import json
+import signal
+import threading
 
 import pytest
 
@@ -10,6 +12,7 @@ from fa_cache.stores.base import StoreError
 from fa_cache.stores.transfer import read_whole
 from fa_cache.util import programs, web
 from fa_cache.util.errors import FaCacheError
+from support.pieces import DataRequest, publish
 from support.projects import HOST_ONLY, Parent, tiny_call
 
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n"
@@ -75,3 +78,17 @@ def test_a_mistyped_schedulers_file_is_an_error(machine, sources):
     assert (
         "typo.json is no scheduler's file" in machine.cli("build", *request, *options, expect=2).err
     )
+
+
+def test_ctrl_c_does_not_wait_for_stalled_downloads(machine, serve):
+    publish(DataRequest(("a", "b")), machine.root / "builder", machine.root / "www")
+    server, stalled = serve(machine.root / "www"), threading.Event()
+    server.on_blobs(lambda *_: stalled.set() or server.closing.wait())
+    with machine.start("verify", server.url, "--timeout", "1h") as process:
+        try:
+            assert stalled.wait(120)
+            process.send_signal(signal.SIGTERM)
+            assert "interrupted" in process.communicate(timeout=120)[0]
+        finally:
+            process.kill()
+    assert process.returncode == 130

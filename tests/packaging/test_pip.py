@@ -124,7 +124,9 @@ def test_the_terminal_is_told_even_when_the_installer_hides_the_output(machine, 
     assert shown.count("hit for flash-attention") == 1 and "downloading" in shown
 
 
-@pytest.mark.parametrize("origin", ["wheel from the sdist", "git URL"])
+@pytest.mark.parametrize(
+    "origin", ["wheel from the sdist", pytest.param("git URL", marks=pytest.mark.slow)]
+)
 def test_installed_outside_the_checkout_it_does_the_main_job(machine, demo, library_store, origin):
     copy = commit_copy_of_fa_cache(machine.root / "checkout")
     if origin == "git URL":

@@ -132,12 +132,15 @@ def test_a_plain_url_gives_the_object_or_the_store_says_why_there_is_none(kind):
 
 @kinds_but("folder", "oci", "apache", "gs")  # those check no login
 def test_a_wrong_login_is_called_that_and_is_not_shown(kind, monkeypatch):
-    url = kind.new()
+    url = (kind.private or kind.new)()
     for name, value in kind.wrong_login.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(LoginError) as caught:
         opened(url).write("a", b"data")
     assert caught.value.fix and "WR0NG" not in str(caught.value)
+    with pytest.raises((LoginError, AbsentError)) as caught:
+        read(opened(url), "a")
+    assert caught.type is LoginError or (url.startswith("oci:") and caught.value.forbidden)
 
 
 @kinds_but("folder", "oci_like_ghcr", "apache", slow_ones=("gs", "hf"))

@@ -209,3 +209,9 @@ def test_a_404_is_an_empty_list_only_in_a_registrys_words_and_before_any_tag(moc
     mock.behave = lambda h, _: h.reply(404, body)
     with pytest.raises(StoreError, match="HTTP 404"):
         list(mock.store.list("v1/"))
+
+
+def test_an_address_with_no_scheme_or_no_store_is_pointed_out(machine, registry):
+    url = registry.repository()
+    assert f"a registry would be {url}" in machine.cli("publish", "--to", url[6:]).err
+    assert f"no store was found at {url}" in machine.cli("prune", url, "--older-than", "1d").err

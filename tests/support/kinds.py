@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from support import hub, registry
@@ -21,6 +22,7 @@ class Kind:
     wrong_login: dict | None = None  # the same variables with another secret, if it checks them
     # Given another server's URL: a store there, and the variables that go with it.
     elsewhere: Callable[[str], tuple[str, dict]] | None = None
+    private: Callable[[], str] | None = None  # like `new`, where that is open to the public
     has_plain_urls: bool = True
     plain_login: tuple | None = None  # that a plain download needs
 
@@ -59,7 +61,10 @@ def oci(_root, fixture):
 def oci_like_ghcr(root, fixture):
     server = fixture("guarded_registry")
     right, wrong = server.logged_in(root / "right"), server.logged_in(root / "wrong", "WR0NG")
-    yield Kind(server.repository, right, registry.PASSWORD, wrong, has_plain_urls=False)
+    private = partial(server.repository, "private")
+    yield Kind(
+        server.repository, right, registry.PASSWORD, wrong, private=private, has_plain_urls=False
+    )
 
 
 @contextmanager
@@ -114,16 +119,22 @@ def az(root, _fixture):
         text = f"AccountName=tests;AccountKey={key};BlobEndpoint={url}/tests"
         return {"AZURE_STORAGE_CONNECTION_STRING": text}
 
-    def new():
+    def new(public="blob"):
         with BlobServiceClient.from_connection_string(*account(url, key).values()) as client:
-            client.create_container(name := _name(), public_access="blob")
+            client.create_container(name := _name(), public_access=public)
         return f"az://{name}/fa"
 
     command = [part("azurite-blob"), "--blobPort", port, "--inMemoryPersistence", "--silent"]
     command += ["--disableTelemetry", "--skipApiVersionCheck"]
     with running(command, url, {"AZURITE_ACCOUNTS": f"tests:{key}"}):
-        wrong = account(url, "WR0NGkey")
-        yield Kind(new, account(url, key), key, wrong, lambda u: ("az://fa/fa", account(u, key)))
+        yield Kind(
+            new,
+            account(url, key),
+            key,
+            account(url, "WR0NGkey"),
+            lambda url: ("az://fa/fa", account(url, key)),
+            partial(new, None),
+        )
 
 
 @contextmanager

@@ -30,6 +30,7 @@ from fa_cache.target import archs, driver
 from fa_cache.target.budget import job_budget
 from fa_cache.target.host import target_host
 from fa_cache.target.toolkit import installed_toolkits
+from fa_cache.upkeep.publisher import Publisher
 from fa_cache.util import wording
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.installer import has_module
@@ -126,6 +127,10 @@ def _store(session: Session, location: str) -> str:
     return f"{catalog.url} answers"
 
 
+def _publishing(session: Session) -> str:
+    return f"to {Publisher(session).target.url}, if it takes writes, which is not tried here"
+
+
 def _try_kernels(folder: Path, settings: Settings, command: str) -> str:
     """Checks that the kernels are for the `archs` setting and the GPUs, and runs one if it can."""
     for gpus in (archs.present_archs(), archs.named_archs(settings.archs)):
@@ -169,6 +174,8 @@ def _checks(session: Session, python: str | None) -> Iterator[Check]:
     yield _check("local cache", lambda: _local_cache(settings))
     yield _check("package index", _indexes, optional=True)
     yield from in_parallel(lambda at: _check("store", lambda: _store(session, at)), settings.stores)
+    if settings.publish:
+        yield _check("publish", lambda: _publishing(session))
     yield _check(package_recipe().wheel.name, lambda: _package(settings, python))
     yield _check("kernel", lambda: _kernel(settings))
 

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from fa_cache.util import log, terminal
 from fa_cache.util.errors import FaCacheError, describe_error
 
+INTERRUPTED = 130  # the exit status
+
 
 def _interrupt(_number: int, _frame: object) -> None:
     raise KeyboardInterrupt
@@ -41,5 +43,5 @@ def run_guarded(
         return 1
     except KeyboardInterrupt:
         report("interrupted; the same command goes on from here")
-        return 130
+        return INTERRUPTED
     return status

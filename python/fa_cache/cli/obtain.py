@@ -82,8 +82,8 @@ def _state(plan: Plan, piece: Piece) -> str:
     return "hit" if piece in plan.origins else "built" if piece in plan.built else "miss"
 
 
-def _piece_document(plan: Plan, piece: Piece) -> dict[str, object]:
-    hit = plan.hits.get(piece)
+def _piece_document(plan: Plan, piece: Piece, session: Session) -> dict[str, object]:
+    hit, manifest = plan.hits.get(piece), plan.manifest(piece)
     return {
         "name": piece.label,
         "state": _state(plan, piece),
@@ -92,6 +92,7 @@ def _piece_document(plan: Plan, piece: Piece) -> dict[str, object]:
         "origin": plan.origin(piece),
         "bytes": plan.size(piece),
         "seconds": round(plan.seconds[piece], 3) if piece in plan.seconds else None,
+        "published": bool(manifest and manifest.id in session.publishing.sent),
     }
 
 
@@ -101,7 +102,7 @@ def plan_document(plan: Plan, session: Session) -> dict[str, object]:
         "revision": plan.request.source.revision and str(plan.request.source.revision),
         "archs": [str(arch) for arch in sorted(plan.request.archs)],
         "hit": len(plan.origins) == len(plan.pieces),
-        "pieces": [_piece_document(plan, piece) for piece in _by_name(plan)],
+        "pieces": [_piece_document(plan, piece, session) for piece in _by_name(plan)],
         "notes": [printable(note) for note in explain.notes(plan, session)],
     }
 

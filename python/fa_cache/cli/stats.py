@@ -8,7 +8,7 @@ from fa_cache.cli.command import Arguments, Commands, add_command, settings_of, 
 from fa_cache.local import stats
 from fa_cache.local.stats import Total, Totals
 from fa_cache.session import open_session
-from fa_cache.util import wording
+from fa_cache.util import log, wording
 
 
 def _by_place(totals: Totals, event: str) -> dict[str, Total]:
@@ -42,18 +42,20 @@ def show_stats(arguments: Arguments) -> None:
             for event, places in arrivals.items()
         },
     }
+    saved = f"about {wording.duration(hits.seconds)}" if hits.seconds else "under a second"
     rows = [
-        ["hits", f"{_amount(hits)} ({hits.pieces / max(1, hits.pieces + misses):.0%})"],
+        ["hits", f"{hits.pieces / max(1, hits.pieces + misses):.0%}: {_amount(hits)}"],
         ["misses", f"{wording.plural(misses, 'piece')}, {compiled.pieces} of them compiled"],
         *(
             [event, f"{_amount(total)}, from {place}"]
             for event, places in arrivals.items()
             for place, total in places.items()
         ),
-        ["saved", f"about {wording.duration(hits.seconds)} of one core" if hits.seconds else "-"],
+        ["saved", f"{saved} of one core"],
     ]
     if arguments.reset:
         stats.reset(local)
+        log.say("the totals start again from zero; these were the last")
     if since:
         lines = [f"{local.root}, since {time.strftime('%Y-%m-%d', time.localtime(since))}:"]
         lines += [f"  {line}" for line in table(rows)]

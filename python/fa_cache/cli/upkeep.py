@@ -96,16 +96,20 @@ def publish_package(
     force: bool = False,
 ) -> tuple[str, list[publishing.Outcome]]:
     """Publishes this machine's pieces. Returns the store's URL, and what became of each."""
-    location = publishing.publish_location(session, to)
-    target, signer = session.open(location), publishing.signing_key(session)
+    locations: dict[Catalog, str] = {}
+    for location in publishing.publish_locations(session, to):
+        locations.setdefault(session.open(location), location)
+    signer = publishing.signing_key(session)
     manifests = publishing.own_pieces(session, signer, package)
-    if foreign := split_format(location)[0]:
-        store = imports.open_foreign(foreign, target.store)
-        outcomes = store.publish(manifests, session, dry_run=dry_run, force=force)
-    else:
+
+    def send(target: Catalog) -> tuple[str, list[publishing.Outcome]]:
+        if foreign := split_format(locations[target])[0]:
+            store = imports.open_foreign(foreign, target.store)
+            return target.url, store.publish(manifests, session, dry_run=dry_run, force=force)
         sender = publishing.Sender(target, session.verified, signer, dry_run, force)
-        outcomes = sender.send(manifests)
-    return target.url, outcomes
+        return target.url, sender.send(manifests)
+
+    return publishing.to_first_writable(list(locations), send)
 
 
 def publish(arguments: Arguments) -> int:
@@ -117,12 +121,18 @@ def publish(arguments: Arguments) -> int:
     return _show_outcomes(arguments, url, outcomes)
 
 
+def _warn_if_mistyped(catalog: Catalog) -> None:
+    if not catalog.store.folder and not catalog.has_marker():
+        log.warn(f"no store was found at {catalog.url}: check the address and the login")
+
+
 def list_pieces(arguments: Arguments) -> None:
     """List the pieces of a store, or of the local cache and every store in the settings."""
     session = open_session(settings_of(arguments))
     named = [named_store(session, arguments.store)] if arguments.store else []
     documents, lines = [], []
     for catalog in named or [session.local.catalog, *session.remotes]:
+        _warn_if_mistyped(catalog)
         listing = catalog.everything()
         for name, fault in listing.faults.items():
             log.warn(f"{catalog.url}/{name}: {fault.cause}")
@@ -164,6 +174,7 @@ def copy(arguments: Arguments) -> int:
         named_store(session, arguments.origin),
         named_store(session, arguments.to, new_ok=True),
     )
+    _warn_if_mistyped(source)
     selection = Selection(arguments.package, arguments.commit, arguments.only_archs)
     outcomes = copy_pieces(source, target, session, selection, dry_run=arguments.dry_run)
     return _show_outcomes(arguments, target.url, outcomes)
@@ -179,6 +190,7 @@ def prune(arguments: Arguments) -> None:
     policy = Policy(age, size, arguments.keep_commits, tuple(arguments.keep), arguments.damaged)
     session = open_session(settings)
     catalog = named_store(session, arguments.store)
+    _warn_if_mistyped(catalog)
     pruned = prune_store(catalog, session, policy, dry_run=arguments.dry_run)
     verb = "would delete" if arguments.dry_run else "deleted"
     lines = table([verb, *_row(each)] for each in _ordered(pruned.manifests))
@@ -202,7 +214,7 @@ def index(arguments: Arguments) -> None:
     from fa_cache.wheels import index as wheel_index
 
     session = open_session(settings_of(arguments))
-    location = publishing.publish_location(session, arguments.store)
+    location = publishing.publish_locations(session, arguments.store)[0]
     catalog = filled_store(session, location)
     catalog.check_format()
     url = redact(arguments.url or catalog.url)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from fa_cache.util import wording
+from fa_cache.util import log, wording
 
 Mode = Literal["auto", "require", "rebuild", "off"]
 MODES = ["auto", "require", "rebuild", "off"]
@@ -20,6 +20,7 @@ FOREIGN_FORMATS = ("paddle",)
 PREBUILT_WORDS = ("pinned", "upstream", "none")
 _STATED = r"(?:sha256=[0-9a-fA-F]{64}|commit=[0-9a-fA-F]{40})"
 _PACKAGE = re.compile(rf"(.+\.(?:whl|conda|tar\.bz2)(?:\?[^#]*)?)(#{_STATED}(?:&{_STATED})?)?")
+_LIKE_A_REGISTRY = re.compile(r"(\w[\w.-]*(?:\.[a-z]{2,}|:\d+))/\w")
 RELEASE = re.compile(r"v?(\d+\.\d+(?:\.\d+)?(?:\.post\d+|(?:a|b|rc)\d+)?)")
 
 
@@ -84,6 +85,8 @@ def store_location(text: str, base: Path) -> str:
     """A store as typed, with a relative path made absolute."""
     foreign, rest = split_format(text)
     location = rest if re.match(r"[A-Za-z][\w+.-]+:/", rest) else str(parse_path(rest, base))
+    if (host := _LIKE_A_REGISTRY.match(rest)) and not os.path.exists(base / host[1]):  # noqa: PTH110
+        log.warn(f"the store {rest} is taken for a new folder; a registry would be oci://{rest}")
     return f"{foreign}+{location}" if foreign else location
 
 

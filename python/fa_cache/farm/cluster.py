@@ -24,7 +24,7 @@ from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session
 from fa_cache.source.git import pinned_to
 from fa_cache.target.budget import MEMORY_PER_COMPILE
-from fa_cache.upkeep.publish import publish_location
+from fa_cache.upkeep.publish import publish_locations
 from fa_cache.util import files, log, wording
 from fa_cache.util.errors import FaCacheError, UsageError
 
@@ -188,7 +188,7 @@ def provide_from_cluster(
     address: str, request: PackageRequest, session: Session, out: Path
 ) -> Plan:
     """Has the cluster build and publish what the stores lack, and then fetches all into `out`."""
-    settings, store = session.settings, publish_location(session, None)
+    settings, store = session.settings, publish_locations(session)[0]
     request = replace(request, importers=())  # the workers import, and publish what they do
     plan = Plan.from_source(request) if settings.mode == "rebuild" else find(request, session)
     if plan.missing:

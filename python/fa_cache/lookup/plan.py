@@ -92,9 +92,12 @@ class Plan:
             return "local" if hit.store in (LOCAL, INSTALLED) else "store"
         return "compiler" if piece in self.built else None
 
+    def manifest(self, piece: Piece) -> Manifest | None:
+        return self.hits[piece].manifest if piece in self.hits else self.built.get(piece)
+
     def size(self, piece: Piece) -> int | None:
         """The bytes of the tarball of `piece`, if it has one."""
-        manifest = self.hits[piece].manifest if piece in self.hits else self.built.get(piece)
+        manifest = self.manifest(piece)
         return manifest.blob.size if manifest else None
 
     def form(self, piece: Piece) -> Piece:

@@ -183,11 +183,13 @@ class Catalog:
         except OSError as error:  # any other is reported when the store is read
             return isinstance(error, FileNotFoundError | NotADirectoryError)
 
+    def has_marker(self) -> bool:
+        """Whether this user can read the file that every finished publish leaves."""
+        return self._read(MARKER) is not None
+
     def exists(self) -> bool:
         """Whether anything was ever published here."""
-        if self._read(MARKER) is not None:
-            return True
-        return Can.LIST in self.store.can and any(self.store.list(PREFIX))
+        return self.has_marker() or (Can.LIST in self.store.can and any(self.store.list(PREFIX)))
 
     # Filing
 

@@ -14,6 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
+from xml.etree.ElementTree import ParseError
 
 from fa_cache.stores.base import (
     AbsentError,
@@ -49,19 +50,24 @@ def _status(error: BaseException) -> int:
         return 404
     if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
         return 403
-    return 401 if re.search("Authentication|Credential|Refresh", type(error).__name__) else 0
+    return (
+        401 if re.search("Authentication|Credential|Refresh|Signing", type(error).__name__) else 0
+    )
 
 
-def when_free(change: Callable[[], object]) -> None:
-    """Makes a change, and tries again while the server says that another is in its way."""
-    for tries_left in reversed(range(_TRIES_WHEN_BUSY)):
+def when_free(work: Callable[[], Result]) -> Result:
+    """Does `work`, and tries again while another writer is in its way.
+
+    A server says so with a status, or breaks off its XML if a file goes while it is being listed.
+    """
+    for _ in range(_TRIES_WHEN_BUSY - 1):
         try:
-            change()
-            return
+            return work()
         except Exception as error:
-            if _status(error) not in _BUSY or not tries_left:
+            if _status(error) not in _BUSY and not isinstance(error, ParseError):
                 raise
         time.sleep(random.random())
+    return work()
 
 
 def _modified(info: Info) -> float:
@@ -125,8 +131,9 @@ class FileSystemStore:
             raise self._refused("its account or credentials are not set, or not valid") from None
 
     def _refused(self, why: str) -> LoginError:
-        public = "; if it is public, add ?anonymous=true" if self._service.anonymous else ""
-        return LoginError(f"{self.url}: {why}", self._service.logging_in + public)
+        public = "; to read a public one, add ?anonymous=true" if self._service.anonymous else ""
+        fix = f"check the login and what it may do. To set one, {self._service.logging_in}{public}"
+        return LoginError(f"{self.url}: {why}", fix)
 
     @contextmanager
     def _reporting(self, reading: str = "") -> Iterator[None]:
@@ -137,13 +144,17 @@ class FileSystemStore:
             raise
         except Exception as error:
             status = _status(error)
-            if reading and status in (403, 404):
+            if reading and (status == 404 or (status == 403 and self._service.hides_absence)):
                 raise AbsentError(reading, forbidden=status == 403) from None
-            if status in (401, 403):
-                raise self._refused(f"HTTP {status}") from None
+            if status in (401, 403, 405):
+                raise self._refused(
+                    f"it refuses this login, or having none (HTTP {status})"
+                ) from None
             if status == 404:
-                fix = "create its bucket, container, repository or folder, or check the name"
-                raise StoreError(f"{self.url}: it is not there", fix) from None
+                fix = (
+                    "check that its bucket, container, repository or folder exists and is writable"
+                )
+                raise StoreError(f"{self.url}: it is not there (HTTP 404)", fix) from None
             why = f"HTTP {status}" if status >= 400 else web.describe(error)
             is_cut = reading and why == web.CUT
             raise (CutOffError if is_cut else StoreError)(f"{self.url}: {why}") from None
@@ -230,7 +241,7 @@ class FileSystemStore:
                     found.append(f"{own}/")
             return found
 
-        return self._call(look, name)
+        return self._call(lambda system, path: when_free(lambda: look(system, path)), name)
 
     def list(self, prefix: str) -> Iterator[Entry]:
         # Folder by folder, because fsspec's `find` leaves out one that cannot be listed.

@@ -20,6 +20,7 @@ class Service(NamedTuple):
     options: Mapping[str, object] = {}
     in_one_request: Mapping[str, object] = {}  # the options that keep a read from asking for a size
     md5: Callable[[Info], bytes | None] = lambda _info: None
+    hides_absence: bool = False  # behind a 403, from whoever may not list it
     takes_a_login: bool = False  # in its URL
 
 
@@ -29,6 +30,7 @@ SERVICES = {
         "gcsfs.core.GCSFileSystem",
         "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
         anonymous={"token": "anon"},
+        hides_absence=True,
         md5=lambda info: base64.b64decode(info.get("md5Hash", "")),
     ),
     "az": Service(

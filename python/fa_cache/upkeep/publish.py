@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from fa_cache.artifact import archive
 from fa_cache.artifact.signature import SecretKey, read_secret_key
@@ -14,7 +16,7 @@ from fa_cache.local.cache import Ownership
 from fa_cache.model import keys
 from fa_cache.model.manifest import Blob, Manifest
 from fa_cache.session import Session
-from fa_cache.stores.base import AbsentError, Can, Store, StoreError
+from fa_cache.stores.base import AbsentError, Can, LoginError, Store, StoreError
 from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.listing import Listing
 from fa_cache.stores.names import blob_name
@@ -24,6 +26,7 @@ from fa_cache.util.errors import DamagedError, UsageError
 from fa_cache.util.parallel import in_parallel
 
 Action = Literal["sent", "repaired", "present", "failed"]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -183,18 +186,39 @@ def own_pieces(session: Session, signer: SecretKey | None, package: str = "") ->
     return list(own.values())
 
 
-def publish_location(session: Session, to: str | None) -> str:
-    """The store `to`, or else the first of the settings' stores that can be written.
+def publish_locations(session: Session, to: str | None = None) -> list[str]:
+    """The store `to`, or else those of the settings that may be writable, in the order to try.
 
     One that is used with no credentials comes last.
     """
     if to:
-        return store_location(to, Path.cwd())
+        return [store_location(to, Path.cwd())]
     stores = sorted(session.settings.stores, key=lambda each: "anonymous=true" in each)
-    for location in stores:
-        if Can.WRITE in session.open(location).store.can:
-            return location
-    raise UsageError(
-        "there is no store to publish to",
-        "set stores to a path, or a URL such as s3://… or oci://…",
-    )
+    if found := [each for each in stores if Can.WRITE in session.open(each).store.can]:
+        return found
+    fix = "set stores to a path, or a URL such as s3://… or oci://…"
+    raise UsageError("there is no store to publish to", fix)
+
+
+def _is_read_only(catalog: Catalog, error: StoreError) -> bool:
+    """Whether `error` of a publish only means that this is someone else's store.
+
+    A login that has expired, and no longer even reads, must not send pieces to another store.
+    """
+    is_refusal = getattr(error.__cause__, "errno", 0) in (errno.EACCES, errno.EPERM, errno.EROFS)
+    with suppress(StoreError):
+        return (is_refusal or isinstance(error, LoginError)) and catalog.has_marker()
+    return False
+
+
+def to_first_writable(targets: list[Catalog], send: Callable[[Catalog], Result]) -> Result:
+    """Calls `send` on the first of `targets` that is not read-only. Those before it are removed."""
+    while True:
+        try:
+            return send(targets[0])
+        except StoreError as error:
+            if len(targets) == 1 or not _is_read_only(targets[0], error):
+                raise
+            log.say(
+                f"{targets.pop(0).url} is only for reading here; publishing to {targets[0].url}"
+            )

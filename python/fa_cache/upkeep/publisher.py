@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fa_cache.config.values import split_format
 from fa_cache.model.manifest import Manifest
 from fa_cache.session import Session
 from fa_cache.stores.catalog import Catalog
-from fa_cache.upkeep.publish import Sender, own_pieces, publish_location, signing_key
+from fa_cache.upkeep.publish import (
+    Sender,
+    own_pieces,
+    publish_locations,
+    signing_key,
+    to_first_writable,
+)
 from fa_cache.util import log, web, wording
 from fa_cache.util.errors import FaCacheError, UsageError, describe_error, with_fix
 
@@ -19,14 +24,13 @@ from fa_cache.util.errors import FaCacheError, UsageError, describe_error, with_
 _PAUSE_FACTOR = 9
 
 
-def _target(session: Session) -> Catalog:
-    """The first store in our own format that can be written."""
-    ours = tuple(each for each in session.settings.stores if not split_format(each)[0])
-    settings = replace(session.settings, stores=ours or session.settings.stores)
-    location = publish_location(replace(session, settings=settings), None)
-    if foreign := split_format(location)[0]:
-        raise UsageError(f"a {foreign}+ store is written by `fa-cache publish`", "name another")
-    return session.open(location)
+def _targets(session: Session) -> list[Catalog]:
+    """The stores in our own format that may be writable."""
+    locations = publish_locations(session)
+    if ours := [session.open(each) for each in locations if not split_format(each)[0]]:
+        return ours
+    foreign = split_format(locations[0])[0]
+    raise UsageError(f"a {foreign}+ store is written by `fa-cache publish`", "name another too")
 
 
 class Publisher:
@@ -34,8 +38,13 @@ class Publisher:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.target = _target(session)
+        self._targets = session.publishing.targets = session.publishing.targets or _targets(session)
         self.signer = signing_key(session)
+
+    @property
+    def target(self) -> Catalog:
+        """The first store that has not turned out to be read-only."""
+        return self._targets[0]
 
     def send(self, used: Sequence[Manifest]) -> None:
         """Sends those of `used` that this machine built or imported, now or in an earlier run."""
@@ -43,7 +52,10 @@ class Publisher:
         own = own_pieces(session, self.signer, used[0].package) if used else []
         unsent = [m for m in own if m.blob in blobs and m.id not in session.publishing.sent]
         force = session.settings.mode == "rebuild"
-        outcomes = Sender(self.target, session.verified, self.signer, force=force).send(unsent)
+        outcomes = to_first_writable(
+            self._targets,
+            lambda target: Sender(target, session.verified, self.signer, force=force).send(unsent),
+        )
         if failed := [each.manifest.label for each in outcomes if each.action == "failed"]:
             raise FaCacheError(f"cannot publish {', '.join(failed)}")
         session.publishing.sent.update(manifest.id for manifest in unsent)
@@ -70,8 +82,7 @@ class BestEffortPublisher:
 
     def _pause(self, fault: str, seconds_lost: float) -> None:
         self._state.not_before = time.monotonic() + _PAUSE_FACTOR * seconds_lost
-        later = "the build goes on, and `fa-cache publish` sends what is left"
-        self._warn(f"not published: {fault}\n  {later}")
+        self._warn(f"not published: {fault}\n  `fa-cache publish` sends what is left afterwards")
 
     def send(self, used: Sequence[Manifest]) -> None:
         if not self._publisher or (start := time.monotonic()) < self._state.not_before:
@@ -84,4 +95,5 @@ class BestEffortPublisher:
             self._publisher.send(used)
             self._state.last_fault = ""
         except (FaCacheError, OSError) as error:
-            self._pause(with_fix(describe_error(error), error), time.monotonic() - start)
+            fault = str(error) if isinstance(error, FaCacheError) else describe_error(error)
+            self._pause(fault, time.monotonic() - start)

@@ -135,7 +135,8 @@ def describe(error: BaseException) -> str:
         (r"(?i)refused", "connection refused"),
         (r"NameResolution|not known|resolution", "its name cannot be resolved"),
         (r"TooManyRedirects", "too many redirects"),
-        (r"IncompleteRead|(?i:reset|aborted|broken|closed|disconnected|not completed)", CUT),
+        (r"IncompleteRead|RemoteProtocolError|ClientPayloadError|ServerDisconnected", CUT),
+        (r"(?i)reset|aborted|broken|closed", CUT),
     ):
         if re.search(pattern, text):
             return meaning

@@ -74,8 +74,9 @@ class Registry:
     def __init__(self, url: str, timeout: float) -> None:
         # A repository's name has no capitals, and a GitHub owner's often does.
         if not (address := _ADDRESS.fullmatch(url.lower())) or urlsplit(url).port == 0:
-            raise UsageError(
-                "an oci:// store is a host and a repository, with no login, tag or option",
+            host = re.sub(r"[:/?].*", "", url.partition("://")[2].rpartition("@")[2])
+            raise UsageError(  # any more of it might be a password
+                f"the store oci://{host}… must be a host and a repository, with no login or tag",
                 "write oci://ghcr.io/owner/name, and log in as for Docker",
             )
         host, self._repository = address.groups()

@@ -12,7 +12,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
 
-from fa_cache.stores.base import AbsentError, Can, Entry, NoPlainUrlError, StoreError
+from fa_cache.stores.base import AbsentError, Can, Entry, LoginError, NoPlainUrlError, StoreError
 from fa_cache.stores.http import body_of, range_headers
 from fa_cache.stores.names import BLOB_NAME, BLOBS
 from fa_cache.stores.oci.registry import RefusedError, Registry, Reply
@@ -81,8 +81,12 @@ class OciStore:
         self._forbids_deletes = False
 
     def _check(self, reply: Reply) -> Reply:
+        if reply.status == 405:
+            cause = f"{self.url}: it is read-only ({reply.describe()})"
+            raise LoginError(cause, "name a store that can be written")
         if not 200 <= reply.status < 300:
-            raise _StatusError(f"{self.url}: {reply.describe()}")
+            is_odd = reply.status == 404 and not reply.document()
+            raise _StatusError(f"{self.url}: {reply.describe()}", "is it a registry?" * is_odd)
         return reply
 
     # Reading
