@@ -36,14 +36,14 @@ _UNNAMED_ORIGIN = "yes"  # in older manifests, from when there was one foreign f
 _recording_an_outage = threading.Lock()
 
 
-@dataclass
 class PublishingState:
     """What one run's publishers share."""
 
-    targets: list[Catalog] = field(default_factory=list)  # that may be writable, in order
-    sent: set[str] = field(default_factory=set)  # the ids of manifests
-    not_before: float = 0  # when to try again after a fault, by time.monotonic()
-    last_fault: str = ""
+    def __init__(self) -> None:
+        self.targets: list[Catalog] = []  # that may be writable, in order
+        self.sent: set[str] = set()  # the ids of manifests
+        self.not_before = 0.0  # when to try again after a fault, by time.monotonic()
+        self.last_fault = ""
 
 
 @dataclass(frozen=True)

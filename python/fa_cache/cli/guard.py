@@ -11,8 +11,6 @@ from collections.abc import Callable
 from fa_cache.util import log, terminal
 from fa_cache.util.errors import FaCacheError, describe_error
 
-INTERRUPTED = 130  # the exit status
-
 
 def _interrupt(_number: int, _frame: object) -> None:
     raise KeyboardInterrupt
@@ -43,5 +41,5 @@ def run_guarded(
         return 1
     except KeyboardInterrupt:
         report("interrupted; the same command goes on from here")
-        return INTERRUPTED
+        return 130
     return status

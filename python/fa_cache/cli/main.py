@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
 from fa_cache import __version__
 from fa_cache.cli import doctor, fill, first_call, obtain, pytorch, stats, upkeep
-from fa_cache.cli.guard import INTERRUPTED, run_guarded
+from fa_cache.cli.guard import run_guarded
 from fa_cache.util.redaction import printable
 
 
@@ -33,8 +32,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, unknown = build_parser().parse_known_args(argv)
     if unknown:  # with the command's own usage, which parse_args would not show
         arguments.parser.error(printable(f"unrecognized arguments: {' '.join(unknown)}"))
-    status = run_guarded(lambda: arguments.run(arguments))
-    if status == INTERRUPTED:  # an ordinary exit would wait for each transfer that is stalled
-        sys.stdout.flush()
-        os._exit(status)
-    return status
+    return run_guarded(lambda: arguments.run(arguments))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from queue import Empty, Queue
@@ -18,19 +19,36 @@ _CHUNKS_AHEAD = 4  # of the slowest reader
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Runs `work` on each item, and returns the results in order. An error cancels the rest."""
+    """Runs `work` on each item, and returns the results in order. An error cancels the rest.
+
+    After Ctrl-C the process can end at once. With an executor, it would wait for stalled work.
+    """
     if len(items) < 2:
         return [work(item) for item in items]
-    from concurrent.futures import ThreadPoolExecutor
+    waiting = deque(enumerate(items))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
 
-    pool = ThreadPoolExecutor(THREADS)
+    def run() -> None:
+        with suppress(IndexError):  # none is left
+            while not errors:
+                number, item = waiting.popleft()
+                try:
+                    results[number] = work(item)
+                except BaseException as error:
+                    errors[number] = error
+
+    threads = [threading.Thread(target=run, daemon=True) for _ in items[:THREADS]]
     try:
-        results = list(pool.map(work, items))
-    except BaseException as error:
-        pool.shutdown(wait=isinstance(error, Exception), cancel_futures=True)  # Ctrl-C won't wait
-        raise
-    pool.shutdown()
-    return results
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        waiting.clear()
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(items))]
 
 
 def fan_out(chunks: Iterable[bytes], readers: Sequence[Reader]) -> list[Exception]:
