@@ -50,7 +50,10 @@ def test_a_tarball_from_tar_and_md5sum_is_a_hit_with_the_forks_headers(machine, 
     )
 
 
-@pytest.mark.parametrize("compression", ["gzip", "bzip2", "xz", "zstd"])
+@pytest.mark.parametrize(
+    "compression",
+    ["gzip", "zstd", *(pytest.param(n, marks=pytest.mark.slow) for n in ("bzip2", "xz"))],
+)
 def test_it_is_read_in_any_compression_and_at_any_depth(machine, tiny, bucket, compression):
     options = {"gzip": "czf", "bzip2": "cjf", "xz": "cJf", "zstd": 'cf "$T" --zstd'}[compression]
     tar = "cmake -E tar " + (options if compression == "zstd" else f'{options} "$T"')

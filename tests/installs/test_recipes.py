@@ -174,7 +174,8 @@ def run_dockerfile(text, context, users, arguments, **env):
     return stage
 
 
-@pytest.mark.parametrize("has_store", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("has_store", [True, False])
 def test_the_dockerfile(users, tmp_path, built, has_store):
     commit_copy_of_fa_cache(tmp_path / "fa-cache")
     env = {"FA_CACHE_STORES": built.flags[-1], "FA_CACHE_KERNELS": "demo"}

@@ -37,12 +37,17 @@ def build_twice(machine, source, *options):
     return (machine.root / "prefix").rename(machine.root / "moved")
 
 
-def test_c_api(kernels_only):
+@pytest.mark.parametrize("form", ["libraries", pytest.param("cubins", marks=pytest.mark.slow)])
+def test_c_api(kernels_only, library_store, form):
+    kernels = ["/plain.cubin", "/features.txt"]
+    if form == "libraries":  # whose loader is quicker to compile
+        kernels_only.set(FA_CACHE_STORES=without_loader(library_store, kernels_only.root / form))
+        kernels = [".so"]
     prefix = build_twice(kernels_only, EXAMPLES / "c_api", f"-DFaCache_DIR={REPOSITORY}/cmake")
     printed = kernels_only.set(CUDA_VISIBLE_DEVICES="").run(prefix / "bin" / "attention").out
     assert "libfa_kernels is loaded" in printed
-    assert (prefix / "lib/fa_kernels/fwd-hdim64-fp16-sm80/plain.cubin").is_file()
-    assert (prefix / "lib/fa_kernels/fwd-hdim64-fp16-sm80/features.txt").is_file()
+    for ending in kernels:
+        assert (prefix / f"lib/fa_kernels/fwd-hdim64-fp16-sm80{ending}").is_file()
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def test_a_miss_compiles_and_installs_the_libraries(demo):
     assert not [name for name in found.libraries if re.match("lib(cuda|stdc|torch)", name)]
 
 
-@pytest.mark.parametrize("scheme", ["s3", "http"])
+@pytest.mark.parametrize("scheme", ["s3", pytest.param("http", marks=pytest.mark.slow)])
 def test_after_publishing_the_same_install_hits_with_no_compiler(demo, minio, machines, scheme):
     bucket = minio.bucket(public=True)
     publish = [demo.python, "-m", "fa_cache", "publish", "--to", f"s3://{bucket}/fa", "--json"]

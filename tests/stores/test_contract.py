@@ -96,6 +96,7 @@ def test_a_listing_has_all_of_a_folder_and_nothing_beside_it(kind):
     assert names(other, "v1/a.json") == ["v1/a.json"]
 
 
+@kinds_but(slow_ones=("hf",))
 def test_pieces_are_published_found_replaced_and_pruned(kind, tmp_path):
     url, old, new = kind.new(), DataRequest(commit="2" * 40), DataRequest()
     for action in ("sent", "present"):

@@ -100,7 +100,12 @@ def test_a_fault_ends_in_a_clear_error_the_next_store_or_a_correct_build(
 
 
 @pytest.mark.parametrize(
-    "damage", [flipped, lambda data: data[:50], None], ids=["flipped", "short", "gone"]
+    "damage",
+    [
+        flipped,
+        *(pytest.param(each, marks=pytest.mark.slow) for each in (lambda data: data[:50], None)),
+    ],
+    ids=["flipped", "short", "gone"],
 )
 def test_a_damaged_piece_in_minio_is_rejected_and_repaired_by_publishing(
     machines, tiny, store, minio, damage

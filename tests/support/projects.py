@@ -98,6 +98,7 @@ class Parent:
     def rewrite(self, call):
         lists = f"""
 cmake_minimum_required(VERSION 3.25)
+set(CMAKE_C_COMPILER_FORCED TRUE)  # trying it out is half of a configure's time
 project(parent LANGUAGES C)
 {self.adopt}
 {call}

@@ -50,9 +50,8 @@ def _status(error: BaseException) -> int:
         return 404
     if isinstance(error, PermissionError) or str(error).startswith("Forbidden"):
         return 403
-    return (
-        401 if re.search("Authentication|Credential|Refresh|Signing", type(error).__name__) else 0
-    )
+    is_about_a_login = re.search("Authentication|Credential|Refresh|Signing", type(error).__name__)
+    return 401 if is_about_a_login else 0
 
 
 def when_free(work: Callable[[], Result]) -> Result:
@@ -147,13 +146,9 @@ class FileSystemStore:
             if reading and (status == 404 or (status == 403 and self._service.hides_absence)):
                 raise AbsentError(reading, forbidden=status == 403) from None
             if status in (401, 403, 405):
-                raise self._refused(
-                    f"it refuses this login, or having none (HTTP {status})"
-                ) from None
+                raise self._refused(f"it refuses access (HTTP {status})") from None
             if status == 404:
-                fix = (
-                    "check that its bucket, container, repository or folder exists and is writable"
-                )
+                fix = "check that its bucket, container or folder exists, and can be written"
                 raise StoreError(f"{self.url}: it is not there (HTTP 404)", fix) from None
             why = f"HTTP {status}" if status >= 400 else web.describe(error)
             is_cut = reading and why == web.CUT
