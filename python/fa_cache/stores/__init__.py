@@ -58,8 +58,8 @@ SCHEMES = {
     "oci": Scheme(_registry),
     # pyproject.toml has an extra for each of the rest.
     "gs": Scheme(_file_system, ("gcsfs>=2025.3",)),
-    "az": Scheme(_file_system, ("adlfs>=2025.8",)),
-    "hf": Scheme(_file_system, ("huggingface_hub>=1.0",)),
+    "az": Scheme(_file_system, ("adlfs>=2026.2",)),
+    "hf": Scheme(_file_system, ("huggingface_hub>=1.15",)),
     "webdav+http": _WEBDAV,
     "webdav+https": _WEBDAV,
 }
