@@ -186,9 +186,10 @@ def test_a_file_outside_hopper_counts_or_else_is_refused(fork, tmp_path):
     write(fork, {"csrc/flash_attn/src/own.h": "#error"})
     edited = request_for(tmp_path / "c", fork, kernels="demo")
     assert edited.source.revision is None and contents(edited) != before
-    write(fork, {"csrc/flash_attn/src/own.h": '#include "../../common/own.h"'})
-    with pytest.raises(UsageError, match=r"compiles \.\./csrc/common/own\.h"):
-        contents(request_for(tmp_path / "c", fork, kernels="demo"))
+    for first in ("", "#include CONFIG\n"):
+        write(fork, {"csrc/flash_attn/src/own.h": f'{first}#include "../../common/own.h"'})
+        with pytest.raises(UsageError, match=r"compiles \.\./csrc/common/own\.h"):
+            contents(request_for(tmp_path / "c", fork, kernels="demo"))
 
 
 def test_the_other_package_points_to_this_one(fork, tmp_path):

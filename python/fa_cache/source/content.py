@@ -116,9 +116,10 @@ class Includes:
     def __init__(self, root: Path, search: Sequence[str]) -> None:
         self.root = root
         self.search = search
-        self._direct: dict[str, set[str] | None] = {}
+        self._direct: dict[str, set[str]] = {}
+        self._with_macros: set[str] = set()  # the files in which a macro names a header
 
-    def _included_by(self, name: str) -> set[str] | None:
+    def _included_by(self, name: str) -> set[str]:
         if name not in self._direct:
             lines = _INCLUDE.findall((self.root / name).read_bytes())
             candidates = {
@@ -126,21 +127,23 @@ class Includes:
                 for header, _ in lines
                 for folder in (posixpath.dirname(name), *self.search)
             }
-            found = {each for each in candidates if (self.root / each).is_file()}
-            self._direct[name] = None if any(macro for _, macro in lines) else found
+            self._direct[name] = {each for each in candidates if (self.root / each).is_file()}
+            if any(macro for _, macro in lines):
+                self._with_macros.add(name)
         return self._direct[name]
 
     def included(self, names: Iterable[str]) -> set[str]:
         """What the lines of `names` themselves may include."""
-        return {header for name in names for header in self._included_by(name) or ()}
+        return {header for name in names for header in self._included_by(name)}
+
+    def named_from(self, names: Iterable[str]) -> set[str]:
+        """`names` and all that they may include, but for a header that only a macro names."""
+        reached = new = set(names)
+        while new := self.included(new) - reached:
+            reached = reached | new
+        return reached
 
     def reached_from(self, names: Iterable[str]) -> set[str] | None:
         """`names` and all that they may include; None if a macro names a header."""
-        reached, queue = set(names), list(names)
-        while queue:
-            direct = self._included_by(queue.pop())
-            if direct is None:
-                return None
-            queue += direct - reached
-            reached |= direct
-        return reached
+        reached = self.named_from(names)
+        return reached if reached.isdisjoint(self._with_macros) else None

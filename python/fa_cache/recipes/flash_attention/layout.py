@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from fa_cache.model.manifest import Content
@@ -25,15 +25,15 @@ from fa_cache.recipes.flash_attention.units import API, API_FILE, SRC, Units
 from fa_cache.recipes.flash_attention.variables.python import TEXTS, package_files
 from fa_cache.recipes.shared.kinds import Binding, Loader, PythonPackage
 from fa_cache.recipes.shared.sources import CUTLASS, cutlass_digest
-from fa_cache.source.content import Includes, content_digest, source_files
+from fa_cache.source.content import CODE_SUFFIXES, Includes, content_digest, source_files
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 
 if TYPE_CHECKING:
     from fa_cache.recipes.flash_attention.host_code import HostCode
 
-# Nothing outside these can change a piece.
-SCOPES = {
+# All of upstream's that can change a piece.
+_SCOPES = {
     "cuda": (API, "csrc/cutlass", "flash_attn", *TEXTS),
     "rocm": (API, CK, "flash_attn", *TEXTS),
 }
@@ -56,6 +56,27 @@ def check_is_flash_attention(root: Path) -> None:
             if has_hopper
             else "check the path; for a submodule, run `git submodule update --init`",
         )
+
+
+def _included_from_elsewhere(root: Path) -> list[str]:
+    """The files in other folders of `root` that a fork's code includes."""
+    code = [name for name in source_files(root, [API]) if name.endswith(CODE_SUFFIXES)]
+    named = Includes(root, (API, SRC)).named_from(code)
+    return sorted(name for name in named if not name.startswith((f"{API}/", "../", "/")))
+
+
+def scope_of(root: Path, vendor: str) -> list[str]:
+    """The paths in the checkout `root` that can change a piece.
+
+    Git knows a submodule only as a whole, so a header in one brings all of it.
+    """
+
+    def with_its_submodule(name: str) -> str:
+        folders = reversed(PurePosixPath(name).parents[:-1])
+        return next((str(each) for each in folders if (root / each / ".git").exists()), name)
+
+    others = map(with_its_submodule, _included_from_elsewhere(root))
+    return list(dict.fromkeys([*_SCOPES[vendor], *others]))
 
 
 def package_version(root: Path) -> str:
@@ -165,7 +186,7 @@ class Layout:
                 ours = self._includes.reached_from([*ours, *self.units.of_binding])
             names = {name for name in self._files if not name.endswith((".py", ".md"))}
             if ours is None or anyones is None:
-                names |= set(source_files(self.root, [CUTLASS]))
+                names |= {*source_files(self.root, [CUTLASS]), *_included_from_elsewhere(self.root)}
             else:
                 names = (names - anyones) | ours
                 if isinstance(kind, Kernel):

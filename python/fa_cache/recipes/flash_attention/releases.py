@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fa_cache.config.values import RELEASE
 from fa_cache.recipes.flash_attention.layout import (
-    SCOPES,
     UNUSED_SUBMODULES,
     check_is_flash_attention,
+    scope_of,
 )
 from fa_cache.recipes.shared.sources import PROJECT, RELEASES, open_location
 from fa_cache.source import checkout, sdist
@@ -28,7 +28,7 @@ def open_source(text: str, sources: Path, vendor: str = "cuda") -> Source:
 
     def open_folder(path: Path) -> Source:
         check_is_flash_attention(path)
-        return checkout.checkout_source(path, SCOPES[vendor])
+        return checkout.checkout_source(path, scope_of(path, vendor))
 
     left_out = UNUSED_SUBMODULES[vendor]
     return open_location(

@@ -74,12 +74,13 @@ class Layout:
         self._includes = Includes(self._hopper, ["."])
         self._setup = python.setup_text(self.root)
         self._shared_digests: dict[str, str] = {}
+        self._defined: dict[str, list[tuple[str, str]]] = {}
         self._check_is_supported()
         # Other files of instantiations/ only include these, to compile several at once.
         self._kernel_files = {
             kernels: name
             for name in self._files
-            if (kernels := _kernels_of(name)) and self._functions_in(name, "")
+            if (kernels := _kernels_of(name)) and self._defined_in(name)
         }
         if not self._kernel_files:
             raise UsageError(
@@ -117,11 +118,14 @@ class Layout:
             dict.fromkeys(_tidy(f"{head} void {f}{rest}") for head, f, rest in found if head)
         )
 
-    def _functions_in(self, file: str, piece: str) -> list[Function]:
-        names = "|".join(name for _, name, _ in self._declarations)
-        pattern = rf"\bvoid\s+((?:{names})\s*(?:<[^();]*>)?)\s*\(([^()]*)\)"
-        found = re.findall(pattern, cxx.code_of(self._hopper / file))
-        return list(dict.fromkeys(Function(piece, _tidy(f), _tidy(rest)) for f, rest in found))
+    def _defined_in(self, file: str) -> list[tuple[str, str]]:
+        """The name and the parameters of each of flash.h's functions that a file defines."""
+        if file not in self._defined:
+            names = "|".join(name for _, name, _ in self._declarations)
+            pattern = rf"\bvoid\s+((?:{names})\s*(?:<[^();]*>)?)\s*\(([^()]*)\)"
+            found = re.findall(pattern, cxx.code_of(self._hopper / file))
+            self._defined[file] = list(dict.fromkeys((_tidy(f), _tidy(rest)) for f, rest in found))
+        return self._defined[file]
 
     def file_of(self, kind: Kernels, arch: Arch) -> str:
         if isinstance(kind, Helper):
@@ -131,7 +135,7 @@ class Layout:
 
     def functions_of(self, kind: Kernels, arch: Arch) -> list[Function]:
         """Those that a piece defines."""
-        return self._functions_in(self.file_of(kind, arch), kind.name)
+        return [Function(kind.name, *each) for each in self._defined_in(self.file_of(kind, arch))]
 
     def called_by(self, kind: Kernels) -> list[Function]:
         """Those of other pieces that a kernel piece may call."""
@@ -176,8 +180,9 @@ class Layout:
     def _reached_from(self, units: Iterable[str]) -> set[str]:
         """These files and all that they may include: every file, if a macro names a header."""
         present = [name for name in units if (self._hopper / name).is_file()]
-        reached = self._includes.reached_from(present)
-        reached = {*self._files, *present} if reached is None else reached
+        if (reached := self._includes.reached_from(present)) is None:
+            code = [name for name in self._files if name.endswith(CODE_SUFFIXES)]
+            reached = {*self._files, *self._includes.named_from([*present, *code])}
         inside = tuple(f"{folder}/" for folder in CODE_FOLDERS)
         for name in sorted(reached):
             if not posixpath.normpath(posixpath.join("hopper", name)).startswith(inside):
