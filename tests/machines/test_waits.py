@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import threading
 
 import psutil
@@ -80,6 +81,16 @@ def test_a_mistyped_schedulers_file_is_an_error(machine, sources):
     assert (
         "typo.json is no scheduler's file" in machine.cli("build", *request, *options, expect=2).err
     )
+
+
+def test_a_port_with_no_scheduler_behind_it_is_an_error(machine, sources):
+    request = ["--archs", "80", "--kernels", "demo", "--source", sources("2.8.3")]
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        options = ["--stores", "store", "--timeout", "0.5", "--cluster", address]
+        said = machine.cli("build", *request, *options, expect=1).err
+    assert f"cannot reach the scheduler {address}: no answer in time" in said
+    assert "Traceback" not in said
 
 
 def test_ctrl_c_does_not_wait_for_stalled_downloads(machine, serve):

@@ -10,6 +10,7 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from fa_cache.source.git import pinned_to
 from fa_cache.upkeep.publish import publish_locations
 from fa_cache.util import files, log, wording
 from fa_cache.util.errors import FaCacheError, UsageError
+from fa_cache.util.parallel import within
 
 _TRIES = 3
 _MOST_JOBS_PER_PIECE = 2  # few pieces have more long compiles than that
@@ -160,13 +162,8 @@ def _address_in(file: Path, timeout: float) -> str:
         time.sleep(0.2)
 
 
-def _build(
-    address: str,
-    request: PackageRequest,
-    pieces: Sequence[Piece],
-    settings: Mapping[str, str],
-    timeout: float,
-) -> None:
+def _connect(address: str, timeout: float) -> Any:
+    """A Dask client of the scheduler at `address`, which may be a file that names it."""
     try:
         from distributed import Client
     except ImportError:
@@ -174,11 +171,25 @@ def _build(
             "--cluster needs Dask", "install fa-cache with its extra: [cluster]"
         ) from None
     found = _address_in(Path(address), timeout) if address.endswith(".json") else address
+    connect = partial(Client, found, timeout=2 * timeout, set_as_default=False)
     try:
-        client: Any = Client(found, timeout=2 * timeout, set_as_default=False)  # type: ignore[no-untyped-call]
+        # Dask's own timeout ends when the port accepts, whether or not a scheduler then answers.
+        return within(4 * timeout, connect)
     except (OSError, ValueError) as error:
-        raise FaCacheError(f"cannot reach the scheduler {address}: {error}") from None
-    with client:
+        raise FaCacheError(
+            f"cannot reach the scheduler {address}: {error}",
+            "name the address that `dask scheduler` prints, and not its dashboard's",
+        ) from None
+
+
+def _build(
+    address: str,
+    request: PackageRequest,
+    pieces: Sequence[Piece],
+    settings: Mapping[str, str],
+    timeout: float,
+) -> None:
+    with _connect(address, timeout) as client:
         memory = max(piece.memory for piece in pieces)
         jobs = min(_MOST_JOBS_PER_PIECE, max(len(piece.seconds) or 1 for piece in pieces))
         schedule = _Schedule(client, request, settings, list(pieces), memory, jobs)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from fa_cache.stores.base import CutOffError, Store, StoreError
 from fa_cache.util import web
 from fa_cache.util.errors import DamagedError
-from fa_cache.util.parallel import TooSlowError, paced
+from fa_cache.util.parallel import TooSlowError, within
 
 Result = TypeVar("Result")
 
@@ -38,10 +38,9 @@ def upload_seconds(content: bytes | Path, timeout: float) -> float:
 def in_time(url: str, work: Callable[[], Result], seconds: float) -> Result:
     """The result of `work` on the store `url`, which is out of order if that takes longer."""
     try:
-        (result,) = paced((work() for _ in range(1)), seconds, lambda _result: 1)
+        return within(seconds, work)
     except TooSlowError as error:
         raise StoreError(f"{url}: {error}") from None
-    return result
 
 
 def stream(store: Store, name: str, limit: int, offset: int = 0) -> Iterator[bytes]:

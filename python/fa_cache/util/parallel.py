@@ -135,3 +135,9 @@ def paced(items: Iterator[Item], seconds: float, share: Callable[[Item], float])
         with suppress(Empty):
             for _ in range(_CHUNKS_AHEAD):
                 queue.get_nowait()
+
+
+def within(seconds: float, work: Callable[[], Result]) -> Result:
+    """The result of `work`, which is left behind on its thread after a TooSlowError."""
+    (result,) = paced((work() for _ in range(1)), seconds, lambda _: 1)
+    return result
