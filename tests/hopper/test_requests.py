@@ -60,6 +60,7 @@ def test_sm_80_is_built_only_when_asked_for_and_has_no_fp8(ask):
         ({"kernels": "80"}, "those of 96 serve 80"),
         ({"kernels": "bwd:fp8"}, "no kernels bwd:fp8 for sm_90a"),
         ({"kernels": "fp8", "archs": "80"}, "no kernels fp8 for sm_80"),
+        ({"kernels": "64x256", "archs": "80"}, "no kernels 64x256 for sm_80"),
         ({"kernels": "fwd-hdim64-fp16-pagd"}, "did you mean fwd-hdim64-fp16-paged"),
         ({"kernels": "128:sofcap"}, "did you mean softcap"),
         ({"kernels": "none"}, "nothing to build"),

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from fa_cache.recipes.flash_attention_3.archs import HOPPER
 from fa_cache.recipes.flash_attention_3.kinds import (
     COMBINE,
     DTYPES,
@@ -43,9 +44,9 @@ class Filter:
     softcap: tuple[str, ...] = _SOFTCAP
     is_plain: bool = False  # it wants no variant at all
 
-    def wants(self, kind: Attention) -> bool:
+    def wants(self, kind: Attention, arch: Arch) -> bool:
         head_dims = self.head_dims
-        if kind.direction == "bwd":  # which pads the smaller of two head dims
+        if kind.direction == "bwd" and arch == HOPPER:  # which pads the smaller of two head dims
             head_dims = tuple(max(each.split("x"), key=int) for each in head_dims)
         return (
             kind.group in self.families
@@ -93,6 +94,10 @@ def parse_kernels(text: str) -> dict[str, Filter | Attention | Helper]:
     return choices
 
 
+def _sizes(head_dim: str) -> list[int]:
+    return list(map(int, head_dim.split("x")))
+
+
 def _nothing_selected(part: str, names: list[str], archs: Sequence[Arch]) -> UsageError:
     hint = wording.suggest(part, names) if kernels_named(part) else ""
     fix = "upstream has fp8 and two head dims only forward and on sm_90a; name other kernels"
@@ -105,16 +110,19 @@ def select(
 ) -> list[tuple[Attention | Helper, Arch]]:
     """The kernel pieces that the set `text` wants of those `present`, and the helpers they need."""
     available = sorted((kind, arch) for kind, arch in present if arch in archs)
-    head_dims = {kind.head_dim for kind, _ in present}
+    head_dims = sorted({kind.head_dim for kind, _ in present}, key=_sizes)
     wanted: list[tuple[Attention | Helper, Arch]] = [(SCHEDULER, arch) for arch in archs]
     for part, choice in parse_kernels(text).items():
         if isinstance(choice, Helper):
             wanted += [(choice, arch) for arch in archs]
             continue
-        for head_dim in choice.head_dims if isinstance(choice, Filter) else ():
-            check_head_dim(head_dim, sorted(head_dims, key=lambda d: list(map(int, d.split("x")))))
-        wants = choice.wants if isinstance(choice, Filter) else choice.__eq__
-        if not (found := [(kind, arch) for kind, arch in available if wants(kind)]):
+        if isinstance(choice, Filter):
+            for head_dim in choice.head_dims:
+                check_head_dim(head_dim, head_dims)
+            found = [(kind, arch) for kind, arch in available if choice.wants(kind, arch)]
+        else:
+            found = [(kind, arch) for kind, arch in available if kind == choice]
+        if not found:
             raise _nothing_selected(part, [kind.name for kind, _ in available], archs)
         wanted += found + [(COMBINE, arch) for kind, arch in found if "split" in kind.variant]
     return list(dict.fromkeys(wanted))
