@@ -37,11 +37,8 @@ def install(arguments: Arguments, session: Session) -> None:
     from fa_cache.wheels.obtain import obtain_wheel
     from fa_cache.wheels.records import neighbours
 
-    interpreter = probe(arguments.python)
-    python, request = (
-        interpreter.executable,
-        package_recipe(session.settings.package).request(session, None, interpreter),
-    )
+    recipe, interpreter = package_recipe(session.settings.package), probe(arguments.python)
+    python, request = interpreter.executable, recipe.request(session, interpreter=interpreter)
     theirs = tuple(neighbours(python, request.wheel).parts)
     with files.temporary(session.local.scratch) as folder:
         packing = Packing(stays_here=True, label="", left_out=theirs)
@@ -66,9 +63,8 @@ def wheel(arguments: Arguments, session: Session) -> None:
     from fa_cache.wheels.obtain import obtain_wheel
 
     publisher = Publisher(session) if arguments.publish else None
-    request = package_recipe(session.settings.package).request(
-        session, interpreter=probe(arguments.python)
-    )
+    recipe = package_recipe(session.settings.package)
+    request = recipe.request(session, interpreter=probe(arguments.python))
     packing = Packing(label="" if arguments.no_label else None)
     path, plan = obtain_wheel(request, session, arguments.out.absolute(), packing)
     if publisher:
@@ -86,14 +82,9 @@ def sdist(arguments: Arguments, session: Session) -> None:
     """
     from fa_cache.wheels.sdist import write_sdist
 
-    recipe, out, has_label = (
-        package_recipe(session.settings.package),
-        arguments.out,
-        not arguments.no_label,
-    )
-    made = write_sdist(
-        recipe, probe(arguments.python), session, out.absolute(), has_label=has_label
-    )
+    recipe, interpreter = package_recipe(session.settings.package), probe(arguments.python)
+    out, has_label = arguments.out, not arguments.no_label
+    made = write_sdist(recipe, interpreter, session, out.absolute(), has_label=has_label)
     path = os.path.join(os.curdir, out, made.path.name)  # noqa: PTH118  (pip needs the `./`)
     pinned = [f"--find-links {shlex.quote(str(out))}", f"{recipe.wheel.name}=={made.version}"]
     requirements = pinned if has_label else [path]
