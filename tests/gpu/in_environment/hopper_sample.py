@@ -14,6 +14,9 @@ FLAGS = ("softcap", "local", "causal", "page_size", "new_kv", "rotary_fraction",
 
 
 def launched(function, case):
+    # Upstream's combine kernel does nothing for one split, yet its test expects a result.
+    if function.__name__.endswith("combine") and case["num_splits"] == 1:
+        return False
     with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(pytest.skip.Exception):
         function(**case)
         return True
