@@ -22,6 +22,11 @@ def test_a_cuda_error_comes_back_as_text_and_the_process_goes_on(machine, publis
     assert [(each.found, each.error[:12]) for each in results] == [(True, "CUDA error: ")] * 2
 
 
+def test_each_new_thread_has_a_context_before_its_piece_is_called(machine, published, call):
+    results = call(machine, fetch(machine, published, "scheduler"), PREPARE, PREPARE)
+    assert [each.has_context for each in results] == [True, True]
+
+
 def test_a_call_that_needs_an_absent_piece_names_it(machine, published, call):
     libraries = fetch(machine, published, "scheduler")
     absent, other = call(machine, libraries, "bwd-hdim96-bf16=f", "scheduler=other")

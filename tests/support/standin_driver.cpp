@@ -9,6 +9,8 @@
 #include <fstream>
 #include <string>
 
+static thread_local void* current_context;  // as in the real driver, a new thread has none
+
 static int give(int* place, int value) { return *place = value, 0; }
 static int give(void** place, void* value) { return *place = value, 0; }
 
@@ -17,7 +19,9 @@ extern "C" {
 int cuInit(unsigned) { return 0; }
 int cuDriverGetVersion(int* version) { return give(version, 13000); }
 int cuGetErrorString(int, const char** text) { return *text = "refused by the stand-in", 0; }
-int cuCtxGetCurrent(void** context) { return give(context, stdout); }
+int cuCtxGetCurrent(void** context) { return give(context, current_context); }
+int cuCtxSetCurrent(void* context) { return give(&current_context, context); }
+int cuDevicePrimaryCtxRetain(void** context, int) { return give(context, stdout); }
 int cuCtxGetDevice(int* device) { return give(device, 0); }
 int cuKernelSetAttribute(int, int, void*, int) { return 0; }
 int cuMemcpyAsync(void*, const void*, size_t, void*) { return 0; }

@@ -90,6 +90,9 @@ void* address_of(const char* piece, const char* function) {
 const char* fa_find(const char* piece, const char* function, void** address) noexcept {
     static thread_local char text[8192];
     try {
+        // Upstream has the driver describe its tensors before anything gives a new thread a
+        // context. That would fail, and the kernel would then break CUDA for the whole process.
+        fa::driver::require_context();
         *address = fa::address_of(piece, function);
         return nullptr;
     } catch (const fa::Failure& failure) {

@@ -64,7 +64,7 @@ SAME_BINARIES: dict[str, tuple[str, ...]] = {
         "6ecd940ebba33280",
     ),
     "hopper/kernels": ("c5373dddeafa63ba", "5c5c623bdd72d0b4"),
-    "hopper/loader": ("b1ee5d60311ca6af",),
+    "hopper/loader": ("89d380122760313c",),
     "hopper/binding": ("5b6ce76f35db5f97",),
     "hopper/python": ("0d3b52709d0b1211",),
 }
