@@ -83,14 +83,18 @@ def test_a_mistyped_schedulers_file_is_an_error(machine, sources):
     )
 
 
-def test_a_port_with_no_scheduler_behind_it_is_an_error(machine, sources):
+@pytest.mark.parametrize("answer", [b"", b"HTTP/1.1 400 Bad Request\r\n\r\n"], ids=["none", "http"])
+def test_a_port_with_no_scheduler_behind_it_is_an_error(machine, sources, answer):
     request = ["--archs", "80", "--kernels", "demo", "--source", sources("2.8.3")]
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(120)
+        address = f"tcp://127.0.0.1:{server.getsockname()[1]}"
         options = ["--stores", "store", "--timeout", "0.5", "--cluster", address]
-        said = machine.cli("build", *request, *options, expect=1).err
-    assert f"cannot reach the scheduler {address}: no answer in time" in said
-    assert "Traceback" not in said
+        with machine.start("build", *request, *options) as build, server.accept()[0] as connection:
+            connection.sendall(answer)
+            said = build.communicate(timeout=120)[0]
+    assert build.returncode == 1 and "Traceback" not in said
+    assert f"cannot reach the scheduler {address}: " in said
 
 
 def test_ctrl_c_does_not_wait_for_stalled_downloads(machine, serve):

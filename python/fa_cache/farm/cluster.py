@@ -170,14 +170,20 @@ def _connect(address: str, timeout: float) -> Any:
         raise UsageError(
             "--cluster needs Dask", "install fa-cache with its extra: [cluster]"
         ) from None
+
+    class QuietClient(Client):
+        def __del__(self) -> None:
+            """Does nothing. Dask's own prints a traceback if it never got to know the server."""
+
     found = _address_in(Path(address), timeout) if address.endswith(".json") else address
-    connect = partial(Client, found, timeout=2 * timeout, set_as_default=False)
+    connect = partial(QuietClient, found, timeout=2 * timeout, set_as_default=False)
     try:
         # Dask's own timeout ends when the port accepts, whether or not a scheduler then answers.
         return within(4 * timeout, connect)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # another server's answer can cause any, even a MemoryError
+        why = error if isinstance(error, OSError | ValueError) else "another server answers there"
         raise FaCacheError(
-            f"cannot reach the scheduler {address}: {error}",
+            f"cannot reach the scheduler {address}: {why}",
             "name the address that `dask scheduler` prints, and not its dashboard's",
         ) from None
 

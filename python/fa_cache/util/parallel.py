@@ -138,6 +138,6 @@ def paced(items: Iterator[Item], seconds: float, share: Callable[[Item], float])
 
 
 def within(seconds: float, work: Callable[[], Result]) -> Result:
-    """The result of `work`, which is left behind on its thread after a TooSlowError."""
+    """Runs `work` on another thread. After `seconds`, raises TooSlowError and leaves it running."""
     (result,) = paced((work() for _ in range(1)), seconds, lambda _: 1)
     return result
