@@ -7,6 +7,8 @@ import pytest
 
 from fa_cache.farm import shards
 from fa_cache.lookup.plan import Plan
+from fa_cache.recipes.flash_attention_3.kernel_sets import narrower_sets
+from fa_cache.recipes.flash_attention_3.kinds import Attention
 from fa_cache.recipes.flash_attention_3.layout import Layout
 from fa_cache.target import budget
 from fa_cache.util.errors import UsageError
@@ -43,6 +45,12 @@ def ask(hopper, tmp_path):
 def test_kernel_sets(ask, kernels, archs, counts):
     _, pieces = ask(kernels=kernels, archs=archs)
     assert Counter(each.kind.group for each in pieces) == {**counts, "scheduler": 1, "loader": 1}
+
+
+def test_a_smaller_set_that_is_offered_keeps_the_head_dims(ask):
+    _, pieces = ask(kernels="64x256")
+    kinds = [piece.kind for piece in pieces if isinstance(piece.kind, Attention)]
+    assert narrower_sets(kinds)[0] == "64x256:bf16:nosoftcap"
 
 
 def test_sm_80_is_built_only_when_asked_for_and_has_no_fp8(ask):

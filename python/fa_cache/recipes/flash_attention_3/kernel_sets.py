@@ -132,6 +132,7 @@ def narrower_sets(kinds: Sequence[Attention]) -> list[str]:
     """Ever smaller sets around the likeliest of `kinds` to be used, to suggest in their place."""
     if not kinds:
         return []
-    best = min(kinds, key=lambda kind: (kind.head_dim != "128", kind.dtype != "bf16", kind))
+    candidates = [kind for kind in kinds if kind.direction == "fwd"] or kinds
+    best = min(candidates, key=lambda kind: (kind.head_dim != "128", kind.dtype != "bf16", kind))
     shape = f"{best.head_dim}:{best.dtype}:nosoftcap"
     return [shape, f"fwd,bwd:{shape}", f"fwd:{shape}"]
