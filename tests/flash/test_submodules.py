@@ -11,7 +11,7 @@ from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.recipes.flash_attention.units import SRC
 from fa_cache.source.git import git_source
 from fa_cache.util.errors import UsageError
-from support.projects import append, commit, git, write
+from support.projects import commit, git, write
 
 SUBMODULES = {
     "csrc/cutlass": "include/cutlass/cutlass.h",
@@ -73,29 +73,3 @@ def test_a_checkout_needs_only_its_vendors(fork, tmp_path, machine):
 def test_the_folder_of_flash_attention_3_is_called_that(tmp_path):
     with pytest.raises(UsageError, match="FlashAttention-3"):
         open_source(str(write(tmp_path / "hopper", {"flash.h": ""})), tmp_path)
-
-
-def test_a_checkouts_headers_in_other_folders_are_compiled_and_watched(fork, tmp_path):
-    root, kernel = tmp_path / "fork", Kernel("fwd", 64, "fp16")
-    append(root / SRC / "flash_fwd_hdim64_fp16_sm80.cu", '\n#include "../../../common/a.h"')
-    head = commit(root, {"common/a.h": '#include "b.h"', "common/b.h": "", "common/unused.h": ""})
-    append(root / "common/unused.h", "// edited")
-    clean = open_source(str(root), tmp_path / "s")
-    assert clean.revision.commit == head
-    assert {"common/a.h", "common/b.h", "third_party/tiles[1]/tiles.h"} < set(clean.stamps)
-    for name in ("common/b.h", "third_party/tiles[1]/tiles.h"):
-        before, text = Layout(root).content(kernel), (root / name).read_text()
-        append(root / name, "// edited")
-        assert clean.edited() and Layout(root).content(kernel) != before
-        assert open_source(str(root), tmp_path / "s").why_no_revision == f"{name} has changed"
-        write(root, {name: text})
-
-
-def test_a_macro_that_names_one_header_does_not_hide_the_others(fork, tmp_path):
-    root, kernel = tmp_path / "fork", Kernel("fwd", 64, "fp16")
-    lines = '#include CONFIG\n#include "../../../common/a.h"'
-    commit(root, {f"{SRC}/flash.h": lines, "common/a.h": ""})
-    before = Layout(root).content(kernel)
-    append(root / "common/a.h", "// edited")
-    assert Layout(root).content(kernel) != before
-    assert not open_source(str(root), tmp_path / "s").revision

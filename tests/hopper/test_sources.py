@@ -192,6 +192,12 @@ def test_a_file_outside_hopper_counts_or_else_is_refused(fork, tmp_path):
             contents(request_for(tmp_path / "c", fork, kernels="demo"))
 
 
+def test_a_program_that_no_piece_compiles_may_include_any_file(fork, tmp_path):
+    append(fork / "hopper/softmax.h", "\n#include CONFIG\n")
+    write(fork, {"hopper/bench.cu": '#include "../tools/timer.h"', "tools/timer.h": ""})
+    assert "fwd-hdim64-fp16-sm90a" in contents(request_for(tmp_path / "c", fork, kernels="demo"))
+
+
 def test_the_other_package_points_to_this_one(fork, tmp_path):
     for settings in ({"source": fork}, {"source": "2.8.3", "kernels": "128:fp8"}):
         with pytest.raises(UsageError, match="set package to flash-attn-3"):

@@ -86,6 +86,7 @@ class _Comparison:
     top: Path
     clutter: set[str] = field(default_factory=set)
     absent_submodules: list[Path] = field(default_factory=list)
+    link_targets: set[Path] = field(default_factory=set)  # those that were compared by themselves
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.top).as_posix()
@@ -107,6 +108,16 @@ class _Comparison:
         else:
             self.absent_submodules.append(folder)
 
+    def _check_link(self, root: Path, scope: Sequence[str], link: Path, prefix: str) -> None:
+        """What a link leads to must be the commit's too, even if it is outside `scope`."""
+        if not (target := Path(os.path.realpath(link))).is_relative_to(root):
+            raise self._differs(link, "is a link that leads out of it")
+        compared = [*map(root.joinpath, scope), *self.link_targets]
+        if not any(map(target.is_relative_to, compared)):
+            self.link_targets.add(target)
+            paths = [target.relative_to(root).as_posix()]
+            self.check(root, paths, set(source_files(root, paths)), prefix)
+
     def _check_unknown(self, root: Path, scope: Sequence[str], unknown: set[str]) -> None:
         if untracked := unknown.intersection(listed(root, scope, "--others", "--exclude-standard")):
             raise self._differs(root / min(untracked), "is untracked")
@@ -126,8 +137,8 @@ class _Comparison:
             if flag != "H":
                 raise self._differs(root / name, "is marked assume-unchanged or skip-worktree")
             unknown.discard(name)
-            if mode == LINK and not Path(os.path.realpath(root / name)).is_relative_to(root):
-                raise self._differs(root / name, "is a link that leads out of it")
+            if mode == LINK:
+                self._check_link(root, scope, root / name, prefix)
             if mode in (LINK, SUBMODULE):
                 first, end = (bisect_left(in_order, name + after) for after in "/0")  # adjacent
                 inner = {each[len(name) + 1 :] for each in in_order[first:end]}

@@ -8,24 +8,16 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from fa_cache.util import files
 
 UNIT_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
-CODE_SUFFIXES = (
-    *UNIT_SUFFIXES,
-    ".h",
-    ".hh",
-    ".hpp",
-    ".hxx",
-    ".cuh",
-    ".inc",
-    ".inl",
-    ".ipp",
-    ".tcc",
-)
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include(?:_next)?[ \t]*(?:[<"]([^>"\n]+)|(\S))', re.M)
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tcc")
+CODE_SUFFIXES = (*UNIT_SUFFIXES, *HEADER_SUFFIXES)
+# A search for a line break is several times as quick as one for `^`.
+_INCLUDE = re.compile(rb'\n[ \t]*#[ \t]*include(?:_next)?[ \t]*(?:[<"]([^>"\n]+)|(\S))')
 _MAX_TEXT = 32 * files.CHUNK
 
 
@@ -116,28 +108,34 @@ class Includes:
     def __init__(self, root: Path, search: Sequence[str]) -> None:
         self.root = root
         self.search = search
-        self._direct: dict[str, set[str]] = {}
+        self._tried: dict[str, set[str]] = {}
         self._with_macros: set[str] = set()  # the files in which a macro names a header
+        self._is_file = cache(lambda name: (root / name).is_file())
 
-    def _included_by(self, name: str) -> set[str]:
-        if name not in self._direct:
-            lines = _INCLUDE.findall((self.root / name).read_bytes())
-            candidates = {
+    def _tried_by(self, name: str) -> set[str]:
+        if name not in self._tried:
+            text = (self.root / name).read_bytes() if self._is_file(name) else b""
+            lines = _INCLUDE.findall(b"\n" + text)
+            self._tried[name] = {
                 posixpath.normpath(posixpath.join(folder, os.fsdecode(header)))
                 for header, _ in lines
                 for folder in (posixpath.dirname(name), *self.search)
+                if header
             }
-            self._direct[name] = {each for each in candidates if (self.root / each).is_file()}
             if any(macro for _, macro in lines):
                 self._with_macros.add(name)
-        return self._direct[name]
+        return self._tried[name]
+
+    def places_tried(self, names: Iterable[str]) -> set[str]:
+        """Each path at which the lines of `names` themselves look for a header."""
+        return {path for name in names for path in self._tried_by(name)}
 
     def included(self, names: Iterable[str]) -> set[str]:
         """What the lines of `names` themselves may include."""
-        return {header for name in names for header in self._included_by(name)}
+        return set(filter(self._is_file, self.places_tried(names)))
 
-    def named_from(self, names: Iterable[str]) -> set[str]:
-        """`names` and all that they may include, but for a header that only a macro names."""
+    def reached_ignoring_macros(self, names: Iterable[str]) -> set[str]:
+        """`names` and all that they may include, except headers that only a macro names."""
         reached = new = set(names)
         while new := self.included(new) - reached:
             reached = reached | new
@@ -145,5 +143,5 @@ class Includes:
 
     def reached_from(self, names: Iterable[str]) -> set[str] | None:
         """`names` and all that they may include; None if a macro names a header."""
-        reached = self.named_from(names)
+        reached = self.reached_ignoring_macros(names)
         return reached if reached.isdisjoint(self._with_macros) else None

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import product
-from pathlib import Path, PurePosixPath
+from itertools import chain, product
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fa_cache.model.manifest import Content
 from fa_cache.model.piece import Kind
-from fa_cache.recipes.flash_attention.composable_kernel import CK
 from fa_cache.recipes.flash_attention.inventory import Inventory
 from fa_cache.recipes.flash_attention.kinds import (
     DTYPES,
@@ -21,25 +21,17 @@ from fa_cache.recipes.flash_attention.kinds import (
     Launcher,
     Place,
 )
+from fa_cache.recipes.flash_attention.scope import SEARCH_PATH, headers_elsewhere
 from fa_cache.recipes.flash_attention.units import API, API_FILE, SRC, Units
-from fa_cache.recipes.flash_attention.variables.python import TEXTS, package_files
+from fa_cache.recipes.flash_attention.variables.python import package_files
 from fa_cache.recipes.shared.kinds import Binding, Loader, PythonPackage
 from fa_cache.recipes.shared.sources import CUTLASS, cutlass_digest
-from fa_cache.source.content import CODE_SUFFIXES, Includes, content_digest, source_files
+from fa_cache.source.content import HEADER_SUFFIXES, Includes, content_digest, source_files
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 
 if TYPE_CHECKING:
     from fa_cache.recipes.flash_attention.host_code import HostCode
-
-# All of upstream's that can change a piece.
-_SCOPES = {
-    "cuda": (API, "csrc/cutlass", "flash_attn", *TEXTS),
-    "rocm": (API, CK, "flash_attn", *TEXTS),
-}
-# Upstream's submodules that a vendor's pieces do not use. Any that a fork adds may be included.
-_AITER = "third_party/aiter"  # AMD's Triton kernels
-UNUSED_SUBMODULES = {"cuda": (CK, _AITER), "rocm": ("csrc/cutlass", _AITER)}
 
 
 def check_is_flash_attention(root: Path) -> None:
@@ -58,27 +50,6 @@ def check_is_flash_attention(root: Path) -> None:
         )
 
 
-def _included_from_elsewhere(root: Path) -> list[str]:
-    """The files in other folders of `root` that a fork's code includes."""
-    code = [name for name in source_files(root, [API]) if name.endswith(CODE_SUFFIXES)]
-    named = Includes(root, (API, SRC)).named_from(code)
-    return sorted(name for name in named if not name.startswith((f"{API}/", "../", "/")))
-
-
-def scope_of(root: Path, vendor: str) -> list[str]:
-    """The paths in the checkout `root` that can change a piece.
-
-    Git knows a submodule only as a whole, so a header in one brings all of it.
-    """
-
-    def with_its_submodule(name: str) -> str:
-        folders = reversed(PurePosixPath(name).parents[:-1])
-        return next((str(each) for each in folders if (root / each / ".git").exists()), name)
-
-    others = map(with_its_submodule, _included_from_elsewhere(root))
-    return list(dict.fromkeys([*_SCOPES[vendor], *others]))
-
-
 def package_version(root: Path) -> str:
     """The version of the package `flash_attn` in `root`."""
     path = root / "flash_attn" / "__init__.py"
@@ -91,7 +62,7 @@ class Layout:
     def __init__(self, root: Path) -> None:
         check_is_flash_attention(root)
         self.root = root
-        self._includes = Includes(root, (API, SRC, CUTLASS))
+        self._includes = Includes(root, SEARCH_PATH)
         self._files = source_files(root, [API])
         self._shared_digests: dict[str, str] = {}
         self.units = units = Units(root, self._files, self._includes)
@@ -173,6 +144,22 @@ class Layout:
         entries = [name for group in groups for name in self._entries[group]]
         return self._includes.reached_from([name for name in entries if name in self._files])
 
+    @cached_property
+    def _elsewhere(self) -> set[str]:
+        """The paths outside upstream's code folders at which any piece may look for a header."""
+        compiled = {*self.units.of_binding, *chain(*self._entries.values())}
+        names = [name for name in self._files if name in compiled or name.endswith(HEADER_SUFFIXES)]
+        return headers_elsewhere(self._includes, names)
+
+    def check_needs_none_of(self, absent_submodules: Iterable[Path]) -> None:
+        """A checkout passes for its commit without these, so no piece may look into one."""
+        for folder in (each.relative_to(self.root).as_posix() for each in absent_submodules):
+            if any(name.startswith(f"{folder}/") for name in self._elsewhere):
+                raise UsageError(
+                    f"{self.root} includes a header from {folder}, which is not initialised",
+                    f"run `git submodule update --init {shlex.quote(folder)}` there",
+                )
+
     def _shared(self, kind: Kind) -> str:
         """The digest of what a piece compiles from, less a kernel piece's own files.
 
@@ -186,7 +173,8 @@ class Layout:
                 ours = self._includes.reached_from([*ours, *self.units.of_binding])
             names = {name for name in self._files if not name.endswith((".py", ".md"))}
             if ours is None or anyones is None:
-                names |= {*source_files(self.root, [CUTLASS]), *_included_from_elsewhere(self.root)}
+                names |= set(source_files(self.root, [CUTLASS]))
+                names |= {name for name in self._elsewhere if (self.root / name).is_file()}
             else:
                 names = (names - anyones) | ours
                 if isinstance(kind, Kernel):

@@ -5,11 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from fa_cache.config.values import RELEASE
-from fa_cache.recipes.flash_attention.layout import (
-    UNUSED_SUBMODULES,
-    check_is_flash_attention,
-    scope_of,
-)
+from fa_cache.recipes.flash_attention.layout import check_is_flash_attention
+from fa_cache.recipes.flash_attention.scope import UNUSED_SUBMODULES, scope_of
 from fa_cache.recipes.shared.sources import PROJECT, RELEASES, open_location
 from fa_cache.source import checkout, sdist
 from fa_cache.source.base import Source

@@ -32,6 +32,7 @@ from fa_cache.recipes.interpreter import Interpreter
 from fa_cache.recipes.shared.kinds import Binding, Loader, PythonPackage
 from fa_cache.recipes.shared.request import Instructions, UpstreamRequest
 from fa_cache.recipes.shared.set_syntax import ON_DEMAND, parts_of
+from fa_cache.source.checkout import Checkout
 from fa_cache.target.archs import Arch
 from fa_cache.target.environment import NVCC_FLAGS
 from fa_cache.target.host import this_host
@@ -172,6 +173,8 @@ class FlashRequest(UpstreamRequest):
             return self._rocm_content
         if piece.fallback and self.layout.why_no_launcher:
             return None  # so that no other source's cubins are taken for this one's
+        if isinstance(self.source, Checkout):
+            self.layout.check_needs_none_of(self.source.absent_submodules)
         return self.layout.content(piece.kind)
 
     def can_build(self, piece: Piece) -> bool:

@@ -19,7 +19,7 @@ from fa_cache.recipes.shared import cxx
 from fa_cache.recipes.shared.sources import cutlass_digest
 from fa_cache.source.checkout import CLUTTER
 from fa_cache.source.content import (
-    CODE_SUFFIXES,
+    HEADER_SUFFIXES,
     UNIT_SUFFIXES,
     Includes,
     content_digest,
@@ -181,8 +181,8 @@ class Layout:
         """These files and all that they may include: every file, if a macro names a header."""
         present = [name for name in units if (self._hopper / name).is_file()]
         if (reached := self._includes.reached_from(present)) is None:
-            code = [name for name in self._files if name.endswith(CODE_SUFFIXES)]
-            reached = {*self._files, *self._includes.named_from([*present, *code])}
+            headers = [name for name in self._files if name.endswith(HEADER_SUFFIXES)]
+            reached = {*self._files, *self._includes.reached_ignoring_macros([*present, *headers])}
         inside = tuple(f"{folder}/" for folder in CODE_FOLDERS)
         for name in sorted(reached):
             if not posixpath.normpath(posixpath.join("hopper", name)).startswith(inside):
@@ -200,11 +200,10 @@ class Layout:
         """
         units = [*self._kernel_files.values(), *_API_FILES.values(), *self.own_files]
         reached = self._reached_from([*units, *(helper.file for helper in HELPERS.values())])
-        of_headers = {"", *CODE_SUFFIXES}.difference(UNIT_SUFFIXES)
         headers = self._reached_from(
             name
             for name in self._files
-            if PurePosixPath(name).suffix in of_headers
+            if PurePosixPath(name).suffix in ("", *HEADER_SUFFIXES)
             and ("/" in name or name not in reached)
             and not CLUTTER.search(name)
         )
