@@ -6,6 +6,7 @@ from fa_cache.recipes.flash_attention.kinds import Kernel
 from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.recipes.flash_attention.units import API, SRC
+from fa_cache.recipes.shared.record import can_change
 from fa_cache.recipes.shared.sources import CUTLASS
 from support.projects import append, commit, git, write
 
@@ -73,18 +74,42 @@ def test_so_is_a_new_one(fork):
     assert opened(fork).why_no_revision == "common/absent.h is untracked"
 
 
-def test_a_submodule_that_is_not_initialised_is_asked_for(fork, machine):
+def test_so_is_a_link_in_the_middle_of_a_chain(fork):
+    (fork / "middle.h").symlink_to("common/far.h")
+    (fork / SRC / "first.h").symlink_to("../../../middle.h")
+    (fork / SRC / "tiles.h").symlink_to("../../../tiles/tiles.h")
+    append(fork / KERNEL_FILE, '#include "first.h"')
+    assert commit(fork) == opened(fork).revision.commit
+    (fork / "middle.h").unlink()
+    (fork / "middle.h").symlink_to("common/unused.h")
+    assert opened(fork).why_no_revision == "middle.h has changed"
+
+
+def test_a_link_into_a_submodule_keeps_the_commit(fork):
+    (fork / SRC / "tiles.h").symlink_to("../../../tiles/tiles.h")
+    assert commit(fork, {KERNEL_FILE: '#include "tiles.h"'}) == opened(fork).revision.commit
+    append(fork / "tiles/tiles.h", "// edited")
+    assert opened(fork).why_no_revision == "tiles/tiles.h has changed"
+
+
+def test_an_absent_submodule_is_needed_only_if_the_code_can_tell(fork, machine):
     git(fork, "submodule", "deinit", "--force", "tiles")
-    assert opened(fork).revision
-    ask = ["build", "--kernels", "demo", "--archs", "80", "--source", fork]
+    assert opened(fork).revision and can_change(opened(fork))
+    ask = ["status", "--kernels", "demo", "--archs", "80", "--source", fork]
+    assert not machine.cli(*ask, "--json").json["hit"]
+    append(fork / KERNEL_FILE, '#if __has_include("../../../tiles/tiles.h")\n#endif\n')
+    commit(fork)
     assert "`git submodule update --init tiles`" in machine.cli(*ask, expect=2).text
 
 
 def test_where_a_macro_names_a_header_the_others_count_but_not_a_programs(fork):
-    append(fork / KERNEL_FILE, "#include CONFIG\n")
+    append(fork / KERNEL_FILE, '#include CONFIG\n#include "../../cutlass/tools/util.h"\n')
+    write(fork, {"csrc/cutlass/tools/util.h": ""})
     write(fork, {f"{API}/bench.cu": '#include "../../common/unused.h"\nint main() {}'})
     before = content(fork)
     append(fork / "common/unused.h", "// edited")
     assert content(fork) == before
-    append(fork / "common/nested.h", "// edited")
-    assert content(fork) != before
+    for name in ("common/nested.h", "csrc/cutlass/tools/util.h"):
+        before = content(fork)
+        append(fork / name, "// edited")
+        assert content(fork) != before

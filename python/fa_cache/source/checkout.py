@@ -7,7 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from fa_cache.source.content import source_files, source_folders
 from fa_cache.source.git import LINK, SUBMODULE, git
@@ -75,6 +75,16 @@ def listed(root: Path, scope: Sequence[str], *options: str) -> list[str]:
     return git("-C", root, "ls-files", "-z", *options, "--", *scope).split("\0")[:-1]
 
 
+def as_git_knows_it(root: Path, name: str) -> str:
+    """The link or the submodule that the path `name` leads through, or else `name` itself."""
+    for folder in reversed(PurePosixPath(name).parents[:-1]):
+        path = root / folder
+        # A submodule that is not initialised is an empty folder.
+        if path.is_symlink() or (path / ".git").exists() or not any(path.glob("*")):
+            return str(folder)
+    return name
+
+
 class _NotTheCommitError(Exception):
     """Names a file, and says how it differs from the commit."""
 
@@ -110,13 +120,16 @@ class _Comparison:
 
     def _check_link(self, root: Path, scope: Sequence[str], link: Path, prefix: str) -> None:
         """What a link leads to must be the commit's too, even if it is outside `scope`."""
-        if not (target := Path(os.path.realpath(link))).is_relative_to(root):
+        if not Path(os.path.realpath(link)).is_relative_to(root):
             raise self._differs(link, "is a link that leads out of it")
-        compared = [*map(root.joinpath, scope), *self.link_targets]
-        if not any(map(target.is_relative_to, compared)):
-            self.link_targets.add(target)
-            paths = [target.relative_to(root).as_posix()]
-            self.check(root, paths, set(source_files(root, paths)), prefix)
+        if not link.is_symlink():  # git may check one out as a plain file
+            return
+        target = Path(os.path.normpath(link.parent / link.readlink()))  # which may be a link too
+        target = target if target.is_relative_to(root) else link.resolve()
+        if not any(map(target.is_relative_to, [*map(root.joinpath, scope), *self.link_targets])):
+            name = as_git_knows_it(root, target.relative_to(root).as_posix())
+            self.link_targets |= {target, root / name}
+            self.check(root, [name], set(source_files(root, [name])), prefix)
 
     def _check_unknown(self, root: Path, scope: Sequence[str], unknown: set[str]) -> None:
         if untracked := unknown.intersection(listed(root, scope, "--others", "--exclude-standard")):

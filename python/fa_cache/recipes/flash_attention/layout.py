@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import shlex
 from collections.abc import Iterable
@@ -21,9 +22,10 @@ from fa_cache.recipes.flash_attention.kinds import (
     Launcher,
     Place,
 )
-from fa_cache.recipes.flash_attention.scope import SEARCH_PATH, headers_elsewhere
+from fa_cache.recipes.flash_attention.scope import SEARCH_PATH, UNUSED_SUBMODULES, headers_elsewhere
 from fa_cache.recipes.flash_attention.units import API, API_FILE, SRC, Units
 from fa_cache.recipes.flash_attention.variables.python import package_files
+from fa_cache.recipes.shared import cxx
 from fa_cache.recipes.shared.kinds import Binding, Loader, PythonPackage
 from fa_cache.recipes.shared.sources import CUTLASS, cutlass_digest
 from fa_cache.source.content import HEADER_SUFFIXES, Includes, content_digest, source_files
@@ -145,20 +147,25 @@ class Layout:
         return self._includes.reached_from([name for name in entries if name in self._files])
 
     @cached_property
-    def _elsewhere(self) -> set[str]:
-        """The paths outside upstream's code folders at which any piece may look for a header."""
-        compiled = {*self.units.of_binding, *chain(*self._entries.values())}
-        names = [name for name in self._files if name in compiled or name.endswith(HEADER_SUFFIXES)]
-        return headers_elsewhere(self._includes, names)
+    def _compiled(self) -> list[str]:
+        """The files of csrc/flash_attn that any piece may compile: its units, and every header."""
+        units = {*self.units.of_binding, *chain(*self._entries.values())}
+        return [name for name in self._files if name in units or name.endswith(HEADER_SUFFIXES)]
 
-    def check_needs_none_of(self, absent_submodules: Iterable[Path]) -> None:
-        """A checkout passes for its commit without these, so no piece may look into one."""
-        for folder in (each.relative_to(self.root).as_posix() for each in absent_submodules):
-            if any(name.startswith(f"{folder}/") for name in self._elsewhere):
-                raise UsageError(
-                    f"{self.root} includes a header from {folder}, which is not initialised",
-                    f"run `git submodule update --init {shlex.quote(folder)}` there",
-                )
+    def check_does_not_ask_for(self, absent_submodules: Iterable[Path]) -> None:
+        """Refuses a checkout that would compile to other code than its commit does.
+
+        A plain `#include` of an absent header is harmless, as it is either skipped or an error.
+        """
+        folders = [each.relative_to(self.root).as_posix() for each in absent_submodules]
+        for folder in set(folders).difference(UNUSED_SUBMODULES["cuda"], ["csrc/cutlass"]):
+            question = rf"__has_include\b.*\b{re.escape(posixpath.basename(folder))}/"
+            for name in sorted(self._includes.reached_ignoring_macros(self._compiled)):
+                if re.search(question, "\n".join(cxx.directives_of(self.root / name))):
+                    raise UsageError(
+                        f"{name} looks for a header in {folder}, which is not initialised",
+                        f"run `git submodule update --init {shlex.quote(folder)}` in {self.root}",
+                    )
 
     def _shared(self, kind: Kind) -> str:
         """The digest of what a piece compiles from, less a kernel piece's own files.
@@ -174,7 +181,8 @@ class Layout:
             names = {name for name in self._files if not name.endswith((".py", ".md"))}
             if ours is None or anyones is None:
                 names |= set(source_files(self.root, [CUTLASS]))
-                names |= {name for name in self._elsewhere if (self.root / name).is_file()}
+                elsewhere = headers_elsewhere(self._includes, self._compiled)
+                names |= {name for name in elsewhere if (self.root / name).is_file()}
             else:
                 names = (names - anyones) | ours
                 if isinstance(kind, Kernel):

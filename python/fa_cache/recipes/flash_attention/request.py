@@ -168,14 +168,19 @@ class FlashRequest(UpstreamRequest):
     def _rocm_content(self) -> Content:
         return composable_kernel.content_of(self.source.tree)
 
+    @cached_property
+    def _checked_layout(self) -> Layout:
+        """For matching by content and for compiling. A hit by commit needs no submodule."""
+        if isinstance(self.source, Checkout):
+            self.layout.check_does_not_ask_for(self.source.absent_submodules)
+        return self.layout
+
     def content(self, piece: Piece) -> Content | None:
         if self.vendor == "rocm":
             return self._rocm_content
         if piece.fallback and self.layout.why_no_launcher:
             return None  # so that no other source's cubins are taken for this one's
-        if isinstance(self.source, Checkout):
-            self.layout.check_needs_none_of(self.source.absent_submodules)
-        return self.layout.content(piece.kind)
+        return self._checked_layout.content(piece.kind)
 
     def can_build(self, piece: Piece) -> bool:
         installed = this_host(tuple(self.archs), self.toolchain.compiler(self.vendor)).toolkit

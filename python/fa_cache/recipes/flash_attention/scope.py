@@ -3,39 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from fa_cache.recipes.flash_attention.composable_kernel import CK
 from fa_cache.recipes.flash_attention.units import API, SRC
 from fa_cache.recipes.flash_attention.variables.python import TEXTS
 from fa_cache.recipes.shared.sources import CUTLASS
+from fa_cache.source.checkout import as_git_knows_it
 from fa_cache.source.content import CODE_SUFFIXES, Includes, source_files
 
 SEARCH_PATH = (API, SRC, CUTLASS)
-_CODE_FOLDERS = (API, "csrc/cutlass")
 # Upstream's submodules that a vendor's pieces do not use. Any that a fork adds may be included.
 _AITER = "third_party/aiter"  # AMD's Triton kernels
 UNUSED_SUBMODULES = {"cuda": (CK, _AITER), "rocm": ("csrc/cutlass", _AITER)}
 
 
 def headers_elsewhere(includes: Includes, names: Iterable[str]) -> set[str]:
-    """Where in the source, outside upstream's code folders, the files `names` look for headers.
+    """Where in the source, outside the usual folders, the files `names` look for headers.
 
     A path with no file counts too: `__has_include` can tell, and the file may have been deleted.
     """
-    skipped = (*(f"{folder}/" for folder in _CODE_FOLDERS), "../", "/")
+    skipped = (f"{API}/", f"{CUTLASS}/", "../", "/")
     tried = includes.places_tried(includes.reached_ignoring_macros(names))
     return {name for name in tried if not name.startswith(skipped)}
-
-
-def _as_git_knows_it(root: Path, name: str) -> str:
-    """The link or the submodule that the path `name` leads through, or else `name` itself."""
-    for folder in reversed(PurePosixPath(name).parents[:-1]):
-        path = root / folder
-        # A submodule that is not initialised is an empty folder.
-        if path.is_symlink() or (path / ".git").exists() or not any(path.glob("*")):
-            return str(folder)
-    return name
 
 
 def scope_of(root: Path, vendor: str) -> list[str]:
@@ -44,5 +34,5 @@ def scope_of(root: Path, vendor: str) -> list[str]:
         return [API, CK, "flash_attn", *TEXTS]
     code = [name for name in source_files(root, [API]) if name.endswith(CODE_SUFFIXES)]
     headers = headers_elsewhere(Includes(root, SEARCH_PATH), code)
-    others = sorted({_as_git_knows_it(root, name) for name in headers})
-    return [*_CODE_FOLDERS, "flash_attn", *TEXTS, *others]
+    others = sorted({as_git_knows_it(root, name) for name in headers})
+    return [API, "csrc/cutlass", "flash_attn", *TEXTS, *others]

@@ -49,7 +49,9 @@ def _fixed_source(source: Source, scratch: Path) -> Path:
         return source.tree
     copy, record = scratch / "source", scratch / "copied"
     # The build folder is named after what its pieces compile, and later ones may need other files.
-    identity = files.digest([str(source.revision or source.stamps), source.has_absent_submodules])
+    identity = files.digest(
+        [str(source.revision or source.stamps), source.scope, len(source.absent_submodules)]
+    )
     if not record.is_file():
         files.remove(scratch)  # whatever is there may be of another source
     elif record.read_text() == identity:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from fa_cache.lookup.plan import Plan
 from fa_cache.model.manifest import Content
 from fa_cache.model.request import Facts, Request
+from fa_cache.recipes.shared.sources import CUTLASS
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
@@ -23,7 +24,9 @@ FOLDER = "lib/fa_kernels/on-demand"  # csrc/loader/common/helper.cpp looks there
 
 def can_change(source: Source) -> bool:
     """Whether a record must list the contents of `source`, which is a folder with its files."""
-    return isinstance(source, Checkout) and not (source.revision and source.has_absent_submodules)
+    if not isinstance(source, Checkout):
+        return False
+    return not source.has_absent_submodules or (source.tree / CUTLASS).is_dir()
 
 
 class Record(NamedTuple):
