@@ -120,12 +120,12 @@ class _Comparison:
 
     def _check_link(self, root: Path, scope: Sequence[str], link: Path, prefix: str) -> None:
         """What a link leads to must be the commit's too, even if it is outside `scope`."""
-        if not Path(os.path.realpath(link)).is_relative_to(root):
+        if not (end := Path(os.path.realpath(link))).is_relative_to(root):
             raise self._differs(link, "is a link that leads out of it")
         if not link.is_symlink():  # git may check one out as a plain file
             return
         target = Path(os.path.normpath(link.parent / link.readlink()))  # which may be a link too
-        target = target if target.is_relative_to(root) else link.resolve()
+        target = target if target.is_relative_to(root) else end
         if not any(map(target.is_relative_to, [*map(root.joinpath, scope), *self.link_targets])):
             name = as_git_knows_it(root, target.relative_to(root).as_posix())
             self.link_targets |= {target, root / name}

@@ -157,15 +157,18 @@ class Layout:
 
         A plain `#include` of an absent header is harmless, as it is either skipped or an error.
         """
-        folders = [each.relative_to(self.root).as_posix() for each in absent_submodules]
-        for folder in set(folders).difference(UNUSED_SUBMODULES["cuda"], ["csrc/cutlass"]):
+        folders = {each.relative_to(self.root).as_posix() for each in absent_submodules}
+        if not (folders := folders.difference(UNUSED_SUBMODULES["cuda"], ["csrc/cutlass"])):
+            return
+        names = sorted(self._includes.reached_ignoring_macros(self._compiled))
+        directives = {name: "\n".join(cxx.directives_of(self.root / name)) for name in names}
+        for folder, name in product(sorted(folders), names):
             question = rf"__has_include\b.*\b{re.escape(posixpath.basename(folder))}/"
-            for name in sorted(self._includes.reached_ignoring_macros(self._compiled)):
-                if re.search(question, "\n".join(cxx.directives_of(self.root / name))):
-                    raise UsageError(
-                        f"{name} looks for a header in {folder}, which is not initialised",
-                        f"run `git submodule update --init {shlex.quote(folder)}` in {self.root}",
-                    )
+            if re.search(question, directives[name]):
+                raise UsageError(
+                    f"{name} looks for a header in {folder}, which is not initialised",
+                    f"run `git submodule update --init {shlex.quote(folder)}` in {self.root}",
+                )
 
     def _shared(self, kind: Kind) -> str:
         """The digest of what a piece compiles from, less a kernel piece's own files.
