@@ -2,6 +2,14 @@ include_guard(GLOBAL)
 cmake_policy(VERSION 3.25...4.2)
 include("${CMAKE_CURRENT_LIST_DIR}/detail/provide.cmake")
 
+# Lets <target> be built as <name> too, unless that is taken.
+function(_fa_cache_also_name target name)
+  if(NOT TARGET ${name})
+    add_custom_target(${name})
+    add_dependencies(${name} ${target})
+  endif()
+endfunction()
+
 #[=[
 fa_cache_external_project(<name>
   SOURCE_DIR <dir> | GIT_REPOSITORY <url> GIT_TAG <ref>
@@ -13,16 +21,18 @@ fa_cache_external_project(<name>
   [PATCHES <file>...]                  # applied to the build's own copy of the source
   [COMPONENTS <component>...]          # build and install only these
   [DEPENDS <target>...]                # a miss waits for these
-  [INPUTS <path>...]                   # lets another commit hit if these are the same in it
+  [GIT_SUBMODULES <path>...]           # the only ones that a miss fetches; "" for none
+  [INPUTS <path>...]                   # vouches that no other file of the source matters
   [ARCHS_VARIABLE <name> [ARCHS_SEPARATOR <text>]]  # the project's own way to take the archs
   [HEADERS_ARGS <argument>...]         # make it install headers only, for a paddle+ store
   [LOCK_FILE <file>])
 
 Provides the install tree of a CMake project: from the cache while configuring, or else compiled
-while building, by the ExternalProject <name>.
+while building.
 
 Result:
   <name>::foo          an imported library for each of LIBRARIES, with the tree's include/
+  <name>               a target that provides it, unless the project has its own of that name
   <name>_CACHE_HIT     TRUE if nothing is left to compile
   <name>_INSTALL_DIR   the install tree
 #]=]
@@ -51,6 +61,7 @@ function(fa_cache_external_project name)
     PATCHES
     COMPONENTS
     DEPENDS
+    GIT_SUBMODULES
   )
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "${values}" "${lists}")
   _fa_cache_reject_unknown_arguments(
@@ -88,7 +99,13 @@ function(fa_cache_external_project name)
   set(keywords ${values} ${lists})
   list(TRANSFORM keywords PREPEND arg_)
   _fa_cache_json_of_variables(call ${keywords})
-  _fa_cache_provide(hit install_dir ${name} ${name} ${name} "${call}")
+  set(target fa_cache_project_${name})
+  _fa_cache_provide(hit install_dir ${name} ${name} ${target} "${call}")
+  # Only at the end is it known whether the name is free. Such a call reads its variables then too.
+  cmake_language(
+    EVAL CODE
+    "cmake_language(DEFER DIRECTORY \"\${CMAKE_SOURCE_DIR}\" CALL _fa_cache_also_name ${target} ${name})"
+  )
 
   # A DLL and its import library share a name, and so a target.
   set(stems "")
@@ -103,7 +120,7 @@ function(fa_cache_external_project name)
     list(APPEND files_of_${stem} "${library}")
   endforeach()
   foreach(stem IN LISTS stems)
-    _fa_cache_import(${name}::${stem} ${name} "${install_dir}" ${files_of_${stem}})
+    _fa_cache_import(${name}::${stem} ${target} "${install_dir}" ${files_of_${stem}})
   endforeach()
 
   set(${name}_CACHE_HIT ${hit} PARENT_SCOPE)

@@ -11,7 +11,7 @@ from support.machine import REPOSITORY
 
 PACKAGE = REPOSITORY / "python" / "fa_cache"
 GENERIC = "engine lookup compile upkeep session.py local stores artifact model target source"
-GENERIC += " pypi util"
+GENERIC += " watching pypi util"
 # The environment variables that archs are taken from.
 ALLOWED = r"FLASH_ATTN_CUDA_ARCHS|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH"
 

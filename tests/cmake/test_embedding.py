@@ -86,8 +86,9 @@ def test_a_new_submodule_commit_is_noticed_by_the_next_build(machine, tiny):
     commit(parent.source)
     git(parent.source, "submodule", "add", tiny, "fork")
     assert parent.make() == 42
+    edit_answer(parent.source / "fork", 7)
     commit(parent.source / "fork")
-    assert (parent.answer(), machine.builds) == (42, 2)
+    assert (parent.answer(), machine.builds) == (7, 2)
 
 
 def test_a_launcher_is_passed_on_and_not_keyed(machine, tiny):

@@ -73,9 +73,9 @@ def test_paths_in_arguments_do_not_tie_a_piece_to_its_folders(machine, tiny):
 @pytest.mark.parametrize(
     ("change", "extra", "answer"),
     [
-        (lambda source: commit(source), "", 42),
+        (lambda source: commit(source, {"include/tiny.h": "int tiny_answer();"}), "", 42),
         (lambda source: edit_answer(source, 7), "", 7),
-        (lambda source: (source / "include" / "new.h").touch(), "", 42),
+        (lambda source: (source / "include" / "stdc-predef.h").touch(), "", 42),
         (lambda source: None, "-DTINY_OFFSET=1", 43),
         (lambda source: None, "KEY torch-2.9", 42),
     ],
@@ -162,7 +162,9 @@ def test_text_stays_text_and_secret_arguments_stay_out_of_manifests(machine, tin
     echo = 'file(WRITE "$ENV{TINY_BUILDS}.odd" "${ODD}|${LIST}")\n'
     commit(tiny, {"CMakeLists.txt": (tiny / "CMakeLists.txt").read_text() + echo})
     assert Parent(machine, tiny_call(tiny, f'{HOST_ONLY} "-DODD={odd}" "-DLIST=a;b"')).make() == 42
-    assert (machine.root / "builds.log.odd").read_text() == 'hunter2 "quoted" ${HOME} `id` \\ é|a;b'
+    assert (
+        machine.temporary / "builds.log.odd"
+    ).read_text() == 'hunter2 "quoted" ${HOME} `id` \\ é|a;b'
     assert "hunter2" not in machine.cli("list", "--json").out
 
 

@@ -96,13 +96,9 @@ def edit(change):
         ),
         (edit(lambda d: d["request"].update(archs=["90"])), "it serves the archs 90, and not 80"),
         (edit(lambda d: d.pop("observed")), "it has no record of what its build read"),
-        # As version 0.1 wrote them:
-        (edit(lambda d: d["observed"].update(files={"/a.h": "absent"})), "engine can check /a.h"),
-        (edit(lambda d: d["observed"].update(package="zlib")), "engine can check package"),
-        (
-            edit(lambda d: d["observed"]["variables"].update(TINY_BUILDS="a path")),
-            "engine can check the variable TINY_BUILDS",
-        ),
+        (edit(lambda d: d["observed"].pop("unset")), "no record of what"),  # as 0.1 wrote it
+        (edit(lambda d: d["observed"]["set"].append("NOPE")), "can check the variable NOPE"),
+        (edit(lambda d: d["observed"]["unset"].append("AWS_*")), "the variable AWS_"),
         (edit(lambda d: d.update(format=2)), "needs a newer fa-cache"),
         (lambda lock: lock.write_text("<<<<<<< HEAD"), "it is not a lock file"),
         (lambda lock: lock.unlink(), "it does not exist"),

@@ -64,6 +64,12 @@ def deinitialise(source):
     return source
 
 
+def with_crlf(source):
+    git(source, "config", "core.autocrlf", "true")
+    (source / "CMakeLists.txt").unlink()
+    git(source, "checkout", "CMakeLists.txt")
+
+
 def old_libstdcxx(source):
     """A real library of that name whose newest version is GLIBCXX_3.4.19."""
     folder = write(source.parent / "old", {"a.c": "int a;", "map": "GLIBCXX_3.4.19 { a; };"})
@@ -160,22 +166,30 @@ PROJECT_CASES = {
     "an earlier minor of ROCm": target("rocm=6.1", MISS, rocm="6.2"),
     "a later major of ROCm": target("rocm=7.0", MISS, rocm="6.2"),
     # The checkout
-    "another commit": Case(MISS, change=commit),
+    "another commit": Case(ENGINE_ONLY, change=commit),
+    "other line endings": Case(MISS, change=with_crlf),
     "an edit": Case(MISS, change=lambda source: edit_answer(source, 7)),
     "an edit that git is told to overlook": Case(MISS, change=hide_an_edit),
-    "an edit in a submodule": Case(MISS, change=lambda source: edit_answer(source / "inner", 7)),
+    # The build read none of the files that follow, which only the engine knows.
+    "an edit in a submodule": Case(
+        ENGINE_ONLY, change=lambda source: edit_answer(source / "inner", 7)
+    ),
     "a submodule that is not initialised": Case(HIT, change=deinitialise),
-    "a file in its place": Case(MISS, change=lambda s: write(deinitialise(s), {"inner/a.h": ""})),
-    "an untracked file": Case(MISS, change=files("new/notes.txt")),
-    "an ignored header": Case(MISS, change=files("src/local.inc")),
-    "an ignored header with an odd name": Case(MISS, change=files("[a.inc", "b.log")),
-    "an ignored header in an ignored folder": Case(MISS, change=files("out/a.log", "out/a.h")),
-    "an ignored header in a submodule": Case(MISS, change=files("inner/src/local.inc")),
+    "a file in its place": Case(
+        ENGINE_ONLY, change=lambda s: write(deinitialise(s), {"inner/a.h": ""})
+    ),
+    "an untracked file": Case(ENGINE_ONLY, change=files("new/notes.txt")),
+    "an ignored header": Case(ENGINE_ONLY, change=files("src/local.inc")),
+    "an ignored header with an odd name": Case(ENGINE_ONLY, change=files("[a.inc", "b.log")),
+    "an ignored header in an ignored folder": Case(
+        ENGINE_ONLY, change=files("out/a.log", "out/a.h")
+    ),
+    "an ignored header in a submodule": Case(ENGINE_ONLY, change=files("inner/src/local.inc")),
     "ignored harmless": Case(HIT, change=files("build.log", "inner/a.o", ".idea/x", "out/a.log")),
     "build folders": Case(HIT, change=files("out/CMakeFiles/a.h", "out/a.h", "b/CMakeFiles/a.h")),
     "a virtual environment": Case(HIT, change=files("env/pyvenv.cfg", "env/a.h")),
     "an ignored project that was built in place": Case(
-        MISS, change=files("out/CMakeFiles/a.h", "out/CMakeLists.txt")
+        ENGINE_ONLY, change=files("out/CMakeFiles/a.h", "out/CMakeLists.txt")
     ),
 }
 FLASH_CASES = {

@@ -43,7 +43,7 @@ def test_the_same_work_under_other_paths_hits_and_works_with_no_compiler(elsewhe
 
 
 def test_no_path_of_the_builder_is_in_the_manifest(built):
-    (manifest,) = built.glob("store/v1/manifests/*/*/*.json")
+    (manifest,) = built.glob("store/v1/manifests/*/git-*/*.json")
     assert str(built) not in manifest.read_text()
 
 
@@ -182,6 +182,8 @@ def test_what_git_records_besides_text_is_content(machine, tiny):
     shutil.rmtree(tiny / ".git")
     link = write(tiny, {"a/n.h": "", "b/n.h": "", "src/n.h": ""}) / "src/current"
     link.symlink_to("../a")
+    append(tiny / "src/answer.c", '#include "current/n.h"\n')
+    write(tiny, {"b/n.h": "// another"})
     parent = Parent(machine, tiny_call(tiny))
     parent.make()
     source = tiny / "src/answer.c"
@@ -200,13 +202,14 @@ def test_what_git_records_besides_text_is_content(machine, tiny):
         ),
     ]:
         change()
-        assert "its source differs in a link, a file's mode" in parent.configure().text
+        assert "it read the source's src/" in parent.configure().text
         undo()
     assert parent.hits()
 
 
 def test_what_a_filter_puts_on_disk_is_checked_at_a_clean_commit(machine, tiny):
     """As Git LFS does, the filter here stores a pointer, and only one clone can expand it."""
+    append(tiny / "CMakeLists.txt", "install(FILES big.bin DESTINATION share)")
     commit(tiny, {".gitattributes": "big.bin filter=big", "big.bin": "pointer"})
     Parent(machine, tiny_call(tiny)).make()
     options = ["-c", "filter.big.smudge=echo real", "-c", "filter.big.clean=printf pointer"]
@@ -216,7 +219,7 @@ def test_what_a_filter_puts_on_disk_is_checked_at_a_clean_commit(machine, tiny):
 
 
 def test_a_project_that_asks_git_for_its_commit_is_not_served_by_content_alone(machine, tiny):
-    append(tiny / "CMakeLists.txt", "execute_process(COMMAND git rev-parse HEAD)")
+    append(tiny / "CMakeLists.txt", "execute_process(COMMAND git -C ${CMAKE_SOURCE_DIR} log -1)")
     parent = Parent(machine, tiny_call(tiny))
     parent.make()
     git(tiny, "commit", "--quiet", "--allow-empty", "--message", "Nothing")

@@ -102,6 +102,7 @@ def test_a_failed_build_keeps_nothing_that_it_found_in_another_environment(machi
 
 def test_a_submodule_that_cannot_be_fetched_is_a_warning(machine, tiny, tmp_path):
     git(tiny, "submodule", "add", tiny_repository(tmp_path / "private"), "private")
+    append(tiny / "CMakeLists.txt", "if(EXISTS ${CMAKE_SOURCE_DIR}/private/src)\nendif()")
     commit(tiny)
     git(machine.root, "clone", "--quiet", tiny, "clone")
     shutil.rmtree(tmp_path / "private")
@@ -146,9 +147,11 @@ def test_off_compiles_only_what_changed_even_if_the_project_writes_its_sources(m
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
 def test_a_checkout_of_another_user_says_why_it_misses_and_still_builds(machine, tiny, store):
+    edit_answer(tiny, 7)
+    commit(tiny)
     machine.run("chown", "-R", "54321", tiny)
     parent = Parent(machine.set(FA_CACHE_STORES=store), tiny_call(tiny))
-    assert "safe.directory" in parent.configure().text and parent.answer() == 42
+    assert "safe.directory" in parent.configure().text and parent.answer() == 7
 
 
 @pytest.mark.integration

@@ -33,7 +33,9 @@ def configure(machine, *options):
 
 
 def set_up(root):
-    machine = Machine(root, Dep_ROOT=root / "dep", TINY_TOKEN=root.name, TINY_DATA="/opt/data")
+    machine = Machine(
+        root, Dep_ROOT=root / "dep", TINY_TOKEN=f"t0ken-of-{root.name}", TINY_DATA="/opt/data"
+    )
     machine.set(CC=f"gcc -include {root}/forced.h")
     tiny = tiny_repository(root / "tiny")
     append(tiny / "CMakeLists.txt", LISTS)
@@ -66,7 +68,7 @@ def user(observed_store, tmp_path):
 
 def test_the_same_under_other_paths_hits_whatever_its_secrets(user, observed_store):
     assert "hit for" in configure(user)
-    assert run("grep", "-r", "TINY_TOKEN", observed_store, expect=False).out == ""
+    assert run("grep", "-r", "t0ken-of", observed_store, expect=False).out == ""
 
 
 @pytest.mark.parametrize(

@@ -67,11 +67,13 @@ class Machine:
     def __init__(self, root, **env):
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
-        self.cache = self.root / "cache"
+        self.cache, self.temporary = self.root / "cache", self.root / "tmp"
+        self.temporary.mkdir(exist_ok=True)
         self.env = {
             **os.environ,
             "FA_CACHE_DIR": str(self.cache),
-            "TINY_BUILDS": str(self.root / "builds.log"),
+            "TMPDIR": str(self.temporary),
+            "TINY_BUILDS": str(self.temporary / "builds.log"),  # the one place where it may write
         }
         self.prefix = []  # what each command is run under
         self.set(**env)
@@ -97,7 +99,7 @@ class Machine:
     @property
     def builds(self):
         """How many times the tiny project was really compiled and linked here."""
-        log = self.root / "builds.log"
+        log = self.temporary / "builds.log"
         return len(log.read_text().split()) if log.exists() else 0
 
     def run(self, *command, expect=0):

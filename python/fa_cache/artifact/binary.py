@@ -15,6 +15,7 @@ from fa_cache.artifact.elf import (
     AMDGPU,
     CUDA,
     DYNAMIC,
+    DYNAMIC_SYMBOLS,
     ELF_MAGIC,
     LONGEST_NAME,
     MOST_TAGS,
@@ -143,6 +144,16 @@ def cubins_in(library: Path, archs: Container[str]) -> Iterator[tuple[str, bytes
 def is_elf(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(len(ELF_MAGIC)) == ELF_MAGIC
+
+
+def imported_symbols(path: Path) -> set[str]:
+    """The symbols that a library or a program takes from others; none for any other file."""
+    if not is_elf(path):
+        return set()
+    with path.open("rb") as file, damage_as(f"{path.name} is a damaged binary"):
+        elf = Elf(Reader(file))
+        tables = [each for each in elf.sections() if each.type == DYNAMIC_SYMBOLS]
+        return {name for table in tables for name in elf.undefined_symbols(table)}
 
 
 class RunPath(NamedTuple):

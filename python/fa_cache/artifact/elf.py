@@ -16,7 +16,8 @@ LONGEST_NAME = 4096  # a longer one is cut short
 
 OBJECT_FILE = 1  # a type of file
 CUDA, AMDGPU = 190, 224  # machines
-PROGBITS, DYNAMIC, _NOBITS, VERSIONS_NEEDED = 1, 6, 8, 0x6FFFFFFE  # types of section
+# Types of section.
+PROGBITS, DYNAMIC, _NOBITS, DYNAMIC_SYMBOLS, VERSIONS_NEEDED = 1, 6, 8, 11, 0x6FFFFFFE
 NEEDED, SONAME, RPATH, RUNPATH = 1, 14, 15, 29  # dynamic tags
 
 
@@ -55,6 +56,7 @@ class Elf:
         self.reader, self.header = reader, Header(*reader.unpack(header, 0))
         self._section = struct.Struct(f"{order}II4{word}I")
         self._tag = struct.Struct(f"{order}2{word}")
+        self._symbol = struct.Struct(f"{order}I{'10xH' if word == 'I' else '2xH16x'}")
         self._record = struct.Struct(f"{order}8xII")  # a value, and the step to the next record
 
     def section(self, number: int, names: Section | None = None) -> Section:
@@ -93,6 +95,13 @@ class Elf:
             if tag in wanted:
                 yield value
         raise DamagedError(f"it has more than {MOST_TAGS} dynamic tags")
+
+    def undefined_symbols(self, table: Section) -> Iterator[str]:
+        """The names in a table of symbols that have no section, so that another file must."""
+        names, data = self.section(table.link), self.data(table)
+        whole = data[: len(data) - len(data) % self._symbol.size]
+        symbols = self._symbol.iter_unpack(whole)
+        return (self.string(names, name) for name, section in symbols if name and not section)
 
     def _chain(self, at: int) -> Iterator[tuple[int, int]]:
         """The offset and the value of each record in a list of needed libraries or versions."""

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TextIO
 
 from fa_cache.compile import components, leftovers
 from fa_cache.compile.failures import failure
 from fa_cache.compile.heartbeat import heartbeat
-from fa_cache.compile.reads import enabled_languages
-from fa_cache.model.request import Project
+from fa_cache.model.request import Project, Step
 from fa_cache.target.budget import Budget
 from fa_cache.target.compilers import describe_compiler
 from fa_cache.target.environment import COMPILERS, compile_environment
@@ -24,9 +22,16 @@ from fa_cache.util.redaction import redact
 
 _STEP = re.compile(r"\[(\d+)/(\d+)\] (?:Building \w+ object (?:.*/)?(.+)\.o(?:bj)?$)?")
 _STAGED = re.compile(r"staged piece (\S+)")
-_CONFIGURED = "fa-cache-configured"
+CONFIGURED = "fa-cache-configured"
 # Ninja may run this many steps beside the compiles, so that a piece is linked the moment it can be.
 _LINK_JOBS = 2
+
+
+def enabled_languages(folder: Path) -> list[str]:
+    """The languages of the project that is configured in `folder`, with nvcc's host compiler."""
+    paths = folder.glob("CMakeFiles/*/CMake*Compiler.cmake")
+    found = sorted({path.stem.removeprefix("CMake").removesuffix("Compiler") for path in paths})
+    return [*found, "CUDA_HOST"] if "CUDA" in found else found
 
 
 class Build:
@@ -38,6 +43,7 @@ class Build:
         self._cmake = project.toolchain.variables.get("CMAKE_COMMAND") or build_tool("cmake")
         self._env = compile_environment(project.toolchain.pinned, budget.threads)
         self._env |= {"NINJA_STATUS": "[%f/%t] ", leftovers.MARK: str(folder)}
+        self._env |= dict.fromkeys(("PWD", "OLDPWD"), str(folder))  # at which a shell looks
 
     def stage(self, label: str) -> Path:
         """The folder of a finished piece."""
@@ -46,9 +52,14 @@ class Build:
     def _lines(self, command: Sequence[str], output: TextIO, doing: str) -> Iterator[str]:
         """Runs `command`, and yields what it prints, which also goes to `output`."""
         printed = []
-        with running(command, self._env) as process, heartbeat(process.pid, doing) as heard:
+        with (
+            running(command, self._env, cwd=self.folder) as process,
+            heartbeat(process.pid, doing) as heard,
+        ):
             for data in process.stdout or ():
-                line = data.decode(errors="replace").rstrip()
+                line = self.project.observer.sift(data.decode(errors="replace").rstrip())
+                if line is None:
+                    continue
                 printed.append(line)
                 print(redact(line), file=output, flush=True)
                 if (step := _STEP.match(line)) and step[3]:
@@ -65,6 +76,10 @@ class Build:
                 labels=self.project.labels,
             )
 
+    def _observed(self, step: Step, command: Sequence[str], output: TextIO) -> Iterator[str]:
+        start = partial(self._lines, output=output, doing=step)
+        return self.project.observer.run(step, command, start)
+
     def _in_users_terms(self, line: str) -> str:
         """`line` with the files that a user would edit in place of their copies."""
         for copy, original in self.project.copies.items():
@@ -72,7 +87,7 @@ class Build:
         return line
 
     def _configure(self, output: TextIO, prefix: Path) -> None:
-        marker = self.folder / _CONFIGURED
+        marker = self.folder / CONFIGURED
         chosen = self.project.toolchain.arguments()
         chosen += [each for each in self.project.arguments if "_COMPILER=" in each]
         toolkit = {vendor: str(version) for vendor, version in self.project.toolkit.items()}
@@ -97,11 +112,9 @@ class Build:
             *self.project.arguments,
             f"-DCMAKE_INSTALL_PREFIX={prefix.as_posix()}",
         ]
-        observer = self.project.observer
-        with observer.configuring() if observer else nullcontext(()) as more:
-            for _ in self._lines([*command, *more], output, "configuring"):
-                pass
-            marker.write_text(tools)
+        for _ in self._observed("configuring", command, output):
+            pass
+        marker.write_text(tools)
 
     def run(self, labels: Sequence[str]) -> Iterator[str]:
         """Configures and builds, and yields each label as soon as its piece is staged."""
@@ -114,7 +127,7 @@ class Build:
             ninja = [build_tool("ninja"), "-C", str(self.folder), f"-j{jobs}"]
             ninja += components.targets_of(self.project.components, self.folder)
             with log.progress("compiling") as show:
-                for line in self._lines(ninja, output, "compiling"):
+                for line in self._observed("compiling", ninja, output):
                     if step := _STEP.match(line):
                         show(int(step[1]), int(step[2]))
                     elif (staged := _STAGED.fullmatch(line)) and staged[1] in waiting:
@@ -129,7 +142,7 @@ class Build:
         self.stage(label).mkdir(parents=True)
         for options in [["--component", name] for name in self.project.components] or [[]]:
             command = [self._cmake, "--install", str(self.folder), *options]
-            for _ in self._lines(command, output, "installing"):
+            for _ in self._observed("installing", command, output):
                 pass
 
     @cached_property

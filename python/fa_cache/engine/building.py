@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +16,9 @@ from fa_cache.engine import counting
 from fa_cache.engine.fetch import fetch_hits
 from fa_cache.engine.job import Job
 from fa_cache.lookup import explain
+from fa_cache.lookup.plan import Plan
 from fa_cache.model import keys, match
 from fa_cache.model.manifest import Manifest
-from fa_cache.model.observations import Findings
 from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.model.request import Request
 from fa_cache.session import Session
@@ -26,6 +26,10 @@ from fa_cache.stores.base import StoreError
 from fa_cache.util import files, log
 from fa_cache.util.errors import DamagedError, FaCacheError, describe_error
 from fa_cache.util.locks import locked
+
+
+def _keeps_its_build(plan: Plan) -> bool:
+    return all(piece.kind.keeps_its_build for piece in plan.pieces)
 
 
 @contextmanager
@@ -43,17 +47,18 @@ def _build_folder(job: Job) -> Iterator[Path]:
     if local.elsewhere:
         why = f"nothing can be built in the local cache {local.root} ({local.why_elsewhere})"
         log.warn(f"{why}; building in {local.elsewhere}")
-    # Named by what is in the source, not by file times: a stale object would poison the cache.
-    forms = [form for piece in plan.pieces for form in piece.forms]
-    contents = [content and content.digest for content in map(request.content, forms)]
-    identity = str(source.revision) if source.revision else contents
-    name = f"{request.package[:24]}-{files.digest([identity, job.part], 12)}"
     digests = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
+    if _keeps_its_build(plan):  # so any source of this package shares one
+        identity: object = [digests, sorted(map(str, request.archs))]
+        where = ""
+    else:  # named by what is in the source, not by file times: a stale object would be cached
+        forms = [form for piece in plan.pieces for form in piece.forms]
+        contents = [content and content.digest for content in map(request.content, forms)]
+        identity, where = str(source.revision) if source.revision else contents, str(source.tree)
+    name = f"{request.package[:24]}-{files.digest([identity, job.part], 12)}"
     with locked(local.lock(name), f"another build of {job.reporter.subject(plan)}"):
         files.make_folder(local.builds)
-        yield (
-            local.builds / f"{name}-{files.digest([str(source.tree), digests, files.user_id()], 8)}"
-        )
+        yield local.builds / f"{name}-{files.digest([where, digests, files.user_id()], 8)}"
 
 
 def _warn_if_of_no_use(request: Request, piece: Piece, manifest: Manifest) -> None:
@@ -98,7 +103,7 @@ def _with_its_cost(known: Known, seconds: float) -> Known:
 
 
 def _compile(job: Job, folder: Path) -> None:
-    """Compiles the missing pieces in `folder`, which is deleted once all of them are done."""
+    """Compiles the missing pieces in `folder`, and deletes it unless a later build can use it."""
     plan, session, tree, publish = job.plan, job.session, job.tree, job.publisher()
     request, mode = plan.request, session.settings.mode
     pieces = {piece.label: piece for piece in plan.missing}
@@ -112,30 +117,33 @@ def _compile(job: Job, folder: Path) -> None:
     project = request.project(list(forms.values()), folder, is_cached=mode != "off")
     source_flaw = "its source changed as the build began" if request.source.edited() else ""
     build = Build(project, folder / "build", plan.budget())
-    start, cpu_at_start = time.monotonic(), _cpu_of_programs()
-    for count, label in enumerate(build.run(list(pieces)), start=1):
-        piece, form, stage = pieces[label], forms[label], build.stage(label)
-        _check_files(request, form, stage)
-        observed, flaw = project.observer.finish(stage) if project.observer else Findings({})
-        known = before[label]._replace(observed={**before[label].observed, **observed})
-        if isinstance(form.kind, InstallTree):  # which is all of its build
-            known = _with_its_cost(known, _cpu_of_programs() - cpu_at_start)
-        manifest, flaw = None, source_flaw or flaw
-        if mode == "off":  # it may have been built from the checkout itself
-            flaw = flaw or ("edited" if request.source.edited() else "")
-        elif flaw:
-            log.warn(f"{label} was built, but is not cached: {flaw}")
-        else:
-            manifest = _cache_piece(request, form, known, build, session)
-        tree.stage_built(piece, manifest, stage, "" if flaw else identities[label], known.observed)
-        plan.built[piece], plan.seconds[piece] = manifest, time.monotonic() - start
-        counting.count_compile(plan, session, piece)
-        log.say(f"built {label} ({count} of {len(pieces)})")
-        if manifest:
-            _warn_if_of_no_use(request, form, manifest)
-            publish()
-    if mode != "off":
-        files.discard(folder)
+    with closing(project.observer):
+        start, cpu_at_start = time.monotonic(), _cpu_of_programs()
+        for count, label in enumerate(build.run(list(pieces)), start=1):
+            piece, form, stage = pieces[label], forms[label], build.stage(label)
+            _check_files(request, form, stage)
+            observed, flaw, obstacle = project.observer.finish(stage)
+            known = before[label]._replace(observed={**before[label].observed, **observed})
+            if isinstance(form.kind, InstallTree):  # which is all of its build
+                known = _with_its_cost(known, _cpu_of_programs() - cpu_at_start)
+            manifest, flaw = None, source_flaw or flaw
+            if mode == "off":  # it may have been built from the checkout itself
+                flaw = flaw or ("edited" if request.source.edited() else "")
+            elif flaw or obstacle:
+                log.warn(f"{label} was built, but is not cached: {flaw or obstacle}")
+            else:
+                manifest = _cache_piece(request, form, known, build, session)
+            tree.stage_built(
+                piece, manifest, stage, "" if flaw else identities[label], known.observed
+            )
+            plan.built[piece], plan.seconds[piece] = manifest, time.monotonic() - start
+            counting.count_compile(plan, session, piece)
+            log.say(f"built {label} ({count} of {len(pieces)})")
+            if manifest:
+                _warn_if_of_no_use(request, form, manifest)
+                publish()
+        if mode != "off":
+            files.discard(build.folder / "stage" if _keeps_its_build(plan) else folder)
 
 
 def check_can_compile(job: Job) -> None:
@@ -161,6 +169,6 @@ def compile_missing(job: Job) -> None:
         fetch_hits(job.offline())  # a build that we waited for may have made them
         if job.plan.missing:
             with job.reporter.compiling(job.plan):
-                _compile(job, folder)
+                _compile(job, folder.resolve())
         else:
             job.reporter.built_meanwhile(job.plan)

@@ -13,7 +13,7 @@ import lzma
 import re
 import shutil
 import tarfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,12 +32,11 @@ from fa_cache.stores.transfer import stream
 from fa_cache.target.arch import spell
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.budget import job_budget
+from fa_cache.target.system_files import is_shared_library
 from fa_cache.target.version import Version
 from fa_cache.upkeep.publish import Action, Outcome
 from fa_cache.util import files, log, tarball
 from fa_cache.util.errors import DamagedError
-
-_SHARED_LIBRARY = re.compile(r".+\.so(\.\d+)*")
 
 
 def _stem(revision: Revision | None) -> str:
@@ -83,7 +82,7 @@ def _download(store: Store, archs: str, stem: str, scratch: Path) -> Path:
     _unpack(inner, scratch / "inner")
     libraries.mkdir()
     for name in files.walk(scratch / "inner" / "fa_libs"):  # at any depth, as Paddle looks
-        if _SHARED_LIBRARY.fullmatch(Path(name).name):
+        if is_shared_library(Path(name)):
             (scratch / "inner" / "fa_libs" / name).replace(libraries / Path(name).name)
     return libraries
 
@@ -111,12 +110,11 @@ def _install_tree(request: Request, piece: Piece, libraries: Path, scratch: Path
     root = scratch / "tree"
     if isinstance(piece.kind, InstallTree) and piece.kind.headers_arguments:
         log.say(f"installing the headers of {request.package}")
-        project = request.project([piece], scratch / "headers")
+        project = request.project([piece], scratch.resolve() / "headers")
         project = replace(project, arguments=[*project.arguments, *piece.kind.headers_arguments])
-        build = Build(project, scratch / "headers" / "build", job_budget())
+        build = Build(project, scratch.resolve() / "headers" / "build", job_budget())
         (root,) = map(build.stage, build.run([piece.label]))
-        if project.observer:
-            project.observer.finish(root)
+        project.observer.finish(root)
     places = {Path(name).name: name for name in piece.files}
     for library in libraries.iterdir():
         target = root / places.get(library.name, f"lib/{library.name}")
@@ -135,22 +133,28 @@ def _tar(path: Path, folder: Path) -> None:
         tar.add(folder, folder.name, filter=anonymous)
 
 
-def _make_tarball(manifest: Manifest, stem: str, session: Session, scratch: Path) -> Path:
-    tree, libraries, outer = scratch / "tree", scratch / "fa_libs", scratch / stem
+def _libraries_of(manifest: Manifest, session: Session, scratch: Path) -> dict[str, Path]:
+    """Unpacks a piece, and returns its shared libraries by their names."""
+    tree = scratch / "tree"
     archive.verify(files.chunks(session.verified(manifest.blob)), manifest.blob, tree)
     if relocation.has_marked_run_paths(tree):
         raise DamagedError("its run paths lead outside it, and this format cannot change them")
-    libraries.mkdir()
-    outer.mkdir()
-    for path in map(tree.joinpath, files.walk(tree)):
-        if _SHARED_LIBRARY.fullmatch(path.name):
-            shutil.copy(path, libraries, follow_symlinks=False)
-    if not any(libraries.iterdir()):
+    paths = list(filter(is_shared_library, map(tree.joinpath, files.walk(tree))))
+    if not paths:
         raise DamagedError("it has no shared library")
-    _tar(outer / "fa_libs.tar", libraries)
+    return {path.name: path for path in paths}
+
+
+def _make_tarball(libraries: Iterable[Path], stem: str, scratch: Path) -> Path:
+    inner, outer = scratch / "fa_libs", scratch / stem
+    inner.mkdir()
+    outer.mkdir()
+    for path in libraries:
+        shutil.copy(path, inner, follow_symlinks=False)
+    _tar(outer / "fa_libs.tar", inner)
     (outer / "MD5.txt").write_text(files.checksum(outer / "fa_libs.tar", "md5"))
-    _tar(scratch / "outer.tar", outer)
-    return scratch / "outer.tar"
+    _tar(scratch / "sent.tar", outer)
+    return scratch / "sent.tar"
 
 
 @dataclass(frozen=True)
@@ -181,16 +185,40 @@ class PaddleStore:
         tree = _install_tree(request, piece, libraries, scratch)
         yield Imported(piece, tree, {"cuda": cuda}, {keys.IMPORTED: self.kind})
 
-    def _action_needed(self, archs: str, stem: str, session: Session) -> Action:
-        with files.temporary(session.local.scratch) as scratch:
-            scratch.mkdir()
-            try:
-                _download(self.store, archs, stem, scratch)
-            except AbsentError:
-                return "sent"
-            except DamagedError:
-                return "repaired"
-        return "present"
+    def _send(
+        self,
+        ours: Mapping[str, Path],
+        archs: str,
+        stem: str,
+        scratch: Path,
+        *,
+        dry_run: bool,
+        force: bool,
+    ) -> Action:
+        """Writes the commit's tarball, unless the store's has all of our libraries already.
+
+        One that lacks some, as from a build with an option off, is replaced if it has no others.
+        """
+        action: Action = "sent"
+        theirs: set[str] = set()
+        try:
+            if not force:
+                theirs = {
+                    path.name for path in _download(self.store, archs, stem, scratch).iterdir()
+                }
+                action = "present" if theirs >= ours.keys() else "repaired"
+        except AbsentError:
+            pass
+        except DamagedError:
+            action = "repaired"
+        if action != "present" and (lost := theirs - ours.keys()):
+            raise DamagedError(
+                f"the store's tarball lacks {min(ours.keys() - theirs)}, and this build lacks its "
+                f"{min(lost)}; publish a build that has both, or replace it with --force"
+            )
+        if action != "present" and not dry_run:
+            self.store.write(f"cu{archs}/{stem}.tar", _make_tarball(ours.values(), stem, scratch))
+        return action
 
     def publish(
         self, manifests: Sequence[Manifest], session: Session, *, dry_run: bool, force: bool
@@ -206,12 +234,10 @@ class PaddleStore:
                 or not re.fullmatch(r"[0-9af-]+", archs)
             ):
                 continue
-            action = "sent" if force else self._action_needed(archs, stem, session)
             try:
-                if action != "present" and not dry_run:
-                    with files.temporary(session.local.scratch) as scratch:
-                        packed = _make_tarball(manifest, stem, session, scratch)
-                        self.store.write(f"cu{archs}/{stem}.tar", packed)
+                with files.temporary(session.local.scratch) as scratch:
+                    ours = _libraries_of(manifest, session, scratch)
+                    action = self._send(ours, archs, stem, scratch, dry_run=dry_run, force=force)
             except DamagedError as error:
                 log.warn(f"cannot send {manifest.label}: {error.cause}")
                 action = "failed"

@@ -30,6 +30,7 @@ SOURCE_SUBDIR = "SOURCE_SUBDIR"
 ARCHS_VARIABLE = "ARCHS_VARIABLE"
 PATCHES = "PATCHES"
 COMPONENTS = "COMPONENTS"
+GIT_SUBMODULES = "GIT_SUBMODULES"
 
 # A manifest's observations are stored in its key too, each under this and its question. To a
 # release that does not know them, that is simply a miss.

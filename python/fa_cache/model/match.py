@@ -33,14 +33,15 @@ def source_mismatch(
 ) -> Iterator[Mismatch]:
     """Yields a mismatch unless `manifest` is of that revision or of that content."""
     origin = manifest.source
-    if not ((revision and origin.revision == revision) or (content and origin.content == content)):
+    has_the_content = content and origin.content and origin.content.digest == content.digest
+    if not (has_the_content or (revision and origin.revision == revision)):
         differs = ", whose files differ" if content and origin.content else ""
         yield Mismatch("source", f"it is from other source ({short(origin.revision)}){differs}")
 
 
 def _key_mismatches(manifest: Manifest, piece: Piece) -> Iterator[Mismatch]:
     key = piece.key
-    names = {*manifest.key, *key}
+    names = {*manifest.key, *key} - piece.kind.waived_fields(manifest, key)
     if (keys.OS in manifest.key) != (keys.OS in key):
         names -= {keys.OS, keys.MACHINE, keys.RECIPE}  # which would only say the same three times
         held, needed = "a library", "machine code alone"

@@ -23,7 +23,8 @@ class Findings(NamedTuple):
     """What is known of a finished build."""
 
     observed: Observed
-    flaw: str = ""  # why it must not be cached
+    flaw: str = ""  # why it may be wrong, so that it is neither cached nor kept
+    obstacle: str = ""  # why it cannot be cached, though its build folder may keep it
 
 
 class Question(NamedTuple):

@@ -20,6 +20,7 @@ class Kind(ABC):
     """What a piece is, in its recipe's terms. Each recipe has a frozen dataclass for each kind."""
 
     may_choose_archs: ClassVar[bool] = False  # it may hold other archs than were asked for
+    keeps_its_build: ClassVar[bool] = False  # its recipe can tell what of that a later one may use
     # How a miss explains a manifest of this name that another recipe built.
     why_other_recipe: ClassVar[str] = (
         "its recipe differs, as after an upgrade of fa-cache or with other flags"
@@ -39,12 +40,16 @@ class Kind(ABC):
         """How messages speak of a field of such a piece's key."""
         return keys.wording(field)
 
+    def waived_fields(self, manifest: Manifest, key: Mapping[str, str]) -> set[str]:
+        """The fields of `key` that `manifest` need not have the same."""
+        return set()
+
 
 @dataclass(frozen=True)
 class InstallTree(Kind):
     """All that a CMake project installs."""
 
-    may_choose_archs = True
+    may_choose_archs = keeps_its_build = True
 
     package: str
     headers_arguments: tuple[str, ...] = ()  # with these added, it installs its headers alone

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from fa_cache.model.manifest import Content, Manifest
 from fa_cache.model.match import Mismatch
@@ -23,14 +22,28 @@ from fa_cache.target.version import Version
 Facts = Mapping[str, str]
 
 
-class Observer(Protocol):
+Step = Literal["configuring", "compiling", "installing"]
+# Runs a command and yields the lines that it prints, or raises its failure.
+Start = Callable[[Sequence[str]], Iterator[str]]
+
+
+class Observer:
     """Watches a build, to learn what it depends on that its key does not say."""
 
-    def configuring(self) -> AbstractContextManager[Sequence[str]]:
-        """Surrounds each run of CMake, and gives more arguments for it."""
+    def run(self, step: Step, command: Sequence[str], start: Start) -> Iterator[str]:
+        """Has the `command` of a step run, and yields what it prints."""
+        return start(command)
+
+    def sift(self, line: str) -> str | None:
+        """What may be shown of a line that the build has printed, if anything."""
+        return line
 
     def finish(self, stage: Path) -> Findings:
         """Takes the builder's paths out of the finished piece in `stage`, and reports."""
+        return Findings({})
+
+    def close(self) -> None:
+        """Is called once the build folder is no longer needed, however the build has ended."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,7 @@ class Project:
     labels: Mapping[str, str] = field(default_factory=dict)
     components: Sequence[str] = ()  # if any, only these are built and installed
     copies: Mapping[Path, Path] = field(default_factory=dict)  # the original of each copied folder
-    observer: Observer | None = None
+    observer: Observer = field(default_factory=Observer)
 
 
 class Offer(NamedTuple):

@@ -7,7 +7,7 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -83,8 +83,8 @@ def source_files(root: Path, paths: Sequence[str] = (".",)) -> list[str]:
     return sorted(found)
 
 
-def exact_digest(root: Path, paths: Sequence[str]) -> str:
-    """A digest of all that git would record of the files at or under `paths`.
+def exact_digest(root: Path, paths: Sequence[str], counts: Callable[[str], bool]) -> str:
+    """A digest of all that git would record of each file at or under `paths` that `counts`.
 
     Unlike `content_digest`, it covers line endings, executable bits and the targets of links.
     """
@@ -99,7 +99,7 @@ def exact_digest(root: Path, paths: Sequence[str]) -> str:
         link = path.readlink().as_posix() if path.is_symlink() else ""
         return link, path.is_file() and (files.checksum(path), bool(path.stat().st_mode & 0o100))
 
-    return files.digest({name: describe(root / name) for name in names}, 16)
+    return files.digest({name: describe(root / name) for name in names if counts(name)}, 16)
 
 
 class Includes:

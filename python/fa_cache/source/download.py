@@ -15,9 +15,8 @@ from fa_cache.source.revision import Revision
 from fa_cache.util import files
 from fa_cache.util.locks import locked
 
-# In the folder: its files' names and their digest. A project's content can include this file, so it
-# must be the same for every download of one source.
-_RECEIPT = ".fa-cache-receipt"
+# In the folder: its files' names and their digest.
+RECEIPT = ".fa-cache-receipt"
 
 
 def _last_check(folder: Path) -> Path:
@@ -39,7 +38,7 @@ def _stamps(folder: Path, names: Sequence[str]) -> str:
     """
     if os.name == "nt":
         return ""
-    stats = (os.lstat(f"{folder}/{name}") for name in (*names, _RECEIPT))
+    stats = (os.lstat(f"{folder}/{name}") for name in (*names, RECEIPT))
     return files.digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
 
 
@@ -52,7 +51,7 @@ def _record_check(folder: Path, stamps: str) -> None:
 def _is_intact(folder: Path) -> bool:
     """Whether the files are as they were fetched."""
     try:
-        receipt = json.loads((folder / _RECEIPT).read_bytes())
+        receipt = json.loads((folder / RECEIPT).read_bytes())
         stamps = _stamps(folder, receipt["files"])
         if stamps and stamps == _read_last_check(folder).get("stamps"):
             return True
@@ -81,7 +80,7 @@ def fetch_once(folder: Path, label: str, fetch: Callable[[Path], None]) -> Path:
                 fetch(draft)
                 names = [name for name in files.walk(draft) if ".git" not in name.split("/")]
                 receipt = {"files": names, "digest": content_digest(draft, names)}
-                (draft / _RECEIPT).write_text(json.dumps(receipt))
+                (draft / RECEIPT).write_text(json.dumps(receipt))
                 files.remove(folder)
                 draft.rename(folder)
             _record_check(folder, _stamps(folder, names))

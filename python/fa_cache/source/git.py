@@ -6,7 +6,8 @@ import os
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from fa_cache.config import pins
 from fa_cache.source.download import Download
@@ -141,7 +142,22 @@ def update_submodules(options: Sequence[str | Path], *paths: str) -> None:
         git(*update, "--", *paths)
 
 
-def _check_out(url: str, commit: str, folder: Path, left_out: Collection[str]) -> None:
+class SubmoduleChoice(NamedTuple):
+    """The submodules that a build may need."""
+
+    left_out: Collection[str] = ()
+    only: Collection[str] | None = None  # if given, just those at, above or under these paths
+
+    def wants(self, name: str) -> bool:
+        path, scopes = PurePosixPath(name), map(PurePosixPath, self.only or ())
+        overlaps = any(path.is_relative_to(each) or each.is_relative_to(path) for each in scopes)
+        return name not in self.left_out and (self.only is None or overlaps)
+
+
+ALL_SUBMODULES = SubmoduleChoice()
+
+
+def _check_out(url: str, commit: str, folder: Path, choice: SubmoduleChoice) -> None:
     log.say(f"fetching {url} at {commit[:7]}")
     there: list[str | Path] = ["-C", folder, "-c", "core.autocrlf=false", *submodule_options(url)]
     # Not --object-format, which a git that has only SHA-1 refuses.
@@ -160,33 +176,37 @@ def _check_out(url: str, commit: str, folder: Path, left_out: Collection[str]) -
         line.partition("\t") for line in git(*there, "ls-files", "-z", "--stage").split("\0")
     )
     submodules = {name for about, _, name in entries if about.startswith(SUBMODULE)}
-    if wanted := sorted(submodules.difference(left_out)):
+    if wanted := sorted(filter(choice.wants, submodules)):
         update_submodules(["--literal-pathspecs", *there], *wanted)
     for config in (folder / ".git").rglob("config"):  # a relative submodule URL inherits secrets
         if config.is_file():
             config.write_text(redact(config.read_text()))
 
 
-def _folder(commit: str, left_out: Collection[str], sources: Path) -> Path:
-    """The folder of this user's clone that lacks the submodules `left_out`."""
-    name = files.digest([commit, sorted(left_out)]) if left_out else commit
+def _folder(commit: str, choice: SubmoduleChoice, sources: Path) -> Path:
+    """The folder of this user's clone that has the chosen submodules."""
+    lists = [sorted(each) for each in choice if each is not None]
+    name = commit if choice == ALL_SUBMODULES else files.digest([commit, *lists])
     folder = sources / f"git-{name[:16]}"
     if folder.exists() and folder.stat().st_uid != files.user_id():  # git would refuse that one
         return sources / f"git-{files.digest([name, files.user_id()], 16)}"
     return folder
 
 
-def git_source(url: str, ref: str, sources: Path, left_out: Collection[str] = ()) -> Download:
+def git_source(
+    url: str, ref: str, sources: Path, choice: SubmoduleChoice = ALL_SUBMODULES
+) -> Download:
     """The repository `url` at `ref`, to be cloned into `sources` when its files are needed.
 
-    The submodules at the paths `left_out` are not fetched. A clone that has them serves as well.
+    Only the chosen submodules are fetched. A clone that has them all serves as well.
     """
     commit = resolve_ref(url, ref, sources)
-    if not _folder(commit, left_out, sources).exists() and _folder(commit, (), sources).exists():
-        left_out = ()
+    whole, part = (_folder(commit, each, sources) for each in (ALL_SUBMODULES, choice))
+    if whole.exists() and not part.exists():
+        choice = ALL_SUBMODULES
     return Download(
         label=commit[:7],
         revision=Revision("git", commit),
-        folder=_folder(commit, left_out, sources),
-        fetch=lambda folder: _check_out(url, commit, folder, left_out),
+        folder=_folder(commit, choice, sources),
+        fetch=lambda folder: _check_out(url, commit, folder, choice),
     )

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from fa_cache.source.checkout import listed
-from fa_cache.source.git import SUBMODULE, git, submodule_options, update_submodules
+from fa_cache.source.git import (
+    SUBMODULE,
+    SubmoduleChoice,
+    git,
+    submodule_options,
+    update_submodules,
+)
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError
 
@@ -59,8 +66,17 @@ def overlook_all_but(copy: Path, inner: Path) -> None:
     git("-C", copy, "update-index", "--skip-worktree", "-z", "--stdin", stdin=names)
     for folder in submodules(copy, deep=False):  # git would refuse one that is behind a link
         if not folder.is_relative_to(inner):
-            path = folder.relative_to(copy).as_posix()
-            git("-C", copy, "config", f"submodule.{path}.update", "none")
+            _never_update(folder)
+
+
+def _never_update(submodule: Path) -> None:
+    """Has `git submodule update` pass over a submodule of a private copy."""
+    outer = next(folder for folder in submodule.parents if (folder / ".git").exists())
+    path = submodule.relative_to(outer).as_posix()
+    with suppress(FaCacheError):  # if no file names it, it cannot be updated
+        for entry in git("-C", outer, "config", "-z", "--blob=:.gitmodules", "--list").split("\0"):
+            if entry.endswith(f".path\n{path}"):
+                git("-C", outer, "config", entry.rpartition(".path\n")[0] + ".update", "none")
 
 
 def submodules(folder: Path, *, deep: bool = True) -> dict[Path, str]:
@@ -75,25 +91,24 @@ def submodules(folder: Path, *, deep: bool = True) -> dict[Path, str]:
     return found
 
 
-def fetch_absent_submodules(copy: Path) -> bool:
-    """Checks out each submodule of a private `copy` that is empty, and says whether one was.
-
-    Failing to is a warning.
-    """
-    has_fetched = False
+def fetch_absent_submodules(copy: Path, choice: SubmoduleChoice) -> None:
+    """Checks out each chosen submodule of a private `copy` that is empty. Failing is a warning."""
     for folder in submodules(copy):
-        if folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
-            name = folder.relative_to(copy).as_posix() if folder != copy else copy.name
-            log.say(f"fetching the submodule {name}, which the checkout lacks")
-            try:
-                origin = git("-C", folder, "config", "--default=.", "remote.origin.url").strip()
-                update_submodules(["-C", folder.parent, *submodule_options(origin)], folder.name)
-                has_fetched |= any(folder.iterdir())
-            except FaCacheError as error:
-                log.warn(f"building without the submodule {name}: {error.cause}")
-                files.remove(folder)
-                folder.mkdir()
-    return has_fetched
+        if not folder.is_dir() or folder.is_symlink() or any(folder.iterdir()):
+            continue
+        name = folder.relative_to(copy).as_posix() if folder != copy else copy.name
+        if folder != copy and not choice.wants(name):
+            log.say(f"leaving out the submodule {name}; GIT_SUBMODULES names those to fetch")
+            _never_update(folder)
+            continue
+        log.say(f"fetching the submodule {name}, which the checkout lacks")
+        try:
+            origin = git("-C", folder, "config", "--default=.", "remote.origin.url").strip()
+            update_submodules(["-C", folder.parent, *submodule_options(origin)], folder.name)
+        except FaCacheError as error:
+            log.warn(f"building without the submodule {name}: {error.cause}")
+            files.remove(folder)
+            folder.mkdir()
 
 
 def filtered_files(folder: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from fa_cache.source.content import CODE_SUFFIXES, is_generated
+from fa_cache.source.content import is_generated
 from fa_cache.source.git import git
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, UsageError
@@ -97,19 +97,17 @@ def apply_patch(folder: Path, name: Path, text: bytes) -> None:
         raise UsageError(f"the patch {name} does not apply: {error.cause}", fix) from None
 
 
-def written_since(folders: Iterable[Path], start: int) -> dict[Path, tuple[str, int]]:
-    """The hash and time of each source file or header written in `folders` since `start`."""
-    paths = (folder / name for folder in folders for name in files.walk(folder))
-    stats = {path: path.lstat() for path in paths if path.suffix in CODE_SUFFIXES}
-    return {
-        path: (files.checksum(path), found.st_mtime_ns)
-        for path, found in stats.items()
-        if stat.S_ISREG(found.st_mode) and found.st_mtime_ns >= start
-    }
-
-
-def restore_times(written: dict[Path, tuple[str, int]]) -> None:
-    """Gives each file that was only written again with the same bytes its former time."""
-    for path, (checksum, then) in written.items():
-        if path.is_file() and path.stat().st_mtime_ns != then and files.checksum(path) == checksum:
-            os.utime(path, ns=(then, then))
+def describe_entries(copy: Path) -> dict[str, str]:
+    """What each entry under `copy` is, by its relative path. Git's own files are left out."""
+    found = {}
+    for folder, folders, names in os.walk(copy):
+        folders[:] = [name for name in folders if name != ".git"]
+        base = Path(folder).relative_to(copy)
+        for name in {*folders, *names} - {".git"}:
+            mode, text = (path := Path(folder, name)).lstat().st_mode, "folder"
+            if stat.S_ISLNK(mode):
+                text = f"link {path.readlink()}"
+            elif stat.S_ISREG(mode):
+                text = f"file {mode & stat.S_IXUSR} {files.checksum(path)[:32]}"
+            found[(base / name).as_posix()] = text
+    return found

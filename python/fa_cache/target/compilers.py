@@ -16,7 +16,7 @@ from fa_cache.target.host import normal_machine
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.toolkit import candidates, probe_toolkit
 from fa_cache.util.errors import FaCacheError
-from fa_cache.util.programs import run
+from fa_cache.util.programs import everything_printed, run
 
 # Where CMake looks if nothing names one. For HIP it asks hipconfig, which names a plain Clang.
 _DEFAULTS = {"C": "cc", "CXX": "c++", "CUDA_HOST": "g++", "HIP": ""}
@@ -67,11 +67,11 @@ def _default(language: str) -> str:
     return next((each for each in candidates("cuda") if probe_toolkit("cuda", each)), "")
 
 
-def _launcher(language: str, toolchain: Toolchain) -> list[str]:
+def launcher_of(language: str, toolchain: Toolchain) -> list[str]:
+    """The command that CMake puts before each compile of `language`, if any."""
     name = f"CMAKE_{language}_COMPILER_LAUNCHER"
     text = toolchain.variables.get(name) or toolchain.environment.get(name, "")
-    words = list(filter(None, text.split(";")))
-    return [] if words and Path(words[0]).stem in _COMPILER_CACHES else words
+    return list(filter(None, text.split(";")))
 
 
 def _dry_run(command: Sequence[str], language: str, environment: Mapping[str, str]) -> str:
@@ -102,6 +102,17 @@ def _real_path(program: str) -> Path:
     return Path(shutil.which(program) or program).resolve()
 
 
+def compiler_version(language: str, toolchain: Toolchain) -> str:
+    """The version of the compiler that a build of `language` would run; "" if there is none."""
+    command = named_command(language, toolchain) or [_default(language)]
+    if language in ("CUDA", "HIP"):
+        printed = everything_printed([*command, "--version"], toolchain.environment)
+    else:
+        printed = _dry_run(command, language, toolchain.environment)
+    found = re.search(r"(?:(?:gcc|clang) version |\bV)(\d+(?:\.\d+)+)", printed)
+    return found[1] if found else ""
+
+
 def describe_compiler(language: str, toolchain: Toolchain) -> Compiler | None:
     """The compiler that a build of `language` would run, or None if there is none that works.
 
@@ -111,7 +122,10 @@ def describe_compiler(language: str, toolchain: Toolchain) -> Compiler | None:
     command = named_command(language, toolchain) or [_default(language)]
     if Path(command[0]).stem == "hipcc":  # a wrapper itself, whose flags depend on the GPUs present
         return Compiler("hipcc", "", tuple(command[1:]), ()) if shutil.which(command[0]) else None
-    command = [*_launcher(language, toolchain), *command]
+    if (launcher := launcher_of(language, toolchain)) and Path(
+        launcher[0]
+    ).stem not in _COMPILER_CACHES:
+        command = [*launcher, *command]
     steps = _dry_run(command, language, toolchain.environment)
     for family, pattern in _FAMILIES.items():
         if found := pattern.search(steps):

@@ -38,6 +38,7 @@ _GPU_RUNTIME = re.compile(r"lib(cuda(rt\w*|devrt)?|culibos|amdhip64)\.(a|so.*)")
 _OWN_FOLDER = re.compile(
     r"/lib(64|exec)?/(gcc(-cross)?|clang|llvm[^/]*)/|/include/c\+\+/|-conda[^/]*/sysroot/"
     r"|^/(usr/local|opt)/(cuda|rocm)[^/]*(/|$)|/Microsoft Visual Studio/|/Windows Kits/"
+    r"|/(nvvm|nvidia-cuda-toolkit|amdgcn|ldscripts|bfd-plugins)/|/nvcc\.profile$|/bin/crt/"
 )
 # A folder that has one of these is a toolkit's or CMake's own, unless it is a shared prefix.
 _MARKERS = ("include/cuda_runtime.h", "include/hip/hip_runtime.h", "Modules/CMakeSystem.cmake.in")
@@ -80,6 +81,10 @@ def _is_standard_header(path: str) -> bool:
     if name.endswith(".h") and name.removesuffix(".h") in _C_HEADERS.split():
         return True
     return name in f"{_C_FOLDERS} {_GPU_FOLDERS}".split() or bool(_GPU_HEADER.fullmatch(name))
+
+
+def is_shared_library(path: Path) -> bool:
+    return bool(re.search(r".\.so(\.\d+)*$", path.name))
 
 
 def is_gpu_runtime(name: str) -> bool:

@@ -33,11 +33,12 @@ def running(
     *,
     stdin: int = subprocess.DEVNULL,
     stderr: int = subprocess.STDOUT,
+    cwd: Path | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Starts `command`, and waits for it after the block. An exception there terminates it."""
     try:
         process = subprocess.Popen(
-            command, env=env, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr
+            command, env=env, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, cwd=cwd
         )
     except OSError as error:
         fix = f"install {Path(command[0]).name}"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from fa_cache.engine.call import split_arguments
+from fa_cache.recipes.cmake_project.secrets import Secrets
 from fa_cache.target.environment import SEARCH_PATHS
 from fa_cache.target.toolchain import TOOL_VARIABLES
 
@@ -41,7 +43,7 @@ def paths_not_searched(text: str) -> Iterator[str]:
 
 def is_a_search_path(name: str) -> bool:
     """Whether `-DNAME` or `$NAME` is a list such as CMAKE_PREFIX_PATH."""
-    return name.removeprefix("-D").removeprefix("$") in SEARCH_PATHS
+    return name.removeprefix("-D").removeprefix("$") in (*SEARCH_PATHS, "PYTHONPATH")
 
 
 def replace_folder(text: str, folder: str, new: str) -> str:
@@ -53,6 +55,10 @@ class Arguments:
     keyed: Sequence[str]  # CMAKE_ARGS
     unkeyed: Sequence[str]  # UNKEYED_ARGS
     folders: Mapping[str, str]  # the paths of `source`, `project` and `build`
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(dict(os.environ))
 
     def with_folder_names(self, text: str) -> str:
         """`text` with `<project>` and so on for the call's own folders."""
@@ -67,7 +73,12 @@ class Arguments:
     def keyed_text(self, name: str) -> str:
         """What the key has of one of `counting`. How many folders are searched does not count."""
         text = self.without_paths(self.counting[name])
-        return re.sub(r"(<path>;)+<path>", "<path>", text) if is_a_search_path(name) else text
+        text = re.sub(r"(<path>;)+<path>", "<path>", text) if is_a_search_path(name) else text
+        return self.secrets.for_digest(text, name.removeprefix("-D"))
+
+    def keyed_flag(self, word: str) -> str:
+        """What the key has of one word of a variable such as CFLAGS."""
+        return self.secrets.for_digest(self.without_paths(word))
 
     @cached_property
     def python(self) -> str:

@@ -70,7 +70,7 @@ def mark_paths(stage: Path, outside: Outside, *, warns: bool) -> set[str]:
         stage,
         [folder.as_posix() for folder in (*own_marks, *movable)],
         mark_for,
-        lambda path: Path(os.path.normpath(path)) in outside.inputs.compiled,
+        lambda path: Path(os.path.normpath(path)) in outside.activity.compiled,
     )
     for name in _made_files(stage, space):
         marker.mark_file(name)

@@ -1,154 +1,145 @@
-"""Turns what a CMake project's build did into the questions that its manifest will ask."""
+"""Runs a CMake project's steps under watch, and reports what a hit must have the same."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from fa_cache.compile.components import targets_of
-from fa_cache.compile.reads import Reads, enabled_languages, trace_arguments
-from fa_cache.model.observations import Findings, Observed, Question
-from fa_cache.recipes.cmake_project import places as where
+from fa_cache.model.observations import Findings, Observed
+from fa_cache.model.request import Observer, Start, Step
 from fa_cache.recipes.cmake_project import questions as ask
-from fa_cache.recipes.cmake_project.inputs import BuildInputs
+from fa_cache.recipes.cmake_project.asking import Asking
+from fa_cache.recipes.cmake_project.build_record import FAULTS, BuildRecord
+from fa_cache.recipes.cmake_project.edits import has_changed, was_replaced
 from fa_cache.recipes.cmake_project.marking import mark_paths
-from fa_cache.recipes.cmake_project.outside import Outside
-from fa_cache.recipes.cmake_project.questions import Answers
-from fa_cache.recipes.cmake_project.trace import note_trace
-from fa_cache.recipes.cmake_project.workspace import Workspace
-from fa_cache.recipes.compiler_question import COMPILER, compiler_answer
-from fa_cache.source import private_git, snapshot
-from fa_cache.target.environment import CLEARED, COMPILERS, OPTIONS, PINNED
+from fa_cache.recipes.cmake_project.reuse import EarlierBuild
+from fa_cache.recipes.cmake_project.stable_abi import stable_in
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, describe_error
+from fa_cache.watching import cmake_trace, events, scripts
+from fa_cache.watching.cmake_trace import CMakeFacts, TraceReader
+from fa_cache.watching.inputs import inputs_in, text_of
+from fa_cache.watching.obstacles import obstacles
 
-# Any other language's compiler and flags are named by these, or else as ASM and ASMFLAGS are.
-_LANGUAGE_VARIABLES = {"Fortran": ("FC", "FFLAGS"), "Swift": ("SWIFTC",)}
+_PHASES = {"configuring": events.CONFIGURE, "compiling": "", "installing": events.INSTALL}
 
 
-@dataclass(frozen=True)
-class ProjectObserver:
-    workspace: Workspace
-    answers: Answers
-    components: Sequence[str]
-    is_cached: bool
-    may_serve_other_commits: bool  # by all its files, so that the commit itself goes unchecked
+class ProjectObserver(Observer):
+    def __init__(self, record: BuildRecord) -> None:
+        self._record, self._earlier = record, EarlierBuild(record)
+        self._secrets = record.request.arguments.secrets
+        self._trace = TraceReader(record.around.environment, record.around.is_keyed)
+        self._named: set[str] = set()  # the variables that a finished build may have read
+        self._is_tracing, self._trace_is_whole = False, True
 
-    @property
-    def _started(self) -> Path:
-        """A file whose time is the start of the latest run."""
-        return self.workspace.scratch / "started"
-
-    @property
-    def _saved(self) -> Path:
-        return self.workspace.scratch / "observed.json"
-
-    def _inputs(self) -> Outside:
-        space, places = self.workspace, self.answers.places
-        reads = Reads(space.build, targets_of(self.components, space.build))
-        found = BuildInputs([folder.resolve() for folder in self.answers.keyed_folders])
-        environment = places.toolchain.environment
-        note_trace(found, reads, environment)
-        found.note_steps(reads, [space.root, space.build], environment.get("LIBRARY_PATH", ""))
-        outside = Outside(found, space, places, enabled_languages(space.build))
-        outside.ask_about_files(since=self._started.stat().st_ctime_ns)
-        return outside
-
-    def _about_the_environment(self, found: BuildInputs) -> Iterator[Question]:
-        names = set(found.variables)
-        for language in set(enabled_languages(self.workspace.build)) - COMPILERS.keys():
-            names.update(_LANGUAGE_VARIABLES.get(language, (language, f"{language}FLAGS")))
-        settled = {*PINNED, *CLEARED, *self.answers.places.toolchain.pinned}
-        yield from (Question(ask.VARIABLE, name) for name in names - settled)
-        yield from (Question(ask.TEXT, f"${name}") for name in OPTIONS)
-
-    def _about_searches(self, found: BuildInputs) -> Iterator[Question]:
-        yield from (Question(*each) for each in found.sought)
-        if self.answers.host.libraries is not None:  # it is for this very system
-            absent = (Question(ask.NOT_INSTALLED, " ".join(each)) for each in found.optional)
-            yield from (question for question in absent if not self.answers.answer(question))
-
-    def _about_the_repository(self, found: BuildInputs) -> Iterator[Question]:
-        root = self.workspace.root
-        if found.asks_git and self.may_serve_other_commits:
-            yield Question(ask.COMMIT)
-        if not self.answers.places.source.revision:
-            return
-        with suppress(FaCacheError):
-            for path in filter(Path.is_file, private_git.filtered_files(root)):
-                name = path.relative_to(root).as_posix()
-                yield Question(ask.FILE, where.subject(where.SOURCE, name))
-            for folder in private_git.submodules(root):
-                if not (folder / ".git").exists():
-                    yield Question(ask.ABSENT_SUBMODULE, folder.relative_to(root).as_posix())
-
-    def _observe(self, outside: Outside, exact_places: Iterable[str] = ()) -> dict[str, str]:
-        found = outside.inputs
-        asked = {
-            *outside.questions,
-            *(Question(ask.TEXT, place) for place in exact_places),
-            *self._about_the_environment(found),
-            *self._about_searches(found),
-            *self._about_the_repository(found),
-        }
-        observed = {str(question): self.answers.answer(question) for question in sorted(asked)}
-        toolchain, host = self.answers.places.toolchain, self.answers.host
-        for language in enabled_languages(self.workspace.build):
-            if answer := compiler_answer(language, toolchain, host):
-                observed[str(Question(COMPILER, language))] = answer
-        return observed
-
-    def _changed_file(self, observed: Observed) -> Path | None:
-        """A file that was read, and has been changed or replaced since the latest run started."""
-        since = self._started.stat().st_ctime_ns
-        for path in self.answers.paths(observed):
-            links = (step.lstat() for step in (path, *path.parents) if step.is_symlink())
-            if any(found.st_ctime_ns > since for found in (path.stat(), *links)):
-                return path
-        return None
-
-    def can_resume(self, conditions: str) -> bool:
-        """Whether an earlier run, under the same `conditions`, left work that is still right."""
-        with suppress(OSError, ValueError, FaCacheError):
-            saved = json.loads(self._saved.read_bytes())
-            if not self.was_started_under(conditions) or any(self.answers.differences(saved)):
-                return False
-            return not self._changed_file(self._observe(self._inputs()))
-        return False
-
-    def was_started_under(self, conditions: str) -> bool:
-        return self._started.is_file() and self._started.read_text() == conditions
-
-    def start(self, conditions: str) -> None:
-        files.remove(self._started)
-        files.write_if_changed(self._started, conditions)
-
-    @contextmanager
-    def configuring(self) -> Iterator[Sequence[str]]:
-        """Keeps a project that generates its sources anew from having them all compiled anew."""
-        space, written = self.workspace, {}
-        if self._saved.is_file():
-            since = (space.scratch / "first started").stat().st_mtime_ns
-            written = snapshot.written_since([space.root, space.build], since)
-        else:
-            (space.scratch / "first started").touch()
+    def sift(self, line: str) -> str | None:
+        """Takes CMake's trace and the secrets out of what is printed."""
+        printed, start, rest = line.partition(cmake_trace.LINE_START)
+        if not self._is_tracing or not (start or line.startswith(cmake_trace.HEADINGS)):
+            return self._secrets.masked(line)
         try:
-            yield trace_arguments(space.build)
-        finally:
-            snapshot.restore_times(written)
-        with suppress(OSError, ValueError, FaCacheError):
-            files.write_if_changed(self._saved, json.dumps(self._observe(self._inputs())))
+            if start:
+                self._trace.read(start + rest)
+        except FAULTS:
+            self._trace_is_whole = False
+        return self._secrets.masked(printed) if start and printed else None
+
+    def _watched(self, step: Step, command: Sequence[str], start: Start) -> Iterator[str]:
+        if not self._record.is_cached:
+            return start(command)
+        return self._record.watcher.run(command, _PHASES[step], start)
+
+    def _configure(self, command: Sequence[str], start: Start) -> Iterator[str]:
+        record = self._record
+        if not record.is_cached:
+            self._earlier.remember_times()
+        elif record.cmake_facts.is_file() and record.ninja.rules.is_file():
+            return  # an earlier run's work is still right
+        files.remove(record.cmake_facts)
+        self._is_tracing = True
+        traced = [*command, *cmake_trace.arguments(record.space.build)]
+        yield from self._watched("configuring", traced, start)
+        self._is_tracing = False
+        with suppress(*FAULTS):
+            if self._trace_is_whole:
+                self._trace.facts.save(record.cmake_facts)
+            if record.is_cached:
+                record.save_conditions(record.sum_up())
+
+    def _compile(self, command: Sequence[str], start: Start) -> Iterator[str]:
+        """Runs first the steps that make a kept object's inputs, to see if those are the same."""
+        if generated := self._earlier.restore_times():
+            options = command[: next(n for n, word in enumerate(command) if word[:2] == "-j") + 1]
+            yield from self._watched("compiling", [*options, *generated], start)
+        self._earlier.finish_restoring()
+        yield from self._watched("compiling", command, start)
+
+    def run(self, step: Step, command: Sequence[str], start: Start) -> Iterator[str]:
+        if step == "configuring":
+            return self._configure(command, start)
+        if step == "compiling":
+            return self._compile(command, start)
+        return self._watched(step, command, start)
+
+    def close(self) -> None:
+        """Deletes each file that holds a secret, since the folder outlives the build."""
+        record, texts = self._record, (text_of(Path(name)) for name in self._trace.facts.scripts)
+        with suppress(*FAULTS):
+            named = self._named | scripts.variables_in_cmake("\n".join(texts))
+            if record.is_cached and self._secrets.remove_from(record.space.scratch, named):
+                files.remove(record.cmake_facts)
+
+    def _changed_file(self, observed: Observed, asking: Asking) -> str:
+        """A file outside the source that has changed since this run of the build first used it."""
+        record, found = self._record, asking.outside.activity
+        since, sought = record.started.stat().st_ctime_ns, found.looked_for | found.listed
+        changed = [p for p in record.request.answers.paths(observed) if was_replaced(p, since)]
+        for event, path in inputs_in(record.watcher.events(), record.around):
+            is_outside = not record.around.is_own(event.real)
+            if is_outside and Path(path) in sought - found.written and has_changed(event, since):
+                changed.append(Path(path))
+        return next((f"{path} changed while it was compiling" for path in changed), "")
+
+    def _about_the_source(self, asking: Asking) -> Observed:
+        """What lets another commit hit: the files that were used, if known, or else all of them."""
+        request, found = self._record.request, asking.outside.activity
+        if request.inputs or not request.has_files or request.source.edited():
+            return {}
+        source = request.answers.source_files
+        asks_git = any(found.around.is_in_mirror(folder) for _, folder in found.git)
+        rows = asking.source_rows()
+        table = {} if found.why_unwatched or asks_git else source.table(rows)
+        return table or {ask.TREE: source.digest()}
+
+    def _findings(self, stage: Path, asking: Asking) -> Findings:
+        record, outside, found = self._record, asking.outside, asking.outside.activity
+        exact = mark_paths(stage, outside, warns=record.is_cached)
+        observed = record.observe(asking, exact.union(outside.places_whose_paths_count()))
+        flaw = self._changed_file(observed, asking)
+        if not record.is_cached:
+            return Findings(observed, flaw)
+        record.save_conditions(asking)
+        observed |= self._about_the_source(asking)
+        if record.request.python.key:
+            stable = stable_in(stage, found.compiled, asking.uses_torch)
+            observed |= dict.fromkeys(map(str, stable), "yes")
+        log, facts = record.watcher.events(), CMakeFacts.load(record.cmake_facts)
+        reasons = [*obstacles(log, found, facts, record.ninja)]
+        reasons += self._secrets.leaks(stage, json.dumps(observed), found.variables)
+        if reasons:  # its next build must do again whatever could not be checked
+            files.remove(record.started if found.why_unwatched else record.cmake_facts)
+        return Findings(observed, flaw, self._secrets.masked(reasons[0]) if reasons else "")
 
     def finish(self, stage: Path) -> Findings:
         try:
-            outside = self._inputs()
-            exact = mark_paths(stage, outside, warns=self.is_cached)
-            observed = self._observe(outside, exact.union(outside.places_whose_paths_count()))
-            changed = self._changed_file(observed)
-        except (OSError, ValueError, FaCacheError) as error:
-            cause = str(error) if isinstance(error, ValueError) else describe_error(error)
-            return Findings({}, f"what it read is not known: {cause}")
-        return Findings(observed, f"{changed} changed while it was compiling" if changed else "")
+            asking = self._record.sum_up()
+            self._named = asking.outside.activity.variables
+            findings = self._findings(stage, asking)
+        except FAULTS as error:
+            cause = describe_error(error) if isinstance(error, OSError | FaCacheError) else error
+            findings = Findings({}, f"what it read is not known: {cause}")
+        if findings.flaw and self._record.is_cached:
+            files.discard(self._record.started)  # so nothing of it is kept
+        return findings

@@ -1,108 +1,102 @@
-"""Names the files that a build read outside its source, so that any machine can find its own."""
+"""Names the files that a build used, so that any machine can find its own."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from fa_cache.model.observations import Question
 from fa_cache.recipes.cmake_project import places as where
 from fa_cache.recipes.cmake_project import questions as ask
 from fa_cache.recipes.cmake_project.arguments import paths_in, paths_not_searched
-from fa_cache.recipes.cmake_project.inputs import BuildInputs
-from fa_cache.recipes.cmake_project.places import Places, is_shared_library
+from fa_cache.recipes.cmake_project.places import Places
+from fa_cache.recipes.cmake_project.source_files import ENTRIES, EXISTS, FILE
 from fa_cache.recipes.cmake_project.workspace import Workspace
-from fa_cache.source.checkout import HARMLESS, Checkout
 from fa_cache.source.content import is_generated
-from fa_cache.target.environment import COMPILERS, FLAGS, SEARCH_PATHS
-from fa_cache.target.system_files import is_system, is_toolchain
-from fa_cache.target.toolchain import TOOL_VARIABLES, TOOLCHAIN_FILE
+from fa_cache.target.environment import FLAGS, SEARCH_PATHS
+from fa_cache.target.system_files import is_a_default_folder, is_system, is_toolchain
+from fa_cache.target.toolchain import TOOLCHAIN_FILE
+from fa_cache.watching.activity import Activity
 
 _OWN_PLACES = (where.SOURCE, where.PROJECT, where.BUILD)
 # A file that lies in one of these may have been reached in any other way.
 _WIDE_PLACES = (*_OWN_PLACES, where.PYTHON, where.PATH, TOOLCHAIN_FILE, "$HOME")
-_NO_FILES = (Path("/dev"), Path("/proc"), Path("/sys"))
+_NO_FILES = (Path("/proc"), Path("/sys"))
+_CONTENTS = (FILE, ask.SHARED_LIBRARY, ask.DISTRIBUTION)
 
 
 def _tidy(path: Path) -> Path:
     """`path` with no `..`, and with its links too where that would change its meaning."""
-    plain = os.path.normpath(path)
-    is_same = ".." not in path.parts or os.path.realpath(plain) == os.path.realpath(path)
-    return Path(plain if is_same else os.path.realpath(path))
+    if ".." not in path.parts:
+        return path
+    plain, real = os.path.normpath(path), os.path.realpath(path)
+    return Path(plain if os.path.realpath(plain) == real else real)
 
 
-def _may_match_harmless(pattern: str, path: Path) -> bool:
-    """Whether a pattern within the source could find an ignored file that hides no commit."""
-    is_an_absent_folder = not path.suffix and not path.exists()
-    may_match = HARMLESS.search(pattern) or pattern.endswith("*") or is_an_absent_folder
-    return bool(may_match) and ".git" not in path.parts and pattern != "."
-
-
-def _is_a_program(path: Path) -> bool:
-    if not path.is_file() or not os.access(path, os.X_OK) or is_shared_library(path):
-        return False
-    with path.open("rb") as file:
-        return file.read(4).startswith((b"\x7fELF", b"#!", b"MZ"))
-
-
-def _is_in_an_environment(path: Path) -> bool:
-    return any((f / "pyvenv.cfg").exists() or (f / "conda-meta").exists() for f in path.parents)
+def _is_named_outright(place: str) -> bool:
+    """Whether it is no search path. What a search finds in those is asked by name."""
+    return not where.is_searched(place) and place not in (TOOLCHAIN_FILE, "$HOME")
 
 
 @dataclass
 class Outside:
-    inputs: BuildInputs
+    activity: Activity
     workspace: Workspace
     places: Places
     languages: Sequence[str]
+    tools: Collection[Path]  # the compilers and launchers, which have a question of their own
     questions: set[Question] = field(default_factory=set)
+    in_source: set[tuple[str, str]] = field(default_factory=set)  # the kind and name of each use
     # One file that was read in each folder of each place; "" if the key answers for all that were.
     read_in: dict[tuple[str, Path], str] = field(default_factory=dict)
+    used_places: set[str] = field(default_factory=set)
     _has_unplaced_file: bool = False
 
-    def ask_about_files(self, since: int) -> None:
-        """Adds a question for each file. One that changed `since` the build began is an output."""
-        found = self.inputs
-        for kind, paths in ((ask.FILE, found.read), (ask.SHARED_LIBRARY, found.linked)):
-            for path in filter(os.path.isfile, paths - found.written):
-                self._add(kind, path, is_sure=True)
-        for path in self._maybe_read() - found.read - found.linked:
-            if os.path.isfile(path) and path.stat().st_ctime_ns <= since:  # noqa: PTH113
-                self._add(ask.SHARED_LIBRARY if is_shared_library(path) else ask.FILE, path)
+    def ask_about_files(self, distributions: Iterable[Path]) -> None:
+        found = self.activity
+        contents = [found.read, found.linked - found.read, distributions]
+        for kind, paths in zip(_CONTENTS, contents, strict=True):
+            for path in paths:
+                self._add(kind, path)
+        for path in found.listed:
+            self._add(ENTRIES, path)
         for pattern in found.patterns - found.written:
             self._add(ask.LISTING, pattern)
+        for path in filter(found.around.is_in_mirror, found.globbed):
+            self._add_from_source(ask.GLOBBED, path)
+        self._ask_about_lookups()
+        for path in found.written:
+            if not found.around.is_own(path):
+                self.used_places.update(place for place, _, _ in self._ways_to(path))
+
+    def _ask_about_lookups(self) -> None:
+        found = self.activity
+        known = found.read | found.linked
+        for path in found.looked_for - known:
+            self._add(EXISTS, path)
+        for path in found.header_probes - known:
+            if not is_system(path) and not path.is_relative_to(where.LOCAL):
+                self._add(EXISTS, path, _is_named_outright)
+        for path in found.search_probes - known:
+            self._add(EXISTS, path, lambda place: bool(place) and _is_named_outright(place))
 
     def _counting_texts(self) -> dict[str, str]:
         """The keyed arguments and flags, by place."""
         flags = {f"${name}": text for name, text in self.places.toolchain.flags().items()}
         return self.places.arguments.counting | flags
 
-    def _maybe_read(self) -> set[Path]:
-        """What commands and arguments name, less the compilers, launchers and UNKEYED_ARGS."""
-        toolchain = self.places.toolchain
-        names = [name for each in COMPILERS.values() for name in each]
-        tools = [
-            text
-            for name, text in {**toolchain.environment, **toolchain.variables}.items()
-            if name in names or TOOL_VARIABLES.fullmatch(name)
-        ]
-        tools += [*self.places.arguments.unkeyed, self.places.python]
-        named = (path for text in self._counting_texts().values() for path in paths_in(text))
-        excluded = {Path(path) for text in tools for path in paths_in(text)}
-        return {*self.inputs.mentioned, *map(Path, named)} - excluded
-
     @cached_property
     def places_of(self) -> dict[Path, list[str]]:
         """The places that lead to each folder, the most direct first."""
-        variables = dict.fromkeys([*FLAGS, *SEARCH_PATHS, *sorted(self.inputs.variables)])
+        variables = [*FLAGS, *SEARCH_PATHS, "PYTHONPATH", *sorted(self.activity.variables)]
         names = [
             *(place for place in _OWN_PLACES if place in self.places.arguments.folders),
             where.PYTHON,
             *self.places.arguments.passed,
-            *(f"${name}" for name in variables),
+            *(f"${name}" for name in dict.fromkeys(variables)),
             *(where.WRAPPER + language for language in self.languages),
             *(TOOLCHAIN_FILE, where.PATH),
         ]
@@ -112,12 +106,27 @@ class Outside:
                 found.setdefault(folder, []).append(place)
         return found
 
+    @cached_property
+    def _by_real_path(self) -> dict[Path, Path]:
+        return {Path(os.path.realpath(folder)): folder for folder in self.places_of}
+
+    @cached_property
+    def _on_the_way_to_a_place(self) -> set[Path]:
+        folders = (*self.places_of, *self._by_real_path, self.workspace.scratch)
+        return {above for folder in folders for above in folder.parents}
+
+    def _spellings(self, path: Path) -> Iterator[Path]:
+        yield path
+        yield (real := Path(os.path.realpath(path)))
+        for above in filter(self._by_real_path.__contains__, (real, *real.parents)):
+            yield self._by_real_path[above] / real.relative_to(above)
+
     def _ways_to(self, path: Path) -> list[tuple[str, Path, str]]:
         """Each place by which `path` may have been reached, with its folder and the name there.
 
         Which of two arguments that name one prefix led to a file is not known, so both are asked.
         """
-        for spelling in (path, Path(os.path.realpath(path))):
+        for spelling in self._spellings(path):
             ways = [
                 (place, folder, spelling.relative_to(folder).as_posix())
                 for folder in (spelling, *spelling.parents)
@@ -128,46 +137,78 @@ class Outside:
                 return [ways[0], *(way for way in ways[1:] if way[0] not in _WIDE_PLACES)]
         return [(where.ANYWHERE, Path(path.anchor), path.as_posix())]
 
+    def subjects_for(self, path: Path) -> list[str]:
+        """How questions name `path`."""
+        if self.activity.around.is_in_mirror(path):
+            name = Path(os.path.relpath(path, self.workspace.root)).as_posix()
+            return [where.subject(where.SOURCE, name)]
+        return [where.subject(place, name) for place, _, name in self._ways_to(path)]
+
+    def _is_the_sources(self, path: Path) -> bool:
+        """Whether a path in the mirror is in the source, and not beside it or in a build folder."""
+        root = self.workspace.root
+        if not path.is_relative_to(root):
+            return False
+        folders = path.relative_to(root).parents[:-1]
+        is_inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+        return is_inside and not any(map(self._is_generated, folders))
+
+    @cached_property
+    def _is_generated(self) -> Callable[[Path], bool]:
+        return cache(lambda name: is_generated(self.workspace.source.tree / name))
+
     def _add_from_source(self, kind: str, path: Path) -> None:
-        space = self.workspace
-        name = Path(os.path.relpath(path, space.root))
-        is_source = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(space.root))
-        if not is_source or any(is_generated(space.source.tree / f) for f in name.parents[:-1]):
-            self.questions.add(Question(kind, where.subject(where.SOURCE, name.as_posix())))
-        elif kind != ask.LISTING:
-            if isinstance(space.source, Checkout) and name.as_posix() in space.source.harmless:
-                self.questions.add(Question(ask.IGNORED, name.as_posix()))
-        elif _may_match_harmless(name.as_posix(), path):
-            self.questions.add(Question(ask.IGNORED, name.as_posix().replace("**/", "*")))
+        name = Path(os.path.relpath(path, self.workspace.root)).as_posix()
+        if self._is_the_sources(path):
+            self.in_source.add((FILE if kind == ask.SHARED_LIBRARY else kind, name))
+        elif kind != ask.GLOBBED and not (kind == EXISTS and set(name.split("/")) == {".."}):
+            self.questions.add(Question(kind, where.subject(where.SOURCE, name)))
 
-    @staticmethod
-    def _is_a_tool(path: Path, place: str, name: str) -> bool:
-        """Whether `path` is a program like the compiler, and not the parent's or an argument's."""
-        is_given = name == "." or (place in _OWN_PLACES and not _is_in_an_environment(path))
-        return _is_a_program(path) and (is_system(path) or not is_given)
+    def _is_of_no_account(self, kind: str, path: Path) -> bool:
+        around = self.activity.around
+        if around.is_own(path) and not around.is_in_mirror(path):
+            return True
+        if path.is_relative_to(self.workspace.build) or any(map(path.is_relative_to, _NO_FILES)):
+            return True
+        if kind == EXISTS and (path in self._on_the_way_to_a_place or is_a_default_folder(path)):
+            return not around.is_in_mirror(path)
+        is_gone = kind in (FILE, ask.SHARED_LIBRARY) and not os.path.isfile(path)  # noqa: PTH113
+        # The toolchain file's text is in the key.
+        is_a_tool = path in self.tools or path == self.places.toolchain.file
+        return ".git" in path.parts[:-1] or is_a_tool or (is_gone and not around.is_in_mirror(path))
 
-    def _add(self, kind: str, path: Path, *, is_sure: bool = False) -> None:
-        """Asks about `path`. If it `is_sure` to have been read, that accounts for its places."""
-        path, space = _tidy(path), self.workspace
-        if ".git" in path.parts or any(map(path.is_relative_to, (space.build, *_NO_FILES))):
+    def _add(self, kind: str, path: Path, counts: Callable[[str], bool] = lambda _: True) -> None:
+        """Asks about `path`, by each way to it that `counts`."""
+        path, around = _tidy(path), self.activity.around
+        if self._is_of_no_account(kind, path):
             return
-        if path == self.places.toolchain.file:  # whose text is in the key
-            return
-        if path.is_relative_to(space.mirror):
+        if around.is_in_mirror(path):
             self._add_from_source(kind, path)
             return
-        is_keyed = self.inputs.is_keyed(path / "*" if kind == ask.LISTING else path)
+        is_keyed = around.is_keyed(path) or (kind not in _CONTENTS and around.is_keyed(path / "*"))
+        if is_keyed and kind not in _CONTENTS and kind != ask.LISTING:
+            return
         for place, folder, name in self._ways_to(path):
-            if is_keyed or self.inputs.is_keyed(path):
+            if is_keyed:
                 self.read_in.setdefault((place, folder), "")
+            elif not counts(place) or (kind == EXISTS and name == "." and path.exists()):
                 continue
-            if self._is_a_tool(path, place, name) or (
-                not place and not is_sure and is_system(path)
-            ):
+            elif kind == EXISTS:
+                absent = [
+                    each
+                    for each in (Path(name), *Path(name).parents)
+                    if not os.path.lexists(folder / each)
+                ]
+                subject = where.subject(place, absent[-1].as_posix() if absent else name)
+                self.questions.add(Question(kind, subject))
                 continue
-            self.questions.add(Question(kind, where.subject(place, name)))
-            if is_sure:
-                self.read_in[place, folder] = min(self.read_in.get((place, folder)) or name, name)
+            else:
+                self.questions.add(Question(kind, where.subject(place, name)))
+            self.used_places.add(place)
+            if kind in _CONTENTS and not is_keyed:
+                hint = "" if kind == ask.DISTRIBUTION else name
+                hints = filter(None, (self.read_in.get((place, folder)), hint))
+                self.read_in[place, folder] = min(hints, default="")
                 self._has_unplaced_file |= not place and not is_system(path)
 
     def is_own(self, path: Path) -> bool:
@@ -191,9 +232,6 @@ class Outside:
             named = (place for place, text in texts.items() if paths_in(text))
             used = (place for place, _ in self.read_in)
             yield from filter(self.places.text, (*named, *used, TOOLCHAIN_FILE))
-        for path in self.inputs.defined - self.inputs.compiled:
-            if not self.is_own(path) and not path.is_relative_to(self.workspace.scratch):
-                yield from filter(self.places.text, (place for place, _, _ in self._ways_to(path)))
         for place, text in texts.items():
             paths = (Path(os.path.normpath(path)) for path in paths_not_searched(text))
             if not where.is_searched(place) and not all(

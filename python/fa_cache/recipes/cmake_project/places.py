@@ -16,7 +16,7 @@ from fa_cache.recipes.cmake_project.python import package_folders
 from fa_cache.source.base import Source
 from fa_cache.target.compilers import describe_compiler
 from fa_cache.target.environment import COMPILERS, FLAGS, SEARCH_PATHS
-from fa_cache.target.system_files import is_a_default_folder
+from fa_cache.target.system_files import is_a_default_folder, is_shared_library
 from fa_cache.target.toolchain import TOOLCHAIN_FILE, Toolchain
 
 # Stored names. The others are `-DNAME` for an argument, `$NAME` for a variable, and OTHERS.
@@ -29,23 +29,6 @@ ANYWHERE = ""  # its files are named by absolute paths
 
 # A package is named by its folder of CMake or pkg-config files, and reads from the prefix above.
 _INSIDE_A_PREFIX = re.compile(r"(.+?)/(lib\w*(/[^/]+-linux-[^/]+)?|share)/(cmake|pkgconfig)(/.*)?")
-# Variables that say where a toolchain is or how it runs, and secrets, whose digests could be
-# guessed from a manifest.
-_UNCHECKED_VARIABLE = re.compile(
-    r"(LD_LIBRARY_)?PATH|TMPDIR|TE?MP|VERBOSE|MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL"
-    r"|(CUDA|ROCM|HIP)_(HOME|PATH|ROOT)|CUDA(Toolkit|TOOLKIT)_(ROOT|DIR)|VIRTUAL_ENV"
-    r"|FA_CACHE_\w+|S?CCACHE_\w+"
-    r"|(?i:(\w+_)?(proxy|token|secret|passw(or)?d|credentials?|(api|access|private)_?key)(_\w+)?)"
-)
-
-
-def is_checked_variable(name: str) -> bool:
-    """Whether a hit must have this environment variable as a project that reads it had it."""
-    return not _UNCHECKED_VARIABLE.fullmatch(name)
-
-
-def is_shared_library(path: Path) -> bool:
-    return bool(re.search(r"\.so(\.\d+)*$", path.name))
 
 
 def is_searched(place: str) -> bool:
@@ -67,7 +50,7 @@ def describe(text: str) -> str:
     """How a message names the file that a question's subject does."""
     place, name = parse_subject(text)
     if place in (SOURCE, PROJECT, BUILD):
-        return f"{name} in the {place} folder"
+        return f"the {place} folder" if name == "." else f"{name} in the {place} folder"
     if name == ".":
         return f"the file that {place} names"
     return f"{name} (found through {place.removeprefix('$')})" if place else name

@@ -4,51 +4,58 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from glob import escape, glob
 from pathlib import Path
 
 from fa_cache.model.match import OBSERVED, Mismatch
 from fa_cache.model.observations import ARCHS, Observed, Question
+from fa_cache.recipes.cmake_project import environment, tools
 from fa_cache.recipes.cmake_project import places as where
 from fa_cache.recipes.cmake_project.offers import HEADER, PACKAGE, offered
-from fa_cache.recipes.cmake_project.places import (
-    Places,
-    describe,
-    is_checked_variable,
-    parse_subject,
+from fa_cache.recipes.cmake_project.places import Places, describe, parse_subject
+from fa_cache.recipes.cmake_project.source_files import (
+    ENTRIES,
+    EXISTS,
+    FILE,
+    TABLE,
+    SourceFiles,
+    describe_path,
+    has_table,
 )
+from fa_cache.recipes.cmake_project.stable_abi import STABLE
 from fa_cache.recipes.compiler_question import COMPILER, compiler_difference
-from fa_cache.source.checkout import Checkout
-from fa_cache.source.content import exact_digest
-from fa_cache.source.git import git
+from fa_cache.source.checkout import Checkout, listed
 from fa_cache.target.host import Host
 from fa_cache.target.system_files import is_system
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
+from fa_cache.watching.programs import COMMIT
 
-# Kinds of question, besides COMPILER, HEADER and PACKAGE. Stores hold these names.
-FILE = "file"  # its content
+# Kinds of question. Stores hold these names. FILE, EXISTS and ENTRIES are asked here of a file
+# outside the source, and the modules that this one imports have further kinds.
 SHARED_LIBRARY = "shared library"  # its SONAME, which is all of it that a link keeps
+DISTRIBUTION = "distribution"  # an installed Python package's version and files
 LISTING = "listing"  # the names that match a pattern
 IGNORED = "ignored"  # the checkout's ignored files that match a pattern, and their contents
+IGNORED_IN = "ignored in"  # the names of those that are directly in a folder
+LINE_ENDINGS = "line endings"  # whether git changed those of a file as it checked it out
 NOT_INSTALLED = "not installed"  # whether the system still lacks a HEADER or PACKAGE
-VARIABLE = "variable"  # an environment variable's text, or only that it is a path
-TEXT = "text"  # an argument's or a variable's text, with its paths
+PROGRAM = "program"  # the content of the one that PATH has by this name
+ON_PATH = "on PATH"  # whether it has one
+MODULE = "module"  # where Python would import one from
+TEXT = "text"  # an argument's text, with its paths
 ABSENT_SUBMODULE = "absent submodule"
-# These two are asked only of another commit.
-TREE = "tree"
-COMMIT = "commit"
+TREE = "tree"  # all of the source. Like TABLE, it is asked only of another commit
+WATCHED = "watched"  # asks nothing: a piece with no such mark is from before builds were watched
+GLOBBED = "globbed"  # never stored: a folder of the source whose LISTING is asked
 
-A_PATH = "a path"
-
-
-def text_digest(text: str) -> str:
-    """A digest that CMake can take too."""
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+_ANSWERED_ELSEWHERE = (ARCHS, STABLE, TABLE, WATCHED)
 
 
 def _content(path: Path, folder: Path) -> str:
@@ -69,8 +76,44 @@ def _digest(parts: Sequence[object]) -> str:
 class Answers:
     places: Places
     host: Host
-    inputs: Sequence[str]  # the paths that identify the source's content
+    top_lists: str  # the project's first CMake file, within its source
     keyed_folders: Sequence[Path]  # Python's and PyTorch's, if the key answers for them
+    _known: dict[tuple[Question, str], str] = field(default_factory=dict)  # manifests repeat them
+
+    @cached_property
+    def source_files(self) -> SourceFiles:
+        return SourceFiles(self.places.source)
+
+    def _candidates(self, subject: str) -> Iterator[Path]:
+        place, name = parse_subject(subject)
+        return (folder / name for folder in self.places.folders(place))
+
+    def _exists(self, subject: str) -> str:
+        return ", ".join(dict.fromkeys(filter(None, map(describe_path, self._candidates(subject)))))
+
+    def _entries(self, subject: str) -> str:
+        folders = filter(Path.is_dir, self._candidates(subject))
+        return _digest([sorted({p.name for p in f.iterdir()} - {"__pycache__"}) for f in folders])
+
+    def _distribution(self, subject: str) -> str:
+        from fa_cache.recipes.cmake_project.distributions import describe_distribution
+
+        return _digest([*filter(None, map(describe_distribution, self._candidates(subject)))])
+
+    def _module(self, name: str) -> str:
+        from fa_cache.recipes.cmake_project.distributions import has_module
+
+        given, installed = (self.places.folders(each) for each in ("$PYTHONPATH", where.PYTHON))
+        if any(has_module(folder, name) for folder in given if folder not in installed):
+            return "in PYTHONPATH"
+        return "installed" if any(has_module(folder, name) for folder in installed) else ""
+
+    def _which(self, name: str) -> str | None:
+        return shutil.which(name, path=self.places.toolchain.environment.get("PATH"))
+
+    def _program(self, name: str) -> str:
+        path = self._which(name)
+        return _content(Path(path), Path(path).parent.parent)[:16] if path else ""
 
     def _file(self, subject: str) -> str:
         found = self.places.files(subject)
@@ -94,13 +137,25 @@ class Answers:
         )
 
     def ignored_files(self, pattern: str) -> list[Path]:
-        source = self.places.source
-        names = sorted(source.harmless) if isinstance(source, Checkout) else []
         return [
-            source.tree / name
-            for name in names
+            self.places.source.tree / name
+            for name in sorted(self.source_files.ignored)
             if name == pattern or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")
         ]
+
+    def _ignored_in(self, folder: str) -> str:
+        paths = (
+            path for path in map(Path, self.source_files.ignored) if path.is_relative_to(folder)
+        )
+        return _digest(sorted({path.relative_to(folder).parts[:1] for path in paths}))
+
+    def _line_endings(self, name: str) -> str:
+        if isinstance(source := self.places.source, Checkout):
+            with suppress(OSError, FaCacheError):
+                if b"\r\n" in (source.tree / name).read_bytes():
+                    states = " ".join(listed(source.tree, [name], "--eol")).split()[:2]
+                    return "changed" if source.revision and states == ["i/lf", "w/crlf"] else ""
+        return ""
 
     def _ignored(self, pattern: str) -> str:
         paths = filter(Path.is_file, self.ignored_files(pattern))
@@ -134,75 +189,82 @@ class Answers:
         )
 
     def _text(self, place: str) -> str:
-        text = self.places.text(place)
-        return text_digest(self.places.arguments.with_folder_names(text)) if text else ""
-
-    def _variable(self, name: str) -> str:
-        environment = self.places.toolchain.environment
-        if name.endswith("*"):  # the project puts the rest of the name together
-            names = [n for n in environment if fnmatchcase(n, name) and is_checked_variable(n)]
-            return _digest([(each, self._text(f"${each}")) for each in sorted(names)])
-        if name not in environment:
-            return ""
-        is_a_path = environment[name].startswith("/") and self.places.folders(f"${name}")
-        return A_PATH if is_a_path else text_digest(environment[name])
+        arguments, text = self.places.arguments, self.places.text(place) or ""
+        shown = arguments.secrets.for_digest(arguments.with_folder_names(text), place[2:])
+        return _digest([shown] if text else [])
 
     def _absent_submodule(self, name: str) -> str:
+        return "present" if (self.places.source.tree / name / ".git").exists() else ""
+
+    def _version(self, subject: str) -> str:
+        version = tools.version_of(subject.partition(" ")[0], self.places.toolchain, self.host)
+        return tools.version_answer(subject, version)
+
+    def _git(self, subject: str) -> str:
+        fact, _, repository = subject.partition(" ")
         source = self.places.source
-        return "" if not (source.tree / name / ".git").exists() else "present"
+        if parse_subject(repository)[0] == where.SOURCE and not isinstance(source, Checkout):
+            return tools.git_answer(fact, None, source.revision.hash if source.revision else "")
+        return " ".join(tools.git_answer(fact, each) for each in self._candidates(repository))
 
-    def _tree(self, _: str) -> str:
-        from fa_cache.source.private_git import submodules
-
-        root, pins = self.places.source.tree, []
-        with suppress(FaCacheError):
-            scopes = [root / path for path in self.inputs]
-            pins = [
-                pin
-                for folder, pin in submodules(root).items()
-                if not (folder / ".git").exists()
-                and any(folder.is_relative_to(s) or s.is_relative_to(folder) for s in scopes)
-            ]
-        return files.digest([exact_digest(root, self.inputs), pins], 16)
-
-    def _commit(self, _: str) -> str:
-        with suppress(FaCacheError):
-            return git("-C", self.places.source.tree, "rev-parse", "HEAD").strip()
-        return ""
-
-    def answer(self, question: Question) -> str:
-        """This machine's answer. An empty one stands for a thing that is absent or unset."""
+    def _find(self, question: Question, salt: str) -> str:
         if question.kind in (HEADER, PACKAGE):
             return self._offers(*question)
+        if question.kind in environment.KINDS:
+            values, spell = (
+                self.places.toolchain.environment,
+                self.places.arguments.with_folder_names,
+            )
+            return environment.answer(question, values, spell, salt)
         answering = {
             FILE: self._file,
+            EXISTS: self._exists,
+            ENTRIES: self._entries,
             SHARED_LIBRARY: self._shared_library,
+            DISTRIBUTION: self._distribution,
             LISTING: self._listing,
             IGNORED: self._ignored,
+            IGNORED_IN: self._ignored_in,
+            LINE_ENDINGS: self._line_endings,
             NOT_INSTALLED: self._not_installed,
-            VARIABLE: self._variable,
+            PROGRAM: self._program,
+            ON_PATH: lambda name: "yes" if self._which(name) else "",
+            MODULE: self._module,
             TEXT: self._text,
             ABSENT_SUBMODULE: self._absent_submodule,
-            TREE: self._tree,
-            COMMIT: self._commit,
+            TREE: lambda _: self.source_files.digest(),
+            tools.VERSION: self._version,
+            tools.GIT: self._git,
         }
-        if question.kind not in answering:
-            return "unknown"
+        return answering.get(question.kind, lambda _: "unknown")(question.subject)
+
+    def answer(self, question: Question, salt: str = "") -> str:
+        """This machine's answer. An empty one stands for a thing that is absent or unset."""
         try:
-            return answering[question.kind](question.subject)
+            return self._find(question, salt)
         except (OSError, ValueError):
             return "unreadable"
 
-    def differences(self, observed: Observed) -> Iterator[Mismatch]:
+    def _answer_once(self, question: Question, built: str) -> str:
+        salt = built.partition(":")[0] if question.kind == environment.VALUES else ""
+        if (question, salt) not in self._known:
+            self._known[question, salt] = self.answer(question, salt)
+        return self._known[question, salt]
+
+    def changes(self, observed: Observed) -> Iterator[tuple[Question, Mismatch]]:
+        """Each question of `observed` to which this machine has another answer."""
+        is_tabled = has_table(observed)
+        for reason in self.source_files.differences(observed) if is_tabled else ():
+            yield Question(TABLE), Mismatch(OBSERVED, reason)
         for text, built in sorted(observed.items(), key=_cheapest_first):
             question = Question.parse(text)
             if question.kind == COMPILER:
-                yield from compiler_difference(question, built, self.places.toolchain, self.host)
-                continue
-            here = built if text == ARCHS else self.answer(question)
-            # A machine that only hits need not have the system's development packages.
-            if here != built and (here or not is_of_the_system(question)):
-                yield Mismatch(OBSERVED, _reason(question, built, here))
+                found = compiler_difference(question, built, self.places.toolchain, self.host)
+                yield from ((question, mismatch) for mismatch in found)
+            elif question.kind not in _ANSWERED_ELSEWHERE and not (is_tabled and text == TREE):
+                here = self._answer_once(question, built)
+                if here != built and (here or not _may_be_absent(question)):
+                    yield question, Mismatch(OBSERVED, _reason(question, built, here))
 
     def paths(self, observed: Observed) -> list[Path]:
         """The files here that the answers were read from."""
@@ -215,37 +277,49 @@ class Answers:
         return found
 
 
-def is_of_the_system(question: Question) -> bool:
+def _may_be_absent(question: Question) -> bool:
+    """A machine that only hits need have no compiler, nor the system's development packages."""
     place, name = parse_subject(question.subject)
-    is_a_file = question.kind in (FILE, SHARED_LIBRARY)
-    return is_a_file and place == where.ANYWHERE and is_system(Path(name))
+    is_a_file = question.kind in (FILE, SHARED_LIBRARY, DISTRIBUTION) and place == where.ANYWHERE
+    return question.kind == tools.VERSION or (is_a_file and is_system(Path(name)))
 
 
 def _cheapest_first(item: tuple[str, str]) -> tuple[bool, bool]:
     kind = Question.parse(item[0]).kind
-    return kind == TREE, kind in (FILE, SHARED_LIBRARY)
+    return kind in (TREE, environment.VALUES), kind in (FILE, SHARED_LIBRARY, DISTRIBUTION)
 
 
 def _reason(question: Question, built: str, here: str) -> str:
     """Finishes "there is a build, but …"."""
     kind, subject = question
-    if kind in (FILE, SHARED_LIBRARY):
-        return f"it read {describe(subject)}, which {'differs' if here else 'is absent'} here"
-    if kind in (VARIABLE, TEXT):
-        name = subject.removeprefix("$")
-        if built and here:
-            return f"its {name} differs"
-        return f"it was built {'with' if built else 'without'} {name}"
+    if kind in environment.KINDS:
+        return environment.reason(question, built, here)
+    if kind == tools.VERSION:
+        return tools.version_reason(subject, built, here)
     if kind in (HEADER, PACKAGE):
         then, now = (", ".join(each.split()[:-1]).replace("$", "") for each in (built, here))
         if then == now:
             return f"{now} has another {kind} {subject} here"
         return f"the {kind} {subject} was in {then or 'no search path'}, and is in {now or 'none'}"
+    how = "differs" if built and here else "is present" if here else "is absent"
+    fact, _, repository = subject.partition(" ")
     return {
+        FILE: f"it read {describe(subject)}, which {'differs' if here else 'is absent'} here",
+        SHARED_LIBRARY: f"it linked to {describe(subject)}, which {how} here",
+        DISTRIBUTION: f"it used the Python package {describe(subject)}, which {how} here",
+        EXISTS: f"it looked for {describe(subject)}, which {how} here",
+        ENTRIES: f"it listed {describe(subject)}, which {how} here",
         LISTING: f"it looked for {describe(subject)}, which has other matches here",
         IGNORED: f"it read the ignored {subject} of its checkout, which is not the same here",
+        IGNORED_IN: f"it listed {subject} of its checkout, which has other ignored files here",
+        LINE_ENDINGS: "git gave its checkout other line endings",
         NOT_INSTALLED: f"it was built without the {subject}, which is installed here",
+        PROGRAM: f"it ran {subject}, which {how} here",
+        ON_PATH: f"it looked for the program {subject}, which {how} here",
+        MODULE: f"its scripts import {subject}, which is {here or 'absent'} here",
+        TEXT: f"its {subject} differs",
         ABSENT_SUBMODULE: f"it was built without the submodule {subject}",
-        TREE: "its source differs in a link, a file's mode, a submodule's pin or line endings",
-        COMMIT: "its project asks git for the commit, which was another",
+        TREE: "its source differs, and the files that it used of that are not known",
+        tools.GIT: f"its project asks git for the {fact} of {describe(repository)}, "
+        + ("which was another" if fact == COMMIT else "and the answer differs"),
     }.get(kind, f"it depends on a {kind}, which only a newer fa-cache can check")

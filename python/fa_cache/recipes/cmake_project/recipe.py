@@ -17,13 +17,20 @@ from fa_cache.recipes.cmake_project.variables import arch_environment
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import checkout_source
-from fa_cache.source.git import beside_remote, git_source
+from fa_cache.source.git import SubmoduleChoice, beside_remote, git_source
 from fa_cache.target.archs import require_archs
 from fa_cache.target.host import target_host
 from fa_cache.util.errors import UsageError, describe_error
 
 # The variables that hold a call's folders, by what a key calls each.
 _FOLDERS = {"build": "CMAKE_BINARY_DIR", "project": "CMAKE_SOURCE_DIR", "source": "arg_SOURCE_DIR"}
+
+
+def _submodules(call: Call) -> SubmoduleChoice:
+    is_named = "arg_GIT_SUBMODULES" in call.variables  # perhaps as "", for none
+    return SubmoduleChoice(
+        only=call.items("GIT_SUBMODULES") if is_named else call.items("INPUTS") or None
+    )
 
 
 def _source(call: Call, session: Session) -> Source:
@@ -34,7 +41,8 @@ def _source(call: Call, session: Session) -> Source:
         url = str((here / url).resolve())
     elif url.startswith(("./", "../")):  # as ExternalProject takes it, under CMP0150
         url = beside_remote(here, url)
-    return git_source(url, call.pinned_commit or call.argument("GIT_TAG"), session.local.sources)
+    ref = call.pinned_commit or call.argument("GIT_TAG")
+    return git_source(url, ref, session.local.sources, _submodules(call))
 
 
 def _patches(call: Call) -> dict[Path, bytes]:
@@ -89,6 +97,7 @@ class CMakeProject(Recipe):
             subdir=call.argument("SOURCE_SUBDIR"),
             extra_key=call.items("KEY"),
             inputs=call.items("INPUTS"),
+            submodules=_submodules(call),
             arch_variable=call.argument("ARCHS_VARIABLE"),
             arch_separator=call.argument("ARCHS_SEPARATOR") or ";",
             headers_arguments=call.items("HEADERS_ARGS"),

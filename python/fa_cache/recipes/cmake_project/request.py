@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,20 +12,18 @@ from pathlib import Path
 from fa_cache.model import keys
 from fa_cache.model.manifest import NAME, Content, Manifest
 from fa_cache.model.match import Mismatch
-from fa_cache.model.observations import ARCHS, Observed, Question
+from fa_cache.model.observations import ARCHS, Observed
 from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.model.request import Facts, Request
 from fa_cache.pytorch.interpreter import WORDINGS
-from fa_cache.recipes.cmake_project import questions
+from fa_cache.recipes.cmake_project import questions, source_files, stable_abi
 from fa_cache.recipes.cmake_project.arguments import OTHERS, Arguments
-from fa_cache.recipes.cmake_project.offers import HEADER
 from fa_cache.recipes.cmake_project.places import Places
 from fa_cache.recipes.cmake_project.python import ProjectPython
-from fa_cache.recipes.compiler_question import COMPILER, adds_flags
 from fa_cache.recipes.digests import ENVIRONMENT, RecipeFiles
 from fa_cache.source.checkout import Checkout
-from fa_cache.source.content import content_digest, source_files
-from fa_cache.target.environment import FLAGS, OPTIONS
+from fa_cache.source.git import ALL_SUBMODULES, SubmoduleChoice
+from fa_cache.source.revision import short
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 
@@ -40,6 +37,9 @@ class ProjectTree(InstallTree):
         "it is from another version of fa-cache, with no usable record of what its build read"
     )
 
+    def waived_fields(self, manifest: Manifest, key: Mapping[str, str]) -> set[str]:
+        return stable_abi.waived_fields(manifest, key)
+
     def wording(self, field: str) -> keys.Wording:
         return WORDINGS.get(field) or super().wording(field)
 
@@ -51,6 +51,7 @@ class ProjectRequest(Request):
     subdir: str = ""
     extra_key: Sequence[str] = ()
     inputs: Sequence[str] = ()  # if given, only these paths identify the source's content
+    submodules: SubmoduleChoice = ALL_SUBMODULES
     arch_variable: str = ""  # a fork's own way to take the archs
     arch_separator: str = ";"
     headers_arguments: Sequence[str] = ()  # with these, it only installs its headers
@@ -64,7 +65,7 @@ class ProjectRequest(Request):
                 f"a project cannot be named {self.package!r}",
                 "use at most 128 letters, digits and _.+-",
             )
-        for name in (*self.libraries, *self.inputs, self.subdir):
+        for name in (*self.libraries, *self.inputs, *(self.submodules.only or ()), self.subdir):
             if Path(name).is_absolute() or ".." in Path(name).parts:
                 raise UsageError(
                     f"the path {name} leaves its folder",
@@ -78,6 +79,7 @@ class ProjectRequest(Request):
     def _call_fields(self) -> dict[str, str]:
         """The key's fields for the keywords and the platform. Users' text may be secret."""
         arch_variable = [self.arch_variable, self.arch_separator] if self.arch_variable else []
+        chosen = self.submodules.only
         lists = {
             keys.EXTRA_KEY: list(self.extra_key),
             keys.INPUTS: sorted(self.inputs),
@@ -85,6 +87,7 @@ class ProjectRequest(Request):
             keys.ARCHS_VARIABLE: arch_variable,
             keys.PATCHES: [hashlib.sha256(text).hexdigest() for text in self.patches.values()],
             keys.COMPONENTS: sorted(set(self.components)),
+            keys.GIT_SUBMODULES: [] if chosen in (None, self.inputs) else [sorted(chosen or ())],
         }
         key = {name: files.digest(value, 16) for name, value in lists.items() if value}
         key |= {**keys.platform_key(self.host), keys.GPU: self.archs[0].vendor}
@@ -107,7 +110,7 @@ class ProjectRequest(Request):
         key = {
             **self._call_fields(),
             **self._argument_fields(),
-            **self.toolchain.key(self.arguments.without_paths),
+            **self.toolchain.key(self.arguments.keyed_flag),
             **self.python.key,
             keys.RECIPE: RECIPE_FILES.key,
             keys.BUILD_TYPE: self.build_type,
@@ -126,82 +129,78 @@ class ProjectRequest(Request):
         return {keys.ARCHS_AS_GIVEN: "-".join(dict.fromkeys(arch.bare for arch in self.archs))}
 
     @property
-    def _content_paths(self) -> list[str]:
-        return [*self.inputs, str(Path(self.subdir, "CMakeLists.txt"))] if self.inputs else ["."]
+    def has_files(self) -> bool:
+        """False for a source that is itself a submodule which is not initialised."""
+        source = self.source
+        return not (isinstance(source, Checkout) and source.revision and not source.stamps)
+
+    @property
+    def _top_lists(self) -> str:
+        return Path(self.subdir, "CMakeLists.txt").as_posix()
 
     @cached_property
     def _content(self) -> Content | None:
-        source = self.source
-        # Stores have pieces of a checkout that lacks a submodule under their content alone.
-        is_partial = isinstance(source, Checkout) and source.has_absent_submodules
-        is_empty = isinstance(source, Checkout) and not source.stamps
-        if source.revision and (is_empty or not (self.inputs or is_partial)):
-            return None  # the project might read anything, its commit included
-        root = source.tree
-        if absent := [name for name in self.inputs if not (root / name).exists()]:
-            raise UsageError(f"INPUTS names {absent[0]}, which {root} lacks", "check the path")
-        digest = content_digest(root, source_files(root, self._content_paths))
-        return Content(digest, digest)
+        """Its INPUTS, or else the one file that any build reads. A manifest names the others."""
+        if not self.has_files:
+            return None
+        source = self.answers.source_files
+        for name in self.inputs:
+            is_in_a_submodule = any(source.lacks(each.as_posix()) for each in Path(name).parents)
+            if not (self.source.tree / name).exists() and not is_in_a_submodule:
+                raise UsageError(
+                    f"INPUTS names {name}, which {self.source.tree} lacks", "check the path"
+                )
+        if self.inputs:
+            digest = source.digest([*self.inputs, self._top_lists])
+        else:
+            digest = files.digest(source.answer(source_files.FILE, self._top_lists))
+        (piece,) = self.all_pieces({})
+        key = {name: value for name, value in piece.key.items() if name not in self.python.key}
+        return Content(digest, files.digest([digest, key]))
 
     def content(self, piece: Piece) -> Content | None:
         return self._content
 
     @cached_property
-    def answers(self) -> questions.Answers:
-        places = Places(self.source, self.arguments, self.toolchain, self.python.executable)
-        return questions.Answers(places, self.host, self._content_paths, self.python.keyed_folders)
+    def salt(self) -> str:
+        """For the digests of variables. It is the same for two builds that are the same piece."""
+        return files.digest([self.package, str(self._content or self.source.revision)], 16)
 
     @cached_property
-    def exact_content(self) -> str:
-        """A digest of the source with its links, modes and line endings; "" for a plain commit."""
-        return self.answers.answer(Question(questions.TREE)) if self._content else ""
+    def answers(self) -> questions.Answers:
+        places = Places(self.source, self.arguments, self.toolchain, self.python.executable)
+        return questions.Answers(places, self.host, self._top_lists, self.python.keyed_folders)
 
     def observe(self, piece: Piece) -> Observed:
         observed = {ARCHS: ", ".join(piece.arch_names)} if self.arch_variable else {}
-        return observed | ({questions.TREE: self.exact_content} if self._content else {})
+        if not self.source.revision and not self.inputs:  # in case the build cannot tell more
+            observed[questions.TREE] = self.answers.source_files.digest()
+        return observed | {questions.WATCHED: "yes"}
 
     def differences(self, observed: Observed) -> Iterator[Mismatch]:
-        return self.answers.differences(observed)
-
-    def _needing_a_check(self, manifest: Manifest) -> Observed:
-        is_our_commit = self.source.revision and manifest.source.revision == self.source.revision
-        settled = (questions.TREE, questions.COMMIT) if is_our_commit else ()
-        return {text: found for text, found in manifest.observed.items() if text not in settled}
+        return (mismatch for _, mismatch in self.answers.changes(observed))
 
     def objections(self, manifest: Manifest) -> Iterator[Mismatch]:
-        return self.differences(self._needing_a_check(manifest))
+        observed, revision = manifest.observed, self.source.revision
+        of_others = (questions.TREE, source_files.TABLE)
+        if questions.WATCHED not in observed and keys.IMPORTED not in manifest.source.facts:
+            yield Mismatch(keys.RECIPE, ProjectTree.why_other_recipe)
+        elif revision and manifest.source.revision == revision:
+            yield from self.differences(
+                {q: a for q, a in observed.items() if not q.startswith(of_others)}
+            )
+        elif self.inputs or any(asked.startswith(of_others) for asked in observed):
+            yield from self.differences(observed)
+        else:
+            yield Mismatch("source", f"it is known to fit only {short(manifest.source.revision)}")
 
     def locate(self, place: str, hint: str) -> Path | None:
         return self.answers.places.locate(place, hint)
 
     def lock_conditions(self, observed: Observed) -> dict[str, object]:
-        """The conditions that cmake/detail/lock_environment.cmake checks.
+        from fa_cache.recipes.cmake_project.locking import lock_conditions
 
-        It can check a project that took nothing from outside its source but its toolchain.
-        """
-        places = self.answers.places
-        named = [*self.arguments.counting, *(f"${name}" for name in FLAGS)]
-        variables, compilers, absent = {}, {}, defaultdict(list)
-        doubts = ["its Python"] if self.python.executable else []
-        doubts += [f"the paths in {each}" for each in named if places.folders(each)]
-        for text, answer in observed.items():
-            kind, subject = Question.parse(text)
-            if kind == COMPILER and not adds_flags(answer):
-                compilers[subject] = answer
-            elif kind == questions.VARIABLE and not subject.endswith("*"):
-                variables[subject] = "any path" if answer == questions.A_PATH else answer
-            elif kind == questions.TEXT and subject.removeprefix("$") in OPTIONS:
-                variables[subject.removeprefix("$")] = answer
-            elif kind in (HEADER, questions.IGNORED) and not answer:
-                absent[kind].append(subject)
-            elif kind == questions.NOT_INSTALLED and subject.startswith(f"{HEADER} "):
-                absent[f"{HEADER} {kind}"].append(subject.partition(" ")[2])
-            elif kind not in (ARCHS, questions.TREE, questions.COMMIT):
-                doubts.append(f"its {text.replace('|', ' ')}")
-        if doubts:
-            return {"engine": f"only the engine can check {doubts[0]}"}
-        plain = {"build type": self.build_type, "exact archs": ARCHS in observed}
-        return {**plain, "variables": variables, "compilers": compilers, **absent}
+        return lock_conditions(self.answers, observed, self.build_type)
 
     def files_read(self, observed: Observed) -> list[Path]:
         return self.answers.paths(observed)

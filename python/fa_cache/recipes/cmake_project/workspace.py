@@ -14,6 +14,7 @@ from fa_cache.recipes.cmake_project.arguments import replace_folder
 from fa_cache.source import private_git, snapshot
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
+from fa_cache.source.git import SubmoduleChoice
 from fa_cache.source.neighbours import named_neighbours
 from fa_cache.util import files
 
@@ -24,6 +25,7 @@ class Workspace:
     source: Source
     folders: Mapping[str, str]  # the call's `source`, `project` and `build`
     in_place: bool  # it builds from the checkout itself
+    submodules: SubmoduleChoice
 
     @property
     def build(self) -> Path:
@@ -36,8 +38,13 @@ class Workspace:
 
     @property
     def _record(self) -> Path:
-        """A file that exists once the copy is whole, and known to be of the request's source."""
+        """A table of the mirror's entries as they were copied. It exists once the copy is whole."""
         return self.scratch / "copied.json"
+
+    @property
+    def _draft(self) -> Path:
+        """Where the next copy is made."""
+        return self.scratch / "next"
 
     @cached_property
     def _repository(self) -> Path | None:
@@ -74,12 +81,12 @@ class Workspace:
         return self.top if self.in_place else self.scratch / "source"
 
     def _copy_of(self, path: Path) -> Path:
-        return self.mirror / path.relative_to(self.top)
+        return self._draft / path.relative_to(self.top)
 
     @property
     def root(self) -> Path:
         """The source as the build sees it."""
-        return self._copy_of(self.source.tree)
+        return self.mirror / self.source.tree.relative_to(self.top)
 
     def redirected(self, argument: str) -> str:
         """`argument` with the copy for the source, but still with the parent's build folder."""
@@ -98,50 +105,69 @@ class Workspace:
                 if private_git.repository_of(each) == each:
                     private_git.copy_repository(each, self._copy_of(each))
 
-    def _copy_source(self) -> None:
-        files.remove(self.mirror)
-        original, outer = self.source.tree, self._repository
-        self._copy([original])
-        if outer and outer != original and outer.is_relative_to(self._linked_top):
-            private_git.copy_repository(outer, self._copy_of(outer))
-            private_git.overlook_all_but(self._copy_of(outer), self.root)
-
-    def _fetch_submodules(self) -> bool:
+    def _take_repository(self, giver: Path, taker: Path, part: str = "") -> None:
+        """Moves the source's `.git`, or a `part` of it, from one copy to another."""
         outer = self._repository
+        if outer and outer.is_relative_to(self.top):
+            name = outer.relative_to(self.top) / ".git" / part
+            if (giver / name).is_dir() and (taker / name).parent.is_dir():
+                files.remove(taker / name)
+                (giver / name).rename(taker / name)
+
+    def draft_copy(self, patches: Mapping[Path, bytes]) -> dict[str, str]:
+        """Copies the source and what is near it, beside the mirror. Returns the copy's entries."""
+        original, outer = self.source.tree, self._repository
+        root = self._copy_of(original)
+        files.remove(self._draft)
+        self._copy([original])
         has_git = outer and outer.is_relative_to(self._linked_top)
-        return bool(has_git) and private_git.fetch_absent_submodules(self.root)
-
-    def fill(self, patches: Mapping[Path, bytes], identity: str) -> None:
-        """Copies the source, unless an earlier run has copied the one that `identity` names.
-
-        What no identity covers is brought up to date each time: the ignored files, the neighbours,
-        and the submodules that could not be fetched.
-        """
-        if self.in_place:
-            return
-        source, identity = self.source, f"{identity} {self.top}"
-        earlier, copied = json.loads(self._record.read_bytes()) if self.is_filled else ("", [])
-        harmless = sorted(source.harmless) if isinstance(source, Checkout) else []
-        extras = [*map(source.tree.joinpath, harmless), *self._neighbours]
-        files.remove(self._record)
-        if earlier == identity:
-            for path in map(Path, copied):
-                files.remove(self._copy_of(path))
-            self._copy(extras)
-            if self._fetch_submodules():  # what is compiled so far was compiled without them
-                files.remove(self.build)
-        else:
-            self._copy_source()
-            self._copy(self._neighbours)
-            self._fetch_submodules()
-            for name, text in patches.items():
-                snapshot.apply_patch(self.root, name, text)
-        for folder in source.tree.parents:
+        if outer and has_git and outer != original:
+            private_git.copy_repository(outer, self._copy_of(outer))
+            private_git.overlook_all_but(self._copy_of(outer), root)
+        self._copy(self._neighbours)
+        if has_git:
+            self._take_repository(self.mirror, self._draft, "modules")  # they were fetched before
+            private_git.fetch_absent_submodules(root, self.submodules)
+        for name, text in patches.items():
+            snapshot.apply_patch(root, name, text)
+        for folder in original.parents:
             if folder.is_relative_to(self._linked_top):
                 snapshot.link_entries(folder, self._copy_of(folder), self._builds)
-        if not source.edited():
-            self._record.write_text(json.dumps([identity, extras], default=str))
+        return snapshot.describe_entries(self._draft)
 
-    @property
-    def is_filled(self) -> bool:
-        return self._record.is_file()
+    def entries(self) -> dict[str, str] | None:
+        """What `draft_copy` returned for the mirror, if there is a whole one."""
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads(self._record.read_bytes()))
+        return None
+
+    def replace_mirror(self, entries: Mapping[str, str]) -> None:
+        """Makes the draft, which has these `entries`, the mirror."""
+        files.remove(self._record)
+        files.remove(self.mirror)
+        self._draft.rename(self.mirror)
+        files.write_if_changed(self._record, json.dumps(entries))
+
+    def update_mirror(self, entries: Mapping[str, str]) -> None:
+        """Takes only what has changed from the draft. What the build has written stays."""
+        old = self.entries() or {}
+        files.remove(self._record)
+        for name in sorted(n for n in old.keys() | entries.keys() if old.get(n) != entries.get(n)):
+            if entries.get(name) == "folder" and (self.mirror / name).is_dir() and name not in old:
+                continue
+            if (self.mirror / name).parent.is_dir():
+                files.remove(self.mirror / name)
+            if entries.get(name) == "folder":
+                (self.mirror / name).mkdir()
+            elif name in entries:
+                (self._draft / name).rename(self.mirror / name)
+                if not (self.mirror / name).is_symlink():
+                    os.utime(self.mirror / name)
+        self._take_repository(self._draft, self.mirror)
+        files.remove(self._draft)
+        files.write_if_changed(self._record, json.dumps(entries))
+
+    def start_over(self) -> None:
+        """Deletes all that earlier builds have left, except for the draft."""
+        for path in set(self.scratch.glob("*")) - {self._draft}:
+            files.remove(path)

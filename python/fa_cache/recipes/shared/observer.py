@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from fa_cache.model import keys
 from fa_cache.model.observations import Findings, Question
 from fa_cache.model.piece import Piece
-from fa_cache.model.request import Request
+from fa_cache.model.request import Observer, Request
 from fa_cache.recipes.compiler_question import COMPILER, adds_flags, compiler_answer
 from fa_cache.recipes.shared.kinds import PythonPackage
 
@@ -25,12 +24,9 @@ def _languages(piece: Piece) -> list[str]:
 
 
 @dataclass(frozen=True)
-class CompilerObserver:
+class CompilerObserver(Observer):
     request: Request
     pieces: Sequence[Piece]
-
-    def configuring(self) -> AbstractContextManager[Sequence[str]]:
-        return nullcontext(())
 
     def finish(self, stage: Path) -> Findings:
         (piece,) = (each for each in self.pieces if each.label == stage.name)

@@ -34,7 +34,7 @@ def open_location(
     """
     if text.startswith("git+"):
         url, ref = git.split_url(text)
-        return git.git_source(url, unquote(ref), sources, left_out)
+        return git.git_source(url, unquote(ref), sources, git.SubmoduleChoice(left_out))
     if "://" in text:
         return sdist.url_source(text, commit_of, sources)
     path = Path(text)

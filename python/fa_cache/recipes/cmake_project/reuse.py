@@ -1,0 +1,206 @@
+"""Keeps of a project's earlier build all that a fresh build would make again in the same way.
+
+Ninja alone would keep too much, as it knows only the inputs that a project declares. So the events
+of the earlier build decide:
+
+- If only files that a compiler reports have changed, the build goes on where it was.
+- If anything else has, it starts afresh, but with the objects whose own inputs are the same.
+- If the toolchain has, or a compile's input that no compiler reports, nothing is kept.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+from pathlib import Path
+
+from fa_cache.compile.runner import CONFIGURED
+from fa_cache.recipes.cmake_project import environment
+from fa_cache.recipes.cmake_project import questions as ask
+from fa_cache.recipes.cmake_project.build_record import FAULTS, BuildRecord
+from fa_cache.recipes.cmake_project.edits import Edits, FileTimes, has_changed, was_replaced
+from fa_cache.recipes.cmake_project.offers import HEADER
+from fa_cache.recipes.compiler_question import COMPILER
+from fa_cache.source.content import CODE_SUFFIXES
+from fa_cache.util import files
+from fa_cache.watching import events, programs
+from fa_cache.watching.events import Event
+from fa_cache.watching.inputs import inputs_in, is_within, made_by, text_of
+from fa_cache.watching.ninja_records import OBJECT_SUFFIXES
+
+_REPORTING = (programs.COMPILER, programs.LINKER, programs.LAUNCHER)
+
+
+class Reusable(Enum):
+    NOTHING, OBJECTS, EVERYTHING = range(3)
+
+
+def _is_a_search(event: Event) -> bool:
+    return (event.action, event.phase) == (events.LOOK, events.COMPILE)
+
+
+@dataclass(frozen=True)
+class EarlierBuild:
+    record: BuildRecord
+
+    @property
+    def _times(self) -> FileTimes:
+        return FileTimes(self.record.space.scratch / "times.json")
+
+    def _objects(self) -> dict[Path, set[Path]]:
+        """The files that each object was compiled from."""
+        ninja, tidy = self.record.ninja, cache(lambda path: Path(os.path.normpath(path)))
+        found = ninja.dependencies() if ninja.rules.is_file() else {}
+        return {p: set(map(tidy, each)) for p, each in found.items() if p.suffix in OBJECT_SUFFIXES}
+
+    def _delete_objects(self, is_stale: Callable[[Path], object]) -> None:
+        objects = self._objects()
+        stale = set(filter(is_stale, set().union(*objects.values())))
+        for path in (path for path, inputs in objects.items() if not stale.isdisjoint(inputs)):
+            files.remove(path)
+
+    def _delete_those_that_would_find(self, paths: Collection[str]) -> None:
+        """Deletes the objects whose search for a header could end otherwise for these `paths`."""
+        inside = (name for path in paths for name in files.walk(Path(path)))
+        if names := set(map(os.path.basename, (*paths, *inside))):
+            either, around = "|".join(map(re.escape, names)), self.record.around
+            asks = re.compile(rf"__has_include(_next)?\s*\(\s*(\w|[^)]*({either}))")
+            self._delete_objects(
+                lambda p: p.name in names or (not around.is_keyed(p) and asks.search(text_of(p)))
+            )
+
+    def _stale_events(self, log: list[Event], edits: Edits, since: int) -> dict[Event, str]:
+        """The events that would now have another outcome, each with the path that it is about."""
+        is_own = self.record.around.is_own
+        used = [*inputs_in(log, self.record.around)]
+        used += [(e, e.real) for e in log if e.action == events.WRITE and is_own(e.real)]
+        return {
+            event: path
+            for event, path in used
+            if any(edits.reach(event, each) for each in (path, event.real) if is_own(each))
+            or (not is_own(event.real) and has_changed(event, since))
+        }
+
+    def _take_out_stale(self, edits: Edits, since: int) -> Reusable:
+        """Deletes the objects that `edits`, or a change elsewhere `since` that time, bear on."""
+        around, log = self.record.around, self.record.watcher.events()
+        reported = set(map(str, set().union(*self._objects().values())))
+        stale = self._stale_events(log, edits, since)
+        of_compiles = {e: path for e, path in stale.items() if e.phase == events.COMPILE}
+
+        def is_reported(event: Event, path: str) -> bool:
+            is_code = path in reported or path.endswith(CODE_SUFFIXES)
+            return event.role in _REPORTING and event.action == events.READ and is_code
+
+        for event, path in of_compiles.items():
+            is_known = is_reported(event, path) or (
+                _is_a_search(event) and event.role in _REPORTING
+            )
+            if not is_known or not self.record.ninja.rules.is_file():
+                return Reusable.NOTHING
+        sought = {path for event, path in of_compiles.items() if _is_a_search(event)}
+        if any(e.action == events.STOP or Path(e.real).name in programs.CACHES for e in log):
+            sought |= {path for path in edits.moved if Path(path).suffix in (*CODE_SUFFIXES, "")}
+        self._delete_those_that_would_find(sought)
+        changed = {*edits.changed, *(p for e, p in of_compiles.items() if not _is_a_search(e))}
+
+        def is_stale(path: Path) -> bool:
+            real = path.resolve()
+            is_edited = any(is_within(each.as_posix(), changed) for each in (path, real))
+            return is_edited or (not around.is_own(real) and was_replaced(path, since))
+
+        self._delete_objects(is_stale)
+        gone = {p for p in made_by(log) if not os.path.lexists(p) and not around.is_in_mirror(p)}
+        # Ninja says again what the objects that stay were compiled from.
+        self.record.watcher.keep_only(
+            event
+            for event in log
+            if event not in stale and event.phase != events.INSTALL and event.real not in gone
+            if (event.role, event.phase) != (programs.COMPILER, events.COMPILE)
+            or not (event.path.endswith(CODE_SUFFIXES) and event.detail)
+        )
+        asked_git = any((e.action, e.detail) == (events.GIT, programs.COMMIT) for e in log)
+        is_unseen = asked_git or any(event.action == events.STOP for event in log)
+        is_right = all(event.phase in (events.COMPILE, events.INSTALL) for event in stale)
+        return Reusable.EVERYTHING if is_right and not is_unseen else Reusable.OBJECTS
+
+    def _decide(self, entries: Mapping[str, str], toolchain: str, call: str) -> Reusable:
+        record, old = self.record, self.record.space.entries()
+        then, saved = (json.loads(p.read_bytes()) for p in (record.started, record.conditions))
+        changed = {question.kind for question, _ in record.request.answers.changes(saved)}
+        log = record.watcher.events()
+        if any(e.phase == events.COMPILE and e.role == programs.PROGRAM for e in log):
+            changed |= {COMPILER} if changed & set(environment.KINDS) else set()  # it may read them
+        is_whole = old and log and (record.ninja.rules.is_file() or self._times.record.is_file())
+        if not is_whole or then[0] != toolchain or changed & {COMPILER, HEADER, ask.NOT_INSTALLED}:
+            return Reusable.NOTHING
+        is_the_same = then[1] == call and not changed and record.cmake_facts.is_file()
+        if is_the_same:  # unless a script that ran after they were saved has named more variables
+            asked = map(str, record.sum_up().questions(set()))
+            is_the_same = all(e in saved for e in asked if e.startswith(environment.VARIABLES))
+        edits = Edits.between(old or {}, entries, record.space.mirror)
+        kept = self._take_out_stale(edits, record.started.stat().st_ctime_ns)
+        return Reusable.OBJECTS if kept == Reusable.EVERYTHING and not is_the_same else kept
+
+    def remember_times(self) -> None:
+        around, inputs = self.record.around, set().union(*self._objects().values())
+        self._times.remember(p for p in inputs if around.is_own(p) or around.is_in_mirror(p))
+
+    def _keep_objects_alone(self) -> None:
+        """Deletes all else in the build folder."""
+        record, build = self.record, self.record.space.build
+        files.remove(record.cmake_facts)
+        self.remember_times()
+        log = record.watcher.events()
+        log = [e for e in log if e.phase == events.COMPILE or e.action == events.STOP]
+        paths = {build / name for name in files.walk(build)}
+        objects: Iterable[Path] = self._objects()
+        if not record.ninja.rules.is_file():  # this was done before, and then configuring failed
+            objects = (path for path in paths if path.suffix in OBJECT_SUFFIXES)
+        written = {Path(event.real) for event in log if event.action == events.WRITE}
+        kept = {*objects, *(path for path in written if path.suffix not in OBJECT_SUFFIXES)}
+        kept |= {build / name for name in (".ninja_log", ".ninja_deps", CONFIGURED)}
+        record.ninja.forget_all_but(kept)
+        for path in paths - kept:
+            files.remove(path)
+        for folder, _, _ in os.walk(build, topdown=False):
+            with suppress(OSError):  # it is not empty
+                Path(folder).rmdir()
+        record.watcher.keep_only([*log, Event(events.END)])
+
+    def keep_what_is_right(self, toolchain: str, call: str) -> None:
+        """Copies the source anew. The arguments are digests of the toolchain and of the call."""
+        record, space, kept = self.record, self.record.space, Reusable.NOTHING
+        entries = space.draft_copy(record.request.patches)
+        with suppress(*FAULTS):
+            if (possible := self._decide(entries, toolchain, call)) == Reusable.OBJECTS:
+                self._keep_objects_alone()
+            kept = possible
+        if kept == Reusable.NOTHING:
+            space.start_over()
+        (space.update_mirror if kept == Reusable.EVERYTHING else space.replace_mirror)(entries)
+
+    def restore_times(self) -> list[str]:
+        """Shows Ninja which inputs of kept objects are as they were. Returns those yet to make."""
+        absent = self._times.restore()
+        outputs = self.record.ninja.outputs() if absent else {}
+        return [outputs[path] for path in absent if path in outputs]
+
+    def finish_restoring(self) -> None:
+        """Also deletes the objects that looked in vain for a file which has since been made."""
+        if not self._times.record.is_file():
+            return
+        self._times.restore()
+        log, is_own = self.record.watcher.events(), self.record.around.is_own
+        outputs = {e.real for e in log if (e.action, e.phase) == (events.WRITE, events.COMPILE)}
+        in_vain = (e for e in log if _is_a_search(e) and not e.detail and e.real not in outputs)
+        if found := {event for event in in_vain if is_own(event.path) and events.state(event.path)}:
+            self._delete_those_that_would_find({event.path for event in found})
+            self.record.watcher.keep_only(event for event in log if event not in found)
+        files.remove(self._times.record)

@@ -1,0 +1,202 @@
+"""Which of its source's files a build used, so that any commit with the same ones can hit.
+
+A manifest has a table of them, with answers such as `file csrc/flash.h` and `exists csrc/new.h`.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from fa_cache.model.observations import Observed, Question
+from fa_cache.source.base import Source
+from fa_cache.source.checkout import HARMLESS, Checkout, checkout_source, listed
+from fa_cache.source.content import HEADER_SUFFIXES, exact_digest, is_generated, source_files
+from fa_cache.source.download import RECEIPT
+from fa_cache.source.private_git import submodules
+from fa_cache.util import files
+from fa_cache.util.errors import FaCacheError
+
+# Stores hold these names: that of the table's parts, and those of the kinds of its rows.
+TABLE = "source files"
+FILE, EXISTS, ENTRIES = "file", "exists", "entries"
+HEADERS = "headers"  # the names of all, for when the compilers' searches could not be seen
+_PIN = "pin"  # a submodule's commit. If it is the same, so are the rows under it
+_ONLY_PIN = "only pin"  # the same, for a submodule whose rows are not all known
+
+_PART = 4000  # characters
+_MOST_PARTS = 150  # with more, a manifest could be too large
+_LARGEST_TABLE = 64 << 20
+
+Row = tuple[str, str]  # its kind, and a path within the source
+
+
+def _pack(table: Mapping[str, str]) -> dict[str, str]:
+    text = base64.b64encode(zlib.compress(files.canonical_json(table), 9)).decode()
+    starts = enumerate(range(0, len(text), _PART))
+    return {str(Question(TABLE, f"{n:03}")): text[at : at + _PART] for n, at in starts}
+
+
+def _unpack(observed: Observed) -> dict[Row, str]:
+    """The rows of the table in `observed`. Raises ValueError if it is damaged."""
+    text = "".join(part for asked, part in sorted(observed.items()) if asked.startswith(TABLE))
+    try:
+        data = zlib.decompressobj().decompress(base64.b64decode(text), _LARGEST_TABLE)
+        return {asked.partition(" ")[::2]: found for asked, found in json.loads(data).items()}
+    except (zlib.error, AttributeError, RecursionError) as error:
+        raise ValueError(error) from None
+
+
+def _above(name: str) -> Iterator[str]:
+    """`name`, and then each folder that it is in."""
+    while name:
+        yield name
+        name = name.rpartition("/")[0]
+
+
+def describe_path(path: Path) -> str:
+    """Whether there is a file or a folder at `path`, and if it is a link, its text."""
+    link = f" by {path.readlink().as_posix()}" if path.is_symlink() else ""
+    return ("folder" if path.is_dir() else "file" if path.exists() else "") + link
+
+
+@dataclass(frozen=True)
+class SourceFiles:
+    """A source as a commit of it would have it: with no ignored file, and a submodule as a pin."""
+
+    source: Source
+    _answers: dict[Row, str] = field(default_factory=dict)
+
+    @cached_property
+    def ignored(self) -> frozenset[str]:
+        """The files that a checkout may have and still count as its commit."""
+        if not isinstance(source := self.source, Checkout):
+            return frozenset()
+        if source.revision:
+            return source.harmless
+        names = set(filter(HARMLESS.search, source.stamps))
+        with suppress(FaCacheError):
+            names -= set(listed(source.tree, ["."], "--recurse-submodules") if names else ())
+        return frozenset(names)
+
+    @cached_property
+    def _hidden(self) -> set[str]:
+        """The ignored files, and the folders that have no others."""
+        hidden = {each for name in self.ignored for each in _above(name)}
+        if hidden and isinstance(self.source, Checkout):
+            for name in self.source.stamps.keys() - self.ignored:
+                hidden.difference_update(_above(name))
+        return hidden | {RECEIPT}
+
+    @cached_property
+    def _submodules(self) -> dict[str, str]:
+        root = self.source.tree
+        with suppress(FaCacheError):
+            found = submodules(root, deep=False).items()
+            return {path.relative_to(root).as_posix(): pin for path, pin in found if path != root}
+        return {}
+
+    def lacks(self, submodule: str) -> bool:
+        return submodule in self._submodules and not any((self.source.tree / submodule).glob("*"))
+
+    @cached_property
+    def pins(self) -> dict[str, str]:
+        """The commit of each submodule that is not initialised, or is exactly at one."""
+        pins = {}
+        for name, pin in self._submodules.items():
+            if self.source.revision or self.lacks(name):
+                pins[name] = pin
+            elif revision := checkout_source(self.source.tree / name).revision:
+                pins[name] = str(revision.commit)
+        return pins
+
+    def digest(self, paths: Sequence[str] = (".",)) -> str:
+        """A digest of all that git would record at or under `paths`."""
+        scopes = [PurePosixPath(path) for path in paths]
+        pins = {
+            name: pin
+            for name, pin in self.pins.items()
+            if any(map(PurePosixPath(name).is_relative_to, scopes))
+            or (self.lacks(name) and any(scope.is_relative_to(name) for scope in scopes))
+        }
+        left_out = {*pins, *self.ignored, RECEIPT}
+        own = exact_digest(self.source.tree, paths, lambda n: left_out.isdisjoint(_above(n)))
+        return files.digest([own, pins])
+
+    def _find(self, kind: str, name: str) -> str:
+        path = self.source.tree / name
+        if name in self._hidden:
+            return ""
+        if kind == EXISTS:
+            return str(path.exists()) if path.name == ".git" else describe_path(path)
+        if kind == FILE and path.is_file():
+            return files.checksum(path)[:16] + ("x" if path.stat().st_mode & 0o100 else "")
+        if kind == ENTRIES and path.is_dir():
+            inside = (PurePosixPath(name, p.name) for p in path.iterdir() if not is_generated(p))
+            names = sorted(set(map(str, inside)) - self._hidden)
+            return files.digest([(each, self.answer(EXISTS, each)) for each in names], 16)
+        if kind == HEADERS:
+            names = [n for n in source_files(path) if Path(n).suffix in (*HEADER_SUFFIXES, "")]
+            own = (
+                n for n in names if n not in self._hidden and self.pins.keys().isdisjoint(_above(n))
+            )
+            return files.digest([*own], 16)
+        return ""
+
+    def answer(self, kind: str, name: str) -> str:
+        if (kind, name) not in self._answers:
+            self._answers[kind, name] = self._find(kind, name)
+        return self._answers[kind, name]
+
+    def _rows_for(self, kind: str, name: str) -> Iterator[Row]:
+        if submodule := next((each for each in _above(name) if each in self.pins), None):
+            yield (_ONLY_PIN if self.lacks(submodule) else _PIN), submodule
+        if not (submodule and self.lacks(submodule)):
+            absent = [each for each in _above(name) if not self.answer(EXISTS, each)]
+            yield (EXISTS, absent[-1]) if absent else (kind, name)
+
+    def table(self, used: Iterable[Row]) -> dict[str, str]:
+        """What a manifest keeps of the rows that a build `used`; nothing if they are too many."""
+        rows = {row for each in used for row in self._rows_for(*each)}
+        if (HEADERS, ".") in rows:  # those in a submodule are known only by its pin
+            rows = {(_ONLY_PIN if kind == _PIN else kind, name) for kind, name in rows}
+        table = {
+            f"{kind} {name}": self.pins[name] if _PIN in kind else self.answer(kind, name)
+            for kind, name in rows
+            if kind != EXISTS or (FILE, name) not in rows or self.answer(kind, name) != "file"
+        }
+        return packed if len(packed := _pack(table)) <= _MOST_PARTS else {}
+
+    def _differences(self, table: Mapping[Row, str]) -> Iterator[str]:
+        pinned = {name: found for (kind, name), found in table.items() if _PIN in kind}
+        same = {name for name, pin in pinned.items() if self.pins.get(name) == pin}
+        for (kind, name), built in table.items():
+            if name.startswith("/") or ".." in name.split("/"):
+                raise ValueError(name)
+            if not same.isdisjoint(_above(name)) or (kind == _PIN and not self.lacks(name)):
+                continue
+            if _PIN in kind:
+                yield f"its submodule {name} was at another commit"
+            elif kind == HEADERS and self.answer(kind, name) != built:
+                yield "its source has other headers, which ccache or sccache may have looked for"
+            elif (here := self.answer(kind, name)) != built:
+                verb = {FILE: "read", ENTRIES: "listed"}.get(kind, "looked for")
+                how = "differs" if built and here else "is new" if here else "is gone"
+                yield f"it {verb} the source's {name}, which {how} here"
+
+    def differences(self, observed: Observed) -> Iterator[str]:
+        """How this source differs in the files of the table in `observed`."""
+        try:
+            yield from self._differences(_unpack(observed))
+        except (OSError, ValueError):
+            yield "the files that it read of its source cannot be checked"
+
+
+def has_table(observed: Collection[str]) -> bool:
+    return any(asked.startswith(TABLE) for asked in observed)

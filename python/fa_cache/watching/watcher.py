@@ -1,0 +1,66 @@
+"""Runs a build's commands under the tracer, and without it if the tracer fails."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fa_cache.config.locations import PACKAGE
+from fa_cache.model.request import Start
+from fa_cache.util import files, log
+from fa_cache.util.errors import FaCacheError
+from fa_cache.watching import events
+from fa_cache.watching.events import Event
+
+_START_TRACER = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from fa_cache.watching.tracer import main; main(*sys.argv[2:])"
+)
+
+
+@dataclass(frozen=True)
+class Watcher:
+    workspace: Path  # the folder of the build's own source and build folders
+    launchers: Sequence[str]  # the paths of its compilers and their launchers
+
+    @property
+    def _log(self) -> Path:
+        return self.workspace / "events.log"
+
+    def events(self, start: int = 0) -> list[Event]:
+        """All that was seen, by this run and by those whose work it has kept."""
+        return events.parse(b"".join(files.chunks(self._log, start))) if self._log.exists() else []
+
+    def keep_only(self, kept: Iterable[Event]) -> None:
+        with files.atomic_write(self._log) as file:
+            file.writelines(event.line() for event in dict.fromkeys(kept))
+
+    def give_up(self, reason: str) -> None:
+        """Notes that from here on the build is not watched."""
+        with self._log.open("ab") as file:
+            file.write(Event(events.STOP, detail=reason).line())
+
+    def run(self, command: Sequence[str], phase: str, start: Start) -> Iterator[str]:
+        """Runs `command` as part of `phase`, which is "" for Ninja, whose steps each have one."""
+        if sys.platform != "linux":
+            self.give_up(f"programs cannot be traced on {sys.platform}")
+            yield from start(command)
+            return
+        self._log.touch()
+        size = self._log.stat().st_size
+        tracer = [sys.executable, "-I", "-S", "-B", "-c", _START_TRACER, str(PACKAGE.parent)]
+        tracer += [str(self._log), phase, str(self.workspace), os.pathsep.join(self.launchers)]
+        try:
+            yield from start([*tracer, *command])
+        except FaCacheError:
+            seen = {event.action: event.detail for event in self.events(size)}
+            was_never_traced = events.STOP in seen and events.RUN not in seen
+            if events.END in seen or was_never_traced:  # so the failure is the command's own
+                raise
+            reason = seen.get(events.STOP, "the tracer was ended")
+            log.warn(f"the build goes on without being watched, because {reason}")
+            self.give_up(reason)
+            yield from start(command)
