@@ -47,11 +47,12 @@ provide() {  # provide PART...: installs each that is missing. `part` in support
       FA_TEST_OLDEST_GIT) once git-2.25 from_conda_forge git=2.25 ;;
       minio) once minio from_conda_forge minio-server ;;
       oras | rclone) once store-tools from_conda_forge oras rclone ;;
+      FA_TEST_PEERS) once peers from_conda_forge ccache sccache curl zstd ;;
       actionlint) once actionlint from_conda_forge actionlint ;;
       azurite-blob) from_apt npm && once azurite from_npm azurite@3 ;;
       apache2) from_apt apache2 apache2-bin ;;
       hipcc) from_apt hipcc hipcc libamdhip64-dev rocm-device-libs ;;
-      debootstrap | docker-registry | g++ | git | make | openssl | unzip) from_apt "$part" ;;
+      debootstrap | docker-registry | g++ | git | make | openssl | strace | unzip) from_apt "$part" ;;
     esac || return
   done
 }

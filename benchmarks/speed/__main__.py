@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import cold, hits, lookups, scaling
+from . import cold, hits, lookups, scaling, watching
 from .scenes import Scenes
 
 PARTS = {
@@ -14,6 +14,7 @@ PARTS = {
     "large": hits.large,
     "lookups": lookups.measure,
     "scaling": scaling.measure,
+    "watching": watching.measure,
     "pip": hits.pip,
     "cold": cold.measure,
 }

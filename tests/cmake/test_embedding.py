@@ -172,3 +172,11 @@ def test_the_build_step_keeps_the_timeout_that_was_configured(machine, tiny, sto
     parent = Parent(machine.set(FA_CACHE_STORES=store), tiny_call(tiny))
     parent.configure("-DFA_CACHE_TIMEOUT=77")
     assert saved_call(parent.request).settings().timeout == 77
+
+
+@pytest.mark.parametrize("is_taken", [True, False])
+def test_the_calls_name_is_a_target_unless_the_parent_has_one(machine, tiny, is_taken):
+    parent = Parent(machine, tiny_call(tiny) + "\nadd_custom_target(tiny)" * is_taken)
+    parent.configure()
+    parent.build("--target", "tiny")
+    assert machine.builds == (not is_taken) and parent.answer() == 42

@@ -64,6 +64,13 @@ MISSES = {
     "variable": "its NEEDY_VARIABLE differs",
     "wrapper": "deps/wrapper) is GCC with added flags",
     "included": "more.cmake (found through toolchain file), which differs",
+    "imported": "../tools/numbers_of_tiles.py in the source folder, which differs",
+    "optional_module": "its scripts import optional_module, which is in PYTHONPATH here",
+    "script_variable": "it was built without NEEDY_HEAD_DIM",
+    "program": "it ran needy-tool, which differs",
+    "nested": "../nested/nested.c in the source folder, which differs",
+    "archive": "archive.tar (found through -DFOLDER), which differs",
+    "script": "it read the source's make.py, which differs",
     "edit": "is not taken for its commit: edit.h is untracked",
 }
 
@@ -91,6 +98,10 @@ def test_search_paths_with_nothing_of_interest_change_nothing(elsewhere):
     assert elsewhere.hit()
 
 
+# The ways that no rule of the project declares, and only watching shows.
+UNDECLARED = ["script", "imported", "optional_module", "script_variable", "program", "nested"]
+
+
 def random_change(rng, world, history):
     """Changes a number or two, goes back to an earlier state, or exchanges two files' texts."""
     kind = rng.choice(["change", "change", "change", "undo", "undo", "exchange"])
@@ -101,7 +112,8 @@ def random_change(rng, world, history):
             "first_file": world.numbers["second_file"],
             "second_file": world.numbers["first_file"],
         }
-    ways = rng.sample(list(DEFAULTS), rng.choice([1, 1, 2]))
+    ways = [*rng.sample(list(DEFAULTS), rng.choice([0, 1, 1])), rng.choice(UNDECLARED)]
+    ways = ways[: rng.choice([1, 2, 2])]
     return {way: rng.randrange(DEFAULTS[way] > 0, 4) for way in ways}
 
 

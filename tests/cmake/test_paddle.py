@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.projects import Parent, git, tiny_call, write
+from support.projects import HOST_ONLY, Parent, append, commit, git, tiny_call, write
 
 FORK = "ARCHS_VARIABLE NVCC_ARCH_BIN ARCHS_SEPARATOR - HEADERS_ARGS -DSKIP_BUILD_FA=ON"
 MAKE_TARBALL = """
@@ -105,3 +105,24 @@ def test_what_we_publish_passes_paddles_steps(machine, tiny, serve):
     )
     built = parent.request / "install/lib/libtiny.so"
     assert (machine.root / "fa_libs/libtiny.so").read_bytes() == built.read_bytes()
+
+
+def test_a_tarball_that_lacks_a_library_is_completed_unless_it_would_lose_one(
+    machines, tiny, tmp_path
+):
+    lists = "foreach(name ${MORE})\nadd_library(${name} SHARED src/answer.c)\n"
+    append(tiny / "CMakeLists.txt", lists + "install(TARGETS ${name})\nendforeach()")
+    commit(tiny)
+
+    def publish(more, expect=0):
+        machine = machines(f"with {more}")
+        Parent(machine, tiny_call(tiny, f"{HOST_ONLY} -DMORE={more}")).make()
+        return machine.cli("publish", "--to", f"paddle+{tmp_path}/bucket", expect=expect).text
+
+    assert "sent" in publish("") and "repaired" in publish("a")
+    assert "lacks libb.so, and this build lacks its liba.so" in publish("b", expect=False)
+    (tarball,) = tmp_path.glob("bucket/cu80/*.tar")
+    assert (
+        b"fa_libs/liba.so" in tarball.read_bytes()
+        and b"fa_libs/libb.so" not in tarball.read_bytes()
+    )

@@ -5,7 +5,7 @@ These tests drive both sides from outside, so no change of structure is a reason
 
 import pytest
 
-from support.release import FIRST, LATEST, RELEASES, used_release
+from support.release import LATEST, RELEASES, used_release
 
 
 @pytest.fixture(scope="session", params=RELEASES)
@@ -14,14 +14,8 @@ def release(request, isolated):
 
 
 @pytest.fixture(scope="session")
-def first(isolated):
-    """The release whose projects, loader and binding no longer hit."""
-    return used_release(FIRST)
-
-
-@pytest.fixture(scope="session")
 def latest(isolated):
-    """The release of which everything still hits."""
+    """The release whose loader and binding still hit too."""
     return used_release(LATEST)
 
 

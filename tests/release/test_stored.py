@@ -1,4 +1,7 @@
-"""What a release stored opens whole. Its kernels still hit, and so does all of the latest's."""
+"""What a release stored opens whole. Its kernels still hit, and all of the latest's flash-attention.
+
+Its external projects were not watched as they were built, so they miss, and say so.
+"""
 
 import json
 import re
@@ -12,24 +15,22 @@ import pytest
 from support.machine import REPOSITORY, part
 from support.projects import (
     FIND,
-    HOST_ONLY,
-    Parent,
     commit,
     git,
-    tiny_call,
-    tiny_repository,
     without_python,
     write,
 )
 from support.release import DEMO, check_out
 
 NAMES = ("flash_attention", "tiny", "cloned", "patched")
-ALL_HIT = "TRUE 1 " * len(NAMES)
+NO_RECORD = "with no usable record of what its build read"
 
 
 def configure(release, machine, *options, locks="nowhere"):
-    ran = release.configure(machine, REPOSITORY / "cmake", f"-Dlocks={locks}", *options)
-    assert (machine.root / "build/results").read_text() == ALL_HIT
+    """Checks that flash-attention hits, and that the projects do not."""
+    options = (f"-Dlocks={locks}", "-DFA_CACHE_MODE=auto", *options)
+    ran = release.configure(machine, REPOSITORY / "cmake", *options)
+    assert re.fullmatch(r"TRUE 1 (FALSE \d )+", (machine.root / "build/results").read_text())
     return ran.text
 
 
@@ -105,54 +106,31 @@ def test_its_kernels_hit(release, user, sources, place):
 def test_its_signed_store_serves_cmake_and_a_wheel(latest, user, serve, over):
     store = latest.store if over == "folder" else serve(latest.store).url
     user.set(FA_CACHE_STORES=store, FA_CACHE_TRUSTED_KEYS=latest.public_key)
-    configure(latest, user)
-    assert installed_answer(user) == "43"
+    assert configure(latest, user).count(NO_RECORD) == 3
     assert wheel(user) == released_wheel(latest)
 
 
-def test_its_store_serves_other_commits_by_content(latest, user, sources, tmp_path):
+def test_its_store_serves_other_commits_by_content(latest, user, sources):
     user.set(FA_CACHE_STORES=latest.store)
     torch = ["--python", part("FA_TEST_TORCH_PYTHON")]
     found = user.cli("status", *DEMO, *torch, "--source", sources("2.8.3"), "--json").json
     assert (found["revision"], found["hit"], len(found["pieces"])) == (None, True, 4)
 
-    commit(later := tiny_repository(tmp_path / "later"), {"README.md": "Words."})
-    shutil.copytree(latest.framework, user.root / "parent")
-    lists = user.root / "parent/CMakeLists.txt"
-    lists.write_text(lists.read_text().replace("SOURCE_DIR ${tiny}", f"SOURCE_DIR {later}", 1))
-    given = [f"-DFaCache_DIR={REPOSITORY}/cmake", f"-Dtiny={latest.tiny}"]
-    user.run("cmake", "-S", "parent", "-B", "build", *given, f"-Dpython={latest.python}")
-    assert (user.root / "build/results").read_text() == ALL_HIT
+
+def test_its_framework_still_builds(latest, machine):
+    configure(latest, machine.set(FA_CACHE_STORES=latest.store))
+    assert installed_answer(machine) == "43"
 
 
-def test_a_cloned_source_has_the_content_that_it_had(latest, machines, tiny, tmp_path):
-    def parent(machine, **how):
-        call = tiny_call(f"GIT_REPOSITORY file://{tiny} GIT_TAG main", f"{HOST_ONLY} INPUTS .")
-        return Parent(machine, call, **how)
-
-    builder = machines("builder")
-    parent(
-        builder, adopt=f'find_package(FaCache PATHS "{latest.package}/cmake" NO_DEFAULT_PATH)'
-    ).make()
-    latest.cli(builder, "publish", "--to", tmp_path / "store")
-    commit(tiny)
-    assert parent(machines("user", FA_CACHE_STORES=tmp_path / "store")).hits()
-
-
-def test_the_first_releases_projects_miss_by_store_and_by_lock(first, user):
-    """They have no record of what their build read. Its flash-attention lock is still used."""
-    user.set(FA_CACHE_STORES=first.store, FA_CACHE_MODE="auto")
-    said = first.configure(user, REPOSITORY / "cmake", f"-Dlocks={first.locks}").text
-    assert (user.root / "build/results").read_text() == "TRUE 1 FALSE 0 FALSE 0 "
-    assert said.count("with no usable record of what its build read") == 2
-    for name in ("tiny", "cloned"):
-        assert f"{name}.lock: it has no record of what its build read" in said
+def test_its_projects_lock_files_say_why_they_miss(release, user):
+    said = configure(release, user.set(FA_CACHE_STORES=release.store), locks=release.locks)
+    assert "cloned.lock: it has no record of what its build read" in said
+    assert said.count(NO_RECORD) >= 2
 
 
 def test_its_local_cache_serves_with_no_store(latest, user):
     shutil.copytree(latest.cache, user.cache, symlinks=True)
     assert "warning:" not in configure(latest, user)
-    assert installed_answer(user) == "43"
     assert wheel(user) == released_wheel(latest)
     # This needs the source that it downloaded.
     missed = user.cli("status", *DEMO, "--archs", "90", "--json").json
@@ -178,38 +156,33 @@ def test_what_it_took_from_a_paddle_store_hits_while_one_is_named(latest, user):
     assert "came from a paddle+ store" in import_from_paddle(latest, user, "none", False).text
 
 
-def test_its_lock_files_hit_with_no_python(latest, user):
-    """The framework's other two projects read files outside their source, so need the engine."""
-    calls = r"^fa_cache_(?:flash_attention\(|external_project\(cloned).*?\)$"
-    lines = re.findall(calls, (latest.framework / "CMakeLists.txt").read_text(), re.S | re.M)
+def test_its_lock_file_for_flash_attention_hits_with_no_python(latest, user):
+    lists = (latest.framework / "CMakeLists.txt").read_text()
     head = ["cmake_minimum_required(VERSION 3.25)", "project(parent C)", FIND]
-    write(user.root, {"CMakeLists.txt": "\n".join(head + lines)})
+    call = re.findall(r"^fa_cache_flash_attention.*", lists, re.MULTILINE)
+    write(user.root, {"CMakeLists.txt": "\n".join(head + call)})
     user.set(FA_CACHE_TRUSTED_KEYS=latest.public_key)
-    given = ["-GUnix Makefiles", f"-Dlocks={latest.locks}", f"-Dtiny={latest.tiny}"]
+    given = ["-GUnix Makefiles", f"-Dlocks={latest.locks}"]
     user.run(without_python(user)["cmake"], "-S", ".", "-B", "build", *given)
-    installed = {path.name for path in user.root.glob("build/fa-cache/*/install/lib/*.so")}
-    assert installed == {"libfa_kernels.so", "libtiny.so"}
+    assert (user.root / "build/fa-cache/flash_attention/install/lib/libfa_kernels.so").is_file()
 
 
-def test_all_its_lock_files_hit_with_no_store_named(latest, user):
-    configure(latest, user.set(FA_CACHE_TRUSTED_KEYS=latest.public_key), locks=latest.locks)
-    assert installed_answer(user) == "43"
-
-
-def test_its_lock_files_still_pin_what_one_written_now_does(latest, user):
+def test_that_lock_file_still_pins_what_one_written_now_does(latest, user):
     configure(latest, user.set(FA_CACHE_STORES=latest.store))
-    for name in NAMES:
-        keys = ["--trusted-keys", latest.public_key]
-        now = user.cli("lock", "--request", f"build/fa-cache/{name}", *keys, "--json").json
-        then = json.loads((latest.locks / f"{name.partition('_')[0]}.lock").read_text())
-        assert {**now, "observed": None} == {**then, "observed": None}
+    flags = ["--request", "build/fa-cache/flash_attention", "--trusted-keys", latest.public_key]
+    then = json.loads((latest.locks / "flash.lock").read_text())
+    assert {**user.cli("lock", *flags, "--json").json, "observed": None} == {
+        **then,
+        "observed": None,
+    }
 
 
 def test_a_folder_that_it_configured_goes_on(latest, user):
     user.set(FA_CACHE_STORES=latest.store)
     latest.configure(user, latest.package / "cmake", "-Dlocks=nowhere")
     for name in NAMES:
-        assert user.cli("status", "--request", f"build/fa-cache/{name}", "--json").json["hit"]
+        found = user.cli("status", "--request", f"build/fa-cache/{name}", "--json").json
+        assert found["hit"] == (name == "flash_attention")
     shutil.rmtree(user.cache)
     configure(latest, user, "-DFA_CACHE_STORES=none")
 

@@ -1,8 +1,10 @@
 """A small C project that takes a number from each way by which anything can reach a build."""
 
+import io
 import os
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 from support.machine import Machine, run
@@ -32,13 +34,22 @@ DEFAULTS = {
     "variable": 1,  # one of the project's own, in the environment
     "wrapper": 0,  # a flag that the compiler's wrapper adds
     "included": 1,  # a script that the toolchain file includes
+    "script": 1,  # a generator in the source, which runs while building
+    "imported": 1,  # a module beside the source that it imports, and no rule declares
+    "optional_module": 0,  # one that it imports if PYTHONPATH has it
+    "script_variable": 0,  # a variable that it reads
+    "program": 1,  # a program on PATH that it runs
+    "nested": 1,  # a project beside the source that ExternalProject builds
+    "archive": 1,  # an archive that it unpacks
     "debug": 0,  # the build type: none, `debug`, `Debug` or `DEBUG`
 }
-_FUNCTIONS = ("ignored", "globbed", "shared", "prefix", "library_path")
+_FUNCTIONS = ("ignored", "globbed", "shared", "prefix", "library_path", "nested")
 _CODE = """
 #include <stdio.h>
 #include "../common/sibling.h"
 #include "backend/link.h"
+#include "archive.h"
+#include "made.h"
 #include "patched.h"
 #include "source.h"
 #include <cflags.h>
@@ -77,11 +88,40 @@ target_compile_definitions(needy PRIVATE ARGUMENT=${ARGUMENT} FIRST_FILE=${first
 target_include_directories(needy PRIVATE "${FOLDER}/include")
 target_link_libraries(needy PRIVATE "${PROJECT_SOURCE_DIR}/vendor/libignored.a" ${globbed}
   "${SHARED}" "${PREFIX_LIBRARY}" library_path)
+file(ARCHIVE_EXTRACT INPUT "${FOLDER}/archive.tar")
+add_custom_command(OUTPUT made.h COMMAND python3 -B "${PROJECT_SOURCE_DIR}/make.py" > made.h)
+target_sources(needy PRIVATE made.h)
+target_include_directories(needy PRIVATE "${PROJECT_BINARY_DIR}")
+include(ExternalProject)
+ExternalProject_Add(nested SOURCE_DIR "${PROJECT_SOURCE_DIR}/../nested" BINARY_DIR nested
+  INSTALL_COMMAND "" BUILD_BYPRODUCTS nested/libnested.a)
+target_link_libraries(needy PRIVATE "${PROJECT_BINARY_DIR}/nested/libnested.a")
 set_target_properties(needy PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 file(WRITE "${PROJECT_SOURCE_DIR}/needy.pc"
   "prefix=${CMAKE_INSTALL_PREFIX}\\nuses=${FOLDER}/include")
 install(TARGETS needy)
 install(FILES needy.pc DESTINATION lib/pkgconfig)
+"""
+_NESTED = """
+cmake_minimum_required(VERSION 3.25)
+set(CMAKE_C_COMPILER_FORCED TRUE)
+project(nested C)
+add_library(nested STATIC nested.c)
+target_compile_options(nested PRIVATE -fPIC)
+"""
+_SCRIPT = """
+import os, subprocess, sys
+sys.path.append(os.path.join(os.path.dirname(__file__), "..", "tools"))
+import numbers_of_tiles
+try:
+    from optional_module import NUMBER
+except ImportError:
+    NUMBER = 0
+print("#define SCRIPT {script}")
+print("#define IMPORTED", numbers_of_tiles.NUMBER)
+print("#define OPTIONAL_MODULE", NUMBER)
+print("#define SCRIPT_VARIABLE", os.environ.get("NEEDY_HEAD_DIM", 0))
+print("#define PROGRAM", subprocess.check_output("needy-tool", text=True))
 """
 _PARENT = """
 cmake_minimum_required(VERSION 3.25)
@@ -110,6 +150,13 @@ def _source_code():
     return "\n".join([*lines, f"void print_numbers(void) {{ {calls} }}", ""])
 
 
+def _archive(name, text):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as tar:
+        (member := tarfile.TarInfo(name)).size = len(text)
+        tar.addfile(member, io.BytesIO(text.encode()))
+    return data.getvalue()
+
+
 def _put(path, content):
     """Writes a file only if it would change, or with no content, removes it."""
     data = content.encode() if isinstance(content, str) else content
@@ -127,6 +174,7 @@ class World:
         self.root, self.libraries = Path(root), Path(libraries)
         self.machine, self.numbers = Machine(root, **env), {}
         self.deps, self.parent = self.root / "deps", self.root / "parent"
+        self.machine.set(PATH=f"{self.deps}/programs:{os.environ['PATH']}")
 
     def _library(self, name, suffix):
         """The bytes of a library whose function `name` gives its number."""
@@ -152,6 +200,7 @@ class World:
             ".gitignore": "*.a\n",
             "CMakeLists.txt": _LISTS,
             "needy.c": _source_code(),
+            "make.py": _SCRIPT.format(**self.numbers),
             "source.h": self._define("source"),
             "patched.h": "#define PATCH 0\n",
             **{f"backends/{n}/link.h": f"#define LINK {n}\n" for n in (1, 2, 3)},
@@ -172,7 +221,7 @@ class World:
 
     def set(self, **changes):
         """Makes every file and variable say the `DEFAULTS`, with `changes` and all earlier ones."""
-        is_a_commit = not self.numbers or "source" in changes
+        is_a_commit = not self.numbers or changes.keys() & {"source", "script"}
         numbers = self.numbers = {**DEFAULTS, **self.numbers, **changes}
         self._write_source(is_a_commit)
         build_type = ["", "debug", "Debug", "DEBUG"][numbers["debug"]]
@@ -186,6 +235,13 @@ class World:
             "parent/first.txt": str(numbers["first_file"]),
             "parent/second.txt": str(numbers["second_file"]),
             "parent/common/sibling.h": self._define("sibling"),
+            "parent/tools/numbers_of_tiles.py": f"NUMBER = {numbers['imported']}",
+            "parent/nested/CMakeLists.txt": _NESTED,
+            "parent/nested/nested.c": f"int nested(void) {{ return {numbers['nested']}; }}",
+            "deps/modules/optional_module.py": f"NUMBER = {numbers['optional_module']}"
+            * bool(numbers["optional_module"]),
+            "deps/programs/needy-tool": f"#!/bin/sh\necho {numbers['program']}\n",
+            "deps/folder/archive.tar": _archive("archive.h", self._define("archive")),
             "deps/folder/include/folder.h": self._define("folder"),
             "deps/shared/libshared.so": self._library("shared", ".so"),
             "deps/cpath/cpath.h": self._define("cpath"),
@@ -201,13 +257,19 @@ class World:
         }
         for name, content in contents.items():
             _put(self.root / name, content)
-        (self.deps / "wrapper").chmod(0o755)
+        for name in ("wrapper", "programs/needy-tool"):
+            if not os.access(self.deps / name, os.X_OK):
+                (self.deps / name).chmod(0o755)
+        self.machine.env.pop("NEEDY_HEAD_DIM", None)
+        if numbers["script_variable"]:
+            self.machine.set(NEEDY_HEAD_DIM=numbers["script_variable"])
         self.machine.set(
             CC=self.deps / "wrapper",
             CFLAGS=f"-I{self.deps}/cflags",
             CPATH=self.deps / "cpath",
             CMAKE_PREFIX_PATH=self.deps / "prefix",
             LIBRARY_PATH=self.deps / "libraries",
+            PYTHONPATH=self.deps / "modules",
             NEEDY_VARIABLE=numbers["variable"],
         )
         return self
@@ -216,7 +278,7 @@ class World:
         (self.root / "bin").mkdir()
         for tool in ("git", "uname"):
             (self.root / "bin" / tool).symlink_to(shutil.which(tool))
-        path = os.pathsep.join([str(self.root / "bin"), str(Path(sys.executable).parent)])
+        path = f"{self.root}/bin:{self.deps}/programs:{Path(sys.executable).parent}"
         self.machine.without_compiler().set(PATH=path)
         return self
 

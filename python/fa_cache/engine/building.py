@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from fa_cache.compile.launchers import folder_for_sccache
 from fa_cache.compile.leftovers import stop_leftovers
 from fa_cache.compile.pack import Known, know, pack_built
 from fa_cache.compile.runner import Build
@@ -56,7 +57,15 @@ def _build_folder(job: Job) -> Iterator[Path]:
         contents = [content and content.digest for content in map(request.content, forms)]
         identity, where = str(source.revision) if source.revision else contents, str(source.tree)
     name = f"{request.package[:24]}-{files.digest([identity, job.part], 12)}"
-    with locked(local.lock(name), f"another build of {job.reporter.subject(plan)}"):
+    other = f"another build of {job.reporter.subject(plan)}"
+    with locked(local.lock(name), other):
+        if _keeps_its_build(plan) and (fixed := folder_for_sccache(request.toolchain)):
+            with locked(fixed / f"{name}.lock", other):
+                yield fixed / name
+                files.discard(
+                    fixed / name
+                )  # sccache has its objects, and `max-size` would not count it
+            return
         files.make_folder(local.builds)
         yield local.builds / f"{name}-{files.digest([where, digests, files.user_id()], 8)}"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,7 +69,7 @@ class Activity:
             self.pythons.add(path)
         elif event.role == programs.PROGRAM:
             self.read.add(path)
-            if str(path.parent) in self.around.program_folders:
+            if shutil.which(path.name, path=self.around.environment.get("PATH")) == str(path):
                 self.programs[path.name] = True
 
     def _note_read(self, event: Event, path: Path) -> None:
@@ -96,13 +97,14 @@ class Activity:
     def _note_input(self, event: Event, text: str) -> None:
         path, is_source = Path(text), self.around.is_in_mirror(text)
         is_in_bin = path.parent.name == "bin" or str(path.parent) in self.around.program_folders
+        may_be_a_tool = is_in_bin or (event.role == programs.CMAKE and not event.detail)
         if event.action == events.RUN:
             self._note_program(event, path)
         elif found := re.search(r"/\.git/(?=HEAD|refs|packed-refs|logs)", text):
             if event.role in (*programs.SCRIPTED, programs.TOP_CMAKE, programs.CMAKE):
                 facts = (programs.COMMIT, *programs.GIT_FACTS)
                 self.git |= {(fact, Path(text[: found.start()])) for fact in facts}
-        elif not is_source and is_in_bin and programs.role_by_name(text) != programs.PROGRAM:
+        elif not is_source and may_be_a_tool and programs.role_by_name(text) != programs.PROGRAM:
             pass  # a search for a tool
         elif text.startswith("/etc/") and event.role not in programs.SCRIPTED:
             pass  # CMake and Clang ask which distribution this is

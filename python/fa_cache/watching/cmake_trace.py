@@ -116,7 +116,7 @@ class TraceReader:
         """Whether a file is the project's. Of CMake's modules, a dependency's Find module is."""
         package = re.search(r"/Find(\w+)\.cmake$", file)
         is_sought = package and package[1] in self.facts.packages
-        return bool(is_sought) or not self._is_keyed(Path(file))
+        return bool(is_sought) or not ("/CMakeFiles/" in file or self._is_keyed(Path(file)))
 
     def _hints(self, command: _Command) -> Iterator[Path]:
         """The folders that the project has told a `find_` command to look in."""

@@ -24,8 +24,8 @@ _NOISE = re.compile(
 )
 # Python's own library, and what it looks for as it starts.
 PYTHONS_OWN = re.compile(
-    r"/lib(64)?/python3(\.\d+t?)?(?!/\w+-packages/)(/|$)|/python3\d+t?\.zip$|\._?pth$"
-    r"|/(pyvenv\.cfg|pybuilddir\.txt|Modules/Setup\.local|entry_points\.txt|EGG-INFO)$"
+    r"/lib(64)?/python3(\.\d+t?)?(?!/\w+-packages/)(/|$)|/python3\d+t?\.zip(/|$)|\._?pth$"
+    r"|/(pyvenv\.cfg|pybuilddir\.txt|Modules/Setup(\.local)?|entry_points\.txt|EGG-INFO)$"
 )
 _BYTECODE = re.compile(r"/__pycache__(/([^/.]+)\.[^/]*)?$")
 _LARGEST_TEXT = 1 << 26
@@ -92,11 +92,13 @@ class Surroundings:
         """Whether it is about a file that is nothing to a build, wherever that is."""
         if "/__pycache__" in event.path:
             return event.action != events.READ
-        is_absent = event.detail == events.ABSENT and event.action != events.WRITE
-        if event.real in self.temporary_folders or (
-            is_absent and os.path.dirname(event.real) in self.temporary_folders
-        ):
+        if event.real in self.temporary_folders:
             return True
+        if event.detail == events.ABSENT and event.action != events.WRITE:
+            for folder in self.temporary_folders:  # where a compiler looks beside its own files
+                name = event.real.removeprefix(f"{folder}/").partition("/")[0]
+                if name and not os.path.isdir(f"{folder}/{name}"):
+                    return True
         is_a_tools = _NOISE.search(event.path) or is_within(event.path, self._settings_of_tools)
         return bool(is_a_tools) and not self.is_own(event.path)
 

@@ -38,21 +38,21 @@ time timeout touch tr true uname uniq unzip wc which whoami xargs xz zstd
 """
 _NAMES = {
     CMAKE: r"c?cmake\d?|ctest|cpack|cmake-gui|cmcldeps",
-    NINJA: r"ninja(-build)?",
+    NINJA: r"ninja(-build)?|samu",
     COMPILER: r"cc1\w*|f951|(amd)?clang(\+\+)?|cicc|cudafe\+\+|ptxas",
     ASSEMBLER: r"as|nasm|yasm",
     LINKER: r"g?cc|[cg]\+\+|cpp|gfortran|nvcc|hipcc(\.bin)?|hipconfig|collect2|lto1|lto-wrapper"
     r"|ld(\.\w+)?|lld|mold|nvlink|fatbinary|cuobjdump|bin2c|clang-(offload|linker|scan)[\w-]+"
-    r"|(gcc-|llvm-)?(ar|ranlib|nm|strip|objcopy|objdump|readelf|dlltool|addr2line)"
+    r"|(gcc-|llvm-)?(ar|ranlib|nm|strip|objcopy|objdump|readelf|dlltool|addr2line|tapi)"
     r"|__nvcc_device_query|amdgpu-arch",
     PYTHON: r"python[\d.]*t?",
-    SHELL: r"(ba|da|z)?sh|busybox|perl[\d.]*|g?make",
+    SHELL: r"(ba|da|z)?sh|busybox|perl[\d.]*|[gs]?make",
     UTILITY: "|".join(map(re.escape, _UTILITIES.split())),
     GIT: r"git",
 }
 # With a target before it and a version after it, as in x86_64-linux-gnu-gcc-12.
 _ROLES = {
-    role: re.compile(rf"(\w+-(\w+-)?(linux|w64)-\w+-)?({names})(-[\d.]+)?")
+    role: re.compile(rf"(\w+-(\w+-)?(linux|w64)-\w+-)?({names})(-?[\d.]+)?")
     for role, names in _NAMES.items()
 }
 VERSION_FLAGS = ("--version", "-dumpversion", "-dumpfullversion", "-V")

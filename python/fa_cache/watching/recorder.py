@@ -173,7 +173,9 @@ class Recorder:
         for argument in call.paths:
             action, position = argument.action, argument.position
             if action == syscalls.UNWATCHABLE:
-                raise UnwatchableError(f"one of its programs calls {call.name}")
+                raise UnwatchableError(
+                    f"a program of its calls {call.name}, which a tracer hinders"
+                )
             if action == events.CONNECT:
                 address = process.data(values[position], min(values[position + 1], 128))
                 return self._note_connection(process, address.ljust(24, b"\0"))

@@ -28,7 +28,9 @@ _VERSION_VARIABLE = re.compile(
 _COMPARISON = re.compile(
     r'\}?"?\s+((?:VERSION_)?(?:LESS|GREATER|EQUAL)(?:_EQUAL)?)\s+"?(\d+(?:\.\d+)*)"?[\s)]'
 )
-_MESSAGE = re.compile(r'\bmessage\s*\((?:[^()"]|"(?:[^"\\]|\\.)*")*\)', re.IGNORECASE | re.DOTALL)
+_CHANGES_NO_BINARY = re.compile(
+    r'(?is)\b(message|cmake_minimum_required|cmake_policy)\s*\((?:[^()"]|"(?:[^"\\]|\\.)*")*\)'
+)
 
 
 def _as_names(words: list[str]) -> set[str]:
@@ -80,7 +82,8 @@ def version_tests(cmake_text: str) -> Iterator[str]:
 
     That is `CUDA VERSION_LESS 12.8` for a comparison with a number, and `CUDA` for any other use.
     """
-    code = _MESSAGE.sub("", _COMMENT.sub("", cmake_text))
+    code = _CHANGES_NO_BINARY.sub("", _COMMENT.sub("", cmake_text))
+    code = code.replace("CMAKE_MAJOR_VERSION}.${CMAKE_MINOR_VERSION}", "CMAKE_VERSION}")
     for found in _VERSION_VARIABLE.finditer(code):
         tool = (found[1] or found[2] or found[4] or found[6]).upper()
         is_whole = not (found[3] or found[5] or found[7])

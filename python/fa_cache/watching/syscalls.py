@@ -72,12 +72,18 @@ SYSCALLS = (
     Syscall("symlink", 88, None, (Argument(SYMLINK, 1),)),
     Syscall("connect", 42, 203, (Argument(CONNECT, 1),)),
     Syscall("ptrace", 101, 117, _plain(UNWATCHABLE)),
+    Syscall("clone", 56, 220, _plain(UNWATCHABLE)),
     Syscall("chroot", 161, 51, _plain(UNWATCHABLE)),
     Syscall("mount", 165, 40, _plain(UNWATCHABLE)),
     Syscall("setns", 308, 268, _plain(UNWATCHABLE)),
 )
-_FLAGS_OF_STAT = {"newfstatat": 3, "statx": 2}  # with AT_EMPTY_PATH there, they are only fstat
-_AT_EMPTY_PATH = 0x1000
+# The calls that matter only with a flag, or only without it: its position, its bit, and which.
+_AT_EMPTY_PATH, _CLONE_UNTRACED = 0x1000, 0x800000
+_FLAGS = {
+    "newfstatat": (3, _AT_EMPTY_PATH, False),  # with it, this is only fstat
+    "statx": (2, _AT_EMPTY_PATH, False),
+    "clone": (0, _CLONE_UNTRACED, True),  # a child that is to trace its parent, as a sanitizer's
+}
 _IO_URING_SETUP = 425  # a ring opens files with no call, so it is refused, as Docker refuses it
 
 
@@ -123,8 +129,10 @@ def _filter(machine: str) -> bytes:
     program += [(if_equal, 0, 1, _IO_URING_SETUP), enosys]
     for number, call in by_number(machine).items():
         then = [trace]
-        if flags := _FLAGS_OF_STAT.get(call.name):
-            then = [(load, 0, 0, 16 + 8 * flags), (if_any_bit, 0, 1, _AT_EMPTY_PATH), allow, trace]
+        if call.name in _FLAGS:
+            position, bit, matters_with = _FLAGS[call.name]
+            then = [(load, 0, 0, 16 + 8 * position), (if_any_bit, 0, 1, bit)]
+            then += [trace, allow] if matters_with else [allow, trace]
         program += [(if_equal, 0, len(then), number), *then]
     return b"".join(struct.pack("HBBI", *each) for each in (*program, allow))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,21 +11,33 @@ from pathlib import Path
 
 from fa_cache.config.locations import PACKAGE
 from fa_cache.model.request import Start
+from fa_cache.target.compilers import launcher_of, named_command
+from fa_cache.target.environment import COMPILERS
+from fa_cache.target.toolchain import Toolchain
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError
-from fa_cache.watching import events
+from fa_cache.watching import events, programs
 from fa_cache.watching.events import Event
 
+# With an empty package in place of ours, which would take as long to import as all the rest.
 _START_TRACER = (
-    "import sys; sys.path.append(sys.argv[1]); "
+    "import sys; sys.modules['fa_cache'] = ours = type(sys)(''); ours.__path__ = sys.argv[1:2]; "
     "from fa_cache.watching.tracer import main; main(*sys.argv[2:])"
 )
+
+
+def wrappers_of(toolchain: Toolchain) -> list[str]:
+    """The paths of a call's wrappers and launchers, whose effect a compiler's dry run shows."""
+    words = [word for each in COMPILERS for word in named_command(each, toolchain)[:1]]
+    words += [word for each in COMPILERS for word in launcher_of(each, toolchain)[:2]]
+    paths = (shutil.which(word) or word for word in words)
+    return sorted({p for p in paths if "/" in p and programs.role_by_name(p) == programs.PROGRAM})
 
 
 @dataclass(frozen=True)
 class Watcher:
     workspace: Path  # the folder of the build's own source and build folders
-    launchers: Sequence[str]  # the paths of its compilers and their launchers
+    launchers: Sequence[str]  # see `wrappers_of`
 
     @property
     def _log(self) -> Path:
@@ -51,7 +64,7 @@ class Watcher:
             return
         self._log.touch()
         size = self._log.stat().st_size
-        tracer = [sys.executable, "-I", "-S", "-B", "-c", _START_TRACER, str(PACKAGE.parent)]
+        tracer = [sys.executable, "-I", "-S", "-B", "-c", _START_TRACER, str(PACKAGE)]
         tracer += [str(self._log), phase, str(self.workspace), os.pathsep.join(self.launchers)]
         try:
             yield from start([*tracer, *command])

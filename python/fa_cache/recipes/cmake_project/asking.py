@@ -69,13 +69,13 @@ class Asking:
             is_unused = asked == subject and tool in COMPILERS and tool not in {*languages, "CUDA"}
             is_known = tool.isupper() or programs.role_by_name(tool) != programs.PROGRAM
             if is_known and not is_keyed and not is_unused:
-                yield Question(tools.VERSION, subject)
+                yield Question(ask.VERSION, subject)
         for fact, folder in found.git:
             is_in_mirror = found.around.is_in_mirror(folder)
             if not (self.has_inputs if is_in_mirror else found.around.is_own(folder)):
                 top = private_git.repository_of(folder) or folder
                 for subject in self.outside.subjects_for(top if is_in_mirror else folder):
-                    yield Question(tools.GIT, f"{fact} {subject}")
+                    yield Question(ask.GIT, f"{fact} {subject}")
 
     def _about_ignored_files(self) -> Iterator[Question]:
         """What to ask of any checkout, since those of one commit may differ in such files."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from fa_cache.compile.components import targets_of
 from fa_cache.compile.runner import enabled_languages
 from fa_cache.model.observations import Question
-from fa_cache.recipes.cmake_project import environment, launchers
+from fa_cache.recipes.cmake_project import environment
 from fa_cache.recipes.cmake_project import places as where
 from fa_cache.recipes.cmake_project.asking import Asking
 from fa_cache.recipes.cmake_project.distributions import PythonUse
@@ -24,7 +24,7 @@ from fa_cache.watching.activity import Activity
 from fa_cache.watching.cmake_trace import CMakeFacts
 from fa_cache.watching.inputs import Surroundings
 from fa_cache.watching.ninja_records import NinjaRecords
-from fa_cache.watching.watcher import Watcher
+from fa_cache.watching.watcher import Watcher, wrappers_of
 
 FAULTS = (OSError, ValueError, LookupError, TypeError, FaCacheError)  # of a record, or of its disk
 
@@ -58,7 +58,7 @@ class BuildRecord:
 
     @cached_property
     def watcher(self) -> Watcher:
-        return Watcher(self.space.scratch, launchers.named_programs(self.request.toolchain))
+        return Watcher(self.space.scratch, wrappers_of(self.request.toolchain))
 
     @cached_property
     def ninja(self) -> NinjaRecords:

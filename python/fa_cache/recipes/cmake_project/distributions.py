@@ -28,13 +28,18 @@ _LISTS_A_FOLDER = re.compile(r"listdir|scandir|glob|walk|iterdir|tree|pkgutil|ar
 _CAN_LIST = {"glob", "os", "pathlib", "shutil"}
 _PRINT_START = """
 import sys
-try:
-    sys.argv[1:] and __import__("torch.utils.cpp_extension")
-except Exception:
-    pass
-loaded = list(sys.modules)
-import json
-print("\\n" + json.dumps([sys.path[1:], loaded]))
+folders, needed = sys.path[1:], []
+if sys.argv[1:]:
+    from importlib.metadata import requires
+    needed = requires("torch")
+    import torch
+    try:
+        import torch.utils.cpp_extension
+    except ImportError:
+        pass
+needed += sys.modules
+import json, re
+print("\\n" + json.dumps([folders, [re.match(r"[\\w-]*", each)[0] for each in needed]]))
 """
 
 
@@ -83,7 +88,7 @@ def _owners(site: Path) -> dict[str, str]:
 
 @cache
 def _start(python: Path, imports_torch: bool) -> tuple[list[str], list[str]]:
-    """An interpreter's `sys.path`, and the modules that it loads to start and to import PyTorch."""
+    """An interpreter's `sys.path`, and the packages that it needs to start and to import PyTorch."""
     printed = output_or_none([python, "-c", _PRINT_START, *["torch"] * imports_torch])
     return tuple(json.loads(printed.splitlines()[-1])) if printed else ([], [])
 
@@ -101,7 +106,7 @@ class PythonUse:
             activity.modules & _CAN_LIST
         )  # so far, only `-c` has given any
         activity.read_imports(lambda path: self._is_pythons(path) or self._is_installed(path))
-        loaded = {name.partition(".")[0] for _, names in starts for name in names}
+        loaded = {name.replace("-", "_") for _, names in starts for name in names}
         self._unasked = (loaded - activity.modules) | _TOOLS
         self._imported = set(activity.modules)
         self.modules = activity.modules - sys.stdlib_module_names - _TOOLS
@@ -111,7 +116,7 @@ class PythonUse:
             paths -= {path for path in paths if self._takes(path, paths is activity.read)}
         activity.search_probes -= {p for p in activity.search_probes if self._is_pythons(p)}
         for folder in self._folders.difference(known_folders):
-            if not self._is_pythons(folder / "module"):
+            if folder.is_dir() and not self._is_pythons(folder / "module"):
                 self._look_for(self.modules, folder)
         self._narrow_listings()
 
@@ -125,14 +130,14 @@ class PythonUse:
     def _takes(self, path: Path, is_read: bool) -> bool:
         """Whether `path` needs no question of its own."""
         if self._is_pythons(path) or path in self._folders:
-            self._imported.update([path.stem] if path.suffix == ".py" else [])
+            self._imported |= {path.stem, path.parent.name} & sys.stdlib_module_names
             return True
         site = next((each for each in path.parents if each in self._folders), None)
         if not site or self._activity.around.is_keyed(path):
             return False
         name = path.relative_to(site).as_posix()
         top, owners = name.partition("/")[0], _owners(site)
-        if top.partition(".")[0] in self._unasked and path not in self._activity.compiled:
+        if re.split(r"[.-]", top)[0] in self._unasked and path not in self._activity.compiled:
             return True
         if is_read and (owner := owners.get(name) or owners.get(top)):
             self.distributions.add(site / owner)
@@ -140,7 +145,7 @@ class PythonUse:
         return not is_read and (name in owners or top.endswith("-info") or site.match("*-packages"))
 
     def _look_for(self, modules: Iterable[str], folder: Path) -> None:
-        names = (f"{name}{suffix}" for name in modules for suffix in ("", ".py"))
+        names = (f"{name}{suffix}" for name in modules for suffix in (".py", "/__init__.py"))
         self._activity.looked_for.update(map(folder.joinpath, names))
 
     def _narrow_listings(self) -> None:

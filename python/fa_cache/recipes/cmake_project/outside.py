@@ -41,6 +41,11 @@ def _is_named_outright(place: str) -> bool:
     return not where.is_searched(place) and place not in (TOOLCHAIN_FILE, "$HOME")
 
 
+def _is_given(place: str) -> bool:
+    """Whether it is a folder that the call or the project has named."""
+    return bool(place) and _is_named_outright(place)
+
+
 @dataclass
 class Outside:
     activity: Activity
@@ -57,10 +62,12 @@ class Outside:
 
     def ask_about_files(self, distributions: Iterable[Path]) -> None:
         found = self.activity
+        on_path = found.around.program_folders  # a program there is asked for by its name
         contents = [found.read, found.linked - found.read, distributions]
         for kind, paths in zip(_CONTENTS, contents, strict=True):
             for path in paths:
-                self._add(kind, path)
+                was_on_path = found.programs.get(path.name) and str(path.parent) in on_path
+                self._add(kind, path, _is_given if was_on_path else lambda _: True)
         for path in found.listed:
             self._add(ENTRIES, path)
         for pattern in found.patterns - found.written:
@@ -81,7 +88,7 @@ class Outside:
             if not is_system(path) and not path.is_relative_to(where.LOCAL):
                 self._add(EXISTS, path, _is_named_outright)
         for path in found.search_probes - known:
-            self._add(EXISTS, path, lambda place: bool(place) and _is_named_outright(place))
+            self._add(EXISTS, path, _is_given)
 
     def _counting_texts(self) -> dict[str, str]:
         """The keyed arguments and flags, by place."""

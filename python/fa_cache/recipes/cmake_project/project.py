@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from fa_cache.compile.launchers import for_ccache, start_sccache
 from fa_cache.compile.toolkits import ToolkitNeed, require_toolkit
 from fa_cache.model.request import Project
 from fa_cache.recipes.cmake_project import variables
@@ -63,6 +64,7 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
         [space.redirected(each) for each in (*arguments.keyed, *arguments.unkeyed)],
         request.build_type,
     )
+    start_sccache(request.toolchain)
     record = BuildRecord(request, space, is_cached)
     _ready_workspace(record, toolkit, given)
     if not (space.root / request.subdir / "CMakeLists.txt").is_file():
@@ -73,7 +75,7 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
     return Project(
         space.root / request.subdir,
         given,
-        request.toolchain,
+        request.toolchain.with_variables(for_ccache(scratch) if is_cached else {}),
         toolkit.needs if toolkit else {},
         components=request.components,
         copies={space.mirror: space.top},

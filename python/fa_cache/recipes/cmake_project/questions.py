@@ -15,7 +15,7 @@ from pathlib import Path
 
 from fa_cache.model.match import OBSERVED, Mismatch
 from fa_cache.model.observations import ARCHS, Observed, Question
-from fa_cache.recipes.cmake_project import environment, tools
+from fa_cache.recipes.cmake_project import environment
 from fa_cache.recipes.cmake_project import places as where
 from fa_cache.recipes.cmake_project.offers import HEADER, PACKAGE, offered
 from fa_cache.recipes.cmake_project.places import Places, describe, parse_subject
@@ -35,7 +35,6 @@ from fa_cache.target.host import Host
 from fa_cache.target.system_files import is_system
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
-from fa_cache.watching.programs import COMMIT
 
 # Kinds of question. Stores hold these names. FILE, EXISTS and ENTRIES are asked here of a file
 # outside the source, and the modules that this one imports have further kinds.
@@ -50,6 +49,8 @@ PROGRAM = "program"  # the content of the one that PATH has by this name
 ON_PATH = "on PATH"  # whether it has one
 MODULE = "module"  # where Python would import one from
 TEXT = "text"  # an argument's text, with its paths
+VERSION = "version"  # of a tool, as in `CUDA`; or a test of it, as in `CUDA VERSION_LESS 12.8`
+GIT = "git"  # a fact and a repository, as in `tags source|.`
 ABSENT_SUBMODULE = "absent submodule"
 TREE = "tree"  # all of the source. Like TABLE, it is asked only of another commit
 WATCHED = "watched"  # asks nothing: a piece with no such mark is from before builds were watched
@@ -197,10 +198,14 @@ class Answers:
         return "present" if (self.places.source.tree / name / ".git").exists() else ""
 
     def _version(self, subject: str) -> str:
+        from fa_cache.recipes.cmake_project import tools
+
         version = tools.version_of(subject.partition(" ")[0], self.places.toolchain, self.host)
         return tools.version_answer(subject, version)
 
     def _git(self, subject: str) -> str:
+        from fa_cache.recipes.cmake_project import tools
+
         fact, _, repository = subject.partition(" ")
         source = self.places.source
         if parse_subject(repository)[0] == where.SOURCE and not isinstance(source, Checkout):
@@ -233,8 +238,8 @@ class Answers:
             TEXT: self._text,
             ABSENT_SUBMODULE: self._absent_submodule,
             TREE: lambda _: self.source_files.digest(),
-            tools.VERSION: self._version,
-            tools.GIT: self._git,
+            VERSION: self._version,
+            GIT: self._git,
         }
         return answering.get(question.kind, lambda _: "unknown")(question.subject)
 
@@ -281,7 +286,7 @@ def _may_be_absent(question: Question) -> bool:
     """A machine that only hits need have no compiler, nor the system's development packages."""
     place, name = parse_subject(question.subject)
     is_a_file = question.kind in (FILE, SHARED_LIBRARY, DISTRIBUTION) and place == where.ANYWHERE
-    return question.kind == tools.VERSION or (is_a_file and is_system(Path(name)))
+    return question.kind == VERSION or (is_a_file and is_system(Path(name)))
 
 
 def _cheapest_first(item: tuple[str, str]) -> tuple[bool, bool]:
@@ -294,8 +299,9 @@ def _reason(question: Question, built: str, here: str) -> str:
     kind, subject = question
     if kind in environment.KINDS:
         return environment.reason(question, built, here)
-    if kind == tools.VERSION:
-        return tools.version_reason(subject, built, here)
+    if kind == VERSION:
+        asked = f"tests `{subject}`" if " " in subject else f"asks for the version of {subject}"
+        return f"its project {asked}, and the answer was {built} and is {here} here"
     if kind in (HEADER, PACKAGE):
         then, now = (", ".join(each.split()[:-1]).replace("$", "") for each in (built, here))
         if then == now:
@@ -320,6 +326,5 @@ def _reason(question: Question, built: str, here: str) -> str:
         TEXT: f"its {subject} differs",
         ABSENT_SUBMODULE: f"it was built without the submodule {subject}",
         TREE: "its source differs, and the files that it used of that are not known",
-        tools.GIT: f"its project asks git for the {fact} of {describe(repository)}, "
-        + ("which was another" if fact == COMMIT else "and the answer differs"),
+        GIT: f"its project asks git for the {fact} of {describe(repository)}, which differs here",
     }.get(kind, f"it depends on a {kind}, which only a newer fa-cache can check")

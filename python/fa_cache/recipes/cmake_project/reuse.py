@@ -16,7 +16,6 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum
 from functools import cache
 from pathlib import Path
 
@@ -29,6 +28,7 @@ from fa_cache.recipes.cmake_project.offers import HEADER
 from fa_cache.recipes.compiler_question import COMPILER
 from fa_cache.source.content import CODE_SUFFIXES
 from fa_cache.util import files
+from fa_cache.util.log import say
 from fa_cache.watching import events, programs
 from fa_cache.watching.events import Event
 from fa_cache.watching.inputs import inputs_in, is_within, made_by, text_of
@@ -37,8 +37,8 @@ from fa_cache.watching.ninja_records import OBJECT_SUFFIXES
 _REPORTING = (programs.COMPILER, programs.LINKER, programs.LAUNCHER)
 
 
-class Reusable(Enum):
-    NOTHING, OBJECTS, EVERYTHING = range(3)
+class _NothingToKeepError(Exception):
+    """Says why no object of the earlier build can be trusted."""
 
 
 def _is_a_search(event: Event) -> bool:
@@ -87,8 +87,11 @@ class EarlierBuild:
             or (not is_own(event.real) and has_changed(event, since))
         }
 
-    def _take_out_stale(self, edits: Edits, since: int) -> Reusable:
-        """Deletes the objects that `edits`, or a change elsewhere `since` that time, bear on."""
+    def _take_out_stale(self, edits: Edits, since: int) -> bool:
+        """Deletes the objects that `edits`, or a change elsewhere `since` that time, bear on.
+
+        Returns whether all else is still right.
+        """
         around, log = self.record.around, self.record.watcher.events()
         reported = set(map(str, set().union(*self._objects().values())))
         stale = self._stale_events(log, edits, since)
@@ -103,7 +106,7 @@ class EarlierBuild:
                 _is_a_search(event) and event.role in _REPORTING
             )
             if not is_known or not self.record.ninja.rules.is_file():
-                return Reusable.NOTHING
+                raise _NothingToKeepError(f"a compile used {path}, which has changed")
         sought = {path for event, path in of_compiles.items() if _is_a_search(event)}
         if any(e.action == events.STOP or Path(e.real).name in programs.CACHES for e in log):
             sought |= {path for path in edits.moved if Path(path).suffix in (*CODE_SUFFIXES, "")}
@@ -128,25 +131,29 @@ class EarlierBuild:
         asked_git = any((e.action, e.detail) == (events.GIT, programs.COMMIT) for e in log)
         is_unseen = asked_git or any(event.action == events.STOP for event in log)
         is_right = all(event.phase in (events.COMPILE, events.INSTALL) for event in stale)
-        return Reusable.EVERYTHING if is_right and not is_unseen else Reusable.OBJECTS
+        return is_right and not is_unseen
 
-    def _decide(self, entries: Mapping[str, str], toolchain: str, call: str) -> Reusable:
-        record, old = self.record, self.record.space.entries()
+    def _can_go_on(self, entries: Mapping[str, str], toolchain: str, call: str) -> bool:
+        """Deletes the stale objects, and says whether all else of the earlier build is right."""
+        record, old, log = self.record, self.record.space.entries(), self.record.watcher.events()
         then, saved = (json.loads(p.read_bytes()) for p in (record.started, record.conditions))
-        changed = {question.kind for question, _ in record.request.answers.changes(saved)}
-        log = record.watcher.events()
+        if not (old and log and (record.ninja.rules.is_file() or self._times.record.is_file())):
+            raise _NothingToKeepError("the earlier build's records are not whole")
+        if then[0] != toolchain:
+            raise _NothingToKeepError("the toolchain, its variables or the source's place changed")
+        of_objects = {COMPILER, HEADER, ask.NOT_INSTALLED}
         if any(e.phase == events.COMPILE and e.role == programs.PROGRAM for e in log):
-            changed |= {COMPILER} if changed & set(environment.KINDS) else set()  # it may read them
-        is_whole = old and log and (record.ninja.rules.is_file() or self._times.record.is_file())
-        if not is_whole or then[0] != toolchain or changed & {COMPILER, HEADER, ask.NOT_INSTALLED}:
-            return Reusable.NOTHING
-        is_the_same = then[1] == call and not changed and record.cmake_facts.is_file()
+            of_objects.update(environment.KINDS)  # the project's own launcher may read them
+        is_the_same = then[1] == call and record.cmake_facts.is_file()
+        for question, mismatch in record.request.answers.changes(saved):
+            if question.kind in of_objects:
+                raise _NothingToKeepError(mismatch.reason)
+            is_the_same = False
         if is_the_same:  # unless a script that ran after they were saved has named more variables
             asked = map(str, record.sum_up().questions(set()))
             is_the_same = all(e in saved for e in asked if e.startswith(environment.VARIABLES))
-        edits = Edits.between(old or {}, entries, record.space.mirror)
-        kept = self._take_out_stale(edits, record.started.stat().st_ctime_ns)
-        return Reusable.OBJECTS if kept == Reusable.EVERYTHING and not is_the_same else kept
+        edits = Edits.between(old, entries, record.space.mirror)
+        return self._take_out_stale(edits, record.started.stat().st_ctime_ns) and is_the_same
 
     def remember_times(self) -> None:
         around, inputs = self.record.around, set().union(*self._objects().values())
@@ -176,15 +183,16 @@ class EarlierBuild:
 
     def keep_what_is_right(self, toolchain: str, call: str) -> None:
         """Copies the source anew. The arguments are digests of the toolchain and of the call."""
-        record, space, kept = self.record, self.record.space, Reusable.NOTHING
+        record, space, goes_on = self.record, self.record.space, False
         entries = space.draft_copy(record.request.patches)
-        with suppress(*FAULTS):
-            if (possible := self._decide(entries, toolchain, call)) == Reusable.OBJECTS:
+        try:
+            if not (goes_on := self._can_go_on(entries, toolchain, call)):
                 self._keep_objects_alone()
-            kept = possible
-        if kept == Reusable.NOTHING:
+        except (_NothingToKeepError, *FAULTS) as error:
+            if isinstance(error, _NothingToKeepError):
+                say(f"nothing of the earlier build is kept: {error}")
             space.start_over()
-        (space.update_mirror if kept == Reusable.EVERYTHING else space.replace_mirror)(entries)
+        (space.update_mirror if goes_on else space.replace_mirror)(entries)
 
     def restore_times(self) -> list[str]:
         """Shows Ninja which inputs of kept objects are as they were. Returns those yet to make."""

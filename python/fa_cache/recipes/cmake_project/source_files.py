@@ -19,7 +19,6 @@ from fa_cache.source.base import Source
 from fa_cache.source.checkout import HARMLESS, Checkout, checkout_source, listed
 from fa_cache.source.content import HEADER_SUFFIXES, exact_digest, is_generated, source_files
 from fa_cache.source.download import RECEIPT
-from fa_cache.source.private_git import submodules
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
 
@@ -96,6 +95,8 @@ class SourceFiles:
 
     @cached_property
     def _submodules(self) -> dict[str, str]:
+        from fa_cache.source.private_git import submodules  # a known commit's hit needs none
+
         root = self.source.tree
         with suppress(FaCacheError):
             found = submodules(root, deep=False).items()

@@ -19,10 +19,6 @@ from fa_cache.util.programs import everything_printed
 from fa_cache.util.redaction import redact
 from fa_cache.watching import programs
 
-# Kinds of question. Stores hold these names.
-VERSION = "version"  # of a tool, as in `CUDA`; or a test of it, as in `CUDA VERSION_LESS 12.8`
-GIT = "git"  # a fact and a repository, as in `tags source|.`
-
 _LANGUAGES = {"C": r"g?cc|clang", "CXX": r"[cg]\+\+|clang\+\+", "CUDA": "nvcc", "HIP": "hipcc"}
 _ORDERS = {"LESS": -1, "EQUAL": 0, "GREATER": 1}
 _GIT_COMMANDS = {
@@ -67,12 +63,6 @@ def version_answer(subject: str, version: str) -> str:
     ours, theirs = _as_cmake_reads(version, test), _as_cmake_reads(number, test)
     order = (ours > theirs) - (ours < theirs)
     return "yes" if order in map(_ORDERS.get, test.split("_")) else "no"
-
-
-def version_reason(subject: str, built: str, here: str) -> str:
-    if " " in subject:
-        return f"its project tests `{subject}`, to which the answer was {built} and is {here} here"
-    return f"its project asks for the version of {subject}, which was {built} and is {here} here"
 
 
 def git_answer(fact: str, repository: Path | None, commit: str = "") -> str:
