@@ -104,7 +104,7 @@ function(fa_cache_external_project name)
   # Only at the end is it known whether the name is free. Such a call reads its variables then too.
   cmake_language(
     EVAL CODE
-    "cmake_language(DEFER DIRECTORY \"\${CMAKE_SOURCE_DIR}\" CALL _fa_cache_also_name ${target} ${name})"
+      "cmake_language(DEFER DIRECTORY \"\${CMAKE_SOURCE_DIR}\" CALL _fa_cache_also_name ${target} ${name})"
   )
 
   # A DLL and its import library share a name, and so a target.

@@ -11,7 +11,8 @@ from support.projects import HOST_ONLY, Parent, append, commit, edit_answer, tin
 # A second library, of a plain file and one each that are made while configuring and building.
 OTHER = """
 file(WRITE "${PROJECT_SOURCE_DIR}/src/configured.c" "int configured;")
-add_custom_command(OUTPUT built.c COMMAND sh "${PROJECT_SOURCE_DIR}/make.sh" "${PROJECT_SOURCE_DIR}")
+add_custom_command(OUTPUT built.c
+  COMMAND sh "${PROJECT_SOURCE_DIR}/make.sh" "${PROJECT_SOURCE_DIR}")
 add_library(other SHARED src/other.c src/configured.c built.c)
 target_include_directories(tiny PRIVATE first second "${CMAKE_BINARY_DIR}")
 install(TARGETS other)

@@ -65,6 +65,9 @@ def test_another_version_misses_only_if_the_answer_differs(machine, tiny, lists,
     assert (reason or "hit for") in said
 
 
+SIZES = "import os; os.environ.get('TILE_SIZE')"
+
+
 def test_a_distribution_is_one_fact(machine, tiny):
     machine.run(sys.executable, "-m", "venv", "--without-pip", "venv")
     (site,) = machine.root.glob("venv/lib/*/site-packages")
@@ -73,7 +76,7 @@ def test_a_distribution_is_one_fact(machine, tiny):
         for old in site.glob(f"{name}-*/RECORD"):
             old.unlink()
         rows = f"{name}/__init__.py,sha256=a,1\n{name}/sizes.py,sha256=b,1\n"
-        write(site, {f"{name}/__init__.py": "from . import sizes", f"{name}/sizes.py": ""})
+        write(site, {f"{name}/__init__.py": "from . import sizes", f"{name}/sizes.py": SIZES})
         write(site, {f"{name}-{version}.dist-info/RECORD": rows})
 
     install("tiles", "1.0")
@@ -81,12 +84,17 @@ def test_a_distribution_is_one_fact(machine, tiny):
         tiny / "CMakeLists.txt", 'execute_process(COMMAND ${Python_EXECUTABLE} -c "import tiles")'
     )
     commit(tiny)
-    parent = Parent(machine, tiny_call(tiny, f"PYTHON {machine.root}/venv/bin/python {HOST_ONLY}"))
+    call = tiny_call(tiny, f"PYTHON {machine.root}/venv/bin/python {HOST_ONLY}")
+    parent = Parent(machine, call)
     parent.make()
     listed = machine.cli("list", "--json").out
     assert "distribution: python|tiles" in listed and "sizes.py" not in listed
     install("unrelated", "1.0")
     assert parent.hits()
+    assert (
+        "without TILE_SIZE" in Parent(machine.set(TILE_SIZE=1), call, name="set").configure().text
+    )
+    del machine.env["TILE_SIZE"]
     install("tiles", "2.0")
     assert "the Python package tiles" in parent.configure().text
     install("tiles", "1.0")
@@ -121,6 +129,15 @@ def test_the_binaries_say_which_abi_they_need(tmp_path, code, name, stable):
 
 
 def test_such_a_module_serves_later_versions_and_no_earlier_one(machine, tiny, torch):
+    """Nor does it depend on the packages that PyTorch imports, wherever those are installed."""
+    extra = {
+        "tqdm/__init__.py": "tqdm = 1",
+        "tqdm-1.dist-info/RECORD": "tqdm/__init__.py,sha256=a,1",
+    }
+    machine.set(PYTHONPATH=write(machine.root / "extra", extra))
+    append(
+        tiny / "CMakeLists.txt", 'execute_process(COMMAND ${Python_EXECUTABLE} -c "import torch")'
+    )
     code = "int aoti_torch_dtype_float32(void); int a(void) { return aoti_torch_dtype_float32(); }"
     commit(tiny, {"src/answer.c": code})
     parent = Parent(machine, tiny_call(tiny, f"PYTHON {torch.executable} {HOST_ONLY}"))
@@ -128,6 +145,9 @@ def test_such_a_module_serves_later_versions_and_no_earlier_one(machine, tiny, t
     parent.build("--target", "tiny")
     session = session_in(machine.cache, archs=80)
     (manifest,) = session.local.catalog.scan().manifests.values()
+    assert [
+        a for a in manifest.observed if a.startswith(("dist", "file", "entries", "exists: $"))
+    ] == []
     request = request_for(saved_call(parent.request), session)
     (piece,) = request.pieces({})
 

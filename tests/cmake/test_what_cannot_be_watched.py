@@ -115,7 +115,8 @@ def test_a_program_that_needs_ptrace_itself_still_runs(machine, tiny):
 
 
 def test_a_tracer_that_is_killed_does_not_fail_the_build(machine, tiny):
-    script = f"""case $(grep TracerPid /proc/$$/status) in *[1-9]*) touch $TMPDIR/held; sleep 60; esac
+    script = f"""case $(grep TracerPid /proc/$$/status) in
+        *[1-9]*) touch $TMPDIR/held; sleep 60; esac
         echo '{HEADER}' > n.h"""
     lists = "add_custom_command(OUTPUT n.h COMMAND sh ${CMAKE_SOURCE_DIR}/a.sh)\n"
     append(tiny / "CMakeLists.txt", f"{IN_BUILD}{lists}target_sources(tiny PRIVATE n.h)")

@@ -1,4 +1,4 @@
-"""What a release stored opens whole. Its kernels still hit, and all of the latest's flash-attention.
+"""What a release stored opens whole. Its kernels hit, and all of the latest's flash-attention.
 
 Its external projects were not watched as they were built, so they miss, and say so.
 """

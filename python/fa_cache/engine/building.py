@@ -23,6 +23,7 @@ from fa_cache.model.manifest import Manifest
 from fa_cache.model.piece import InstallTree, Piece
 from fa_cache.model.request import Request
 from fa_cache.session import Session
+from fa_cache.source.download import last_check, record_check
 from fa_cache.stores.base import StoreError
 from fa_cache.util import files, log
 from fa_cache.util.errors import DamagedError, FaCacheError, describe_error
@@ -33,6 +34,21 @@ def _keeps_its_build(plan: Plan) -> bool:
     return all(piece.kind.keeps_its_build for piece in plan.pieces)
 
 
+def _names(job: Job) -> tuple[str, str]:
+    """The names of a build's lock and of its folder."""
+    plan, request, source = job.plan, job.plan.request, job.plan.request.source
+    digests = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
+    if _keeps_its_build(plan):  # so that any source of this package finds it
+        identity: object = [digests, sorted(map(str, request.archs))]
+        where = ""
+    else:  # by what is in the source, not by file times: a stale object would be cached
+        forms = [form for piece in plan.pieces for form in piece.forms]
+        contents = [content and content.digest for content in map(request.content, forms)]
+        identity, where = str(source.revision) if source.revision else contents, str(source.tree)
+    lock = f"{request.package[:24]}-{files.digest([identity, job.part], 12)}"
+    return lock, f"{lock}-{files.digest([where, digests, files.user_id()], 8)}"
+
+
 @contextmanager
 def _build_folder(job: Job) -> Iterator[Path]:
     """Locks and gives the folder to compile in. An interrupted build finds its work there again.
@@ -40,34 +56,25 @@ def _build_folder(job: Job) -> Iterator[Path]:
     Builds of one source take turns, since each sizes itself to the machine and may want the same
     pieces. Those that name different `part`s of it do not.
     """
-    plan, session = job.plan, job.session
-    request, source, local = plan.request, plan.request.source, session.local
-    if session.settings.mode == "off":  # an ordinary incremental build
-        yield local.builds / files.digest(str(source.tree), 12)
+    plan, local = job.plan, job.session.local
+    if job.session.settings.mode == "off":  # an ordinary incremental build
+        yield local.builds / files.digest(str(plan.request.source.tree), 12)
         return
     if local.elsewhere:
         why = f"nothing can be built in the local cache {local.root} ({local.why_elsewhere})"
         log.warn(f"{why}; building in {local.elsewhere}")
-    digests = sorted({files.digest(dict(piece.key)) for piece in plan.pieces})
-    if _keeps_its_build(plan):  # so any source of this package shares one
-        identity: object = [digests, sorted(map(str, request.archs))]
-        where = ""
-    else:  # named by what is in the source, not by file times: a stale object would be cached
-        forms = [form for piece in plan.pieces for form in piece.forms]
-        contents = [content and content.digest for content in map(request.content, forms)]
-        identity, where = str(source.revision) if source.revision else contents, str(source.tree)
-    name = f"{request.package[:24]}-{files.digest([identity, job.part], 12)}"
-    other = f"another build of {job.reporter.subject(plan)}"
-    with locked(local.lock(name), other):
-        if _keeps_its_build(plan) and (fixed := folder_for_sccache(request.toolchain)):
-            with locked(fixed / f"{name}.lock", other):
-                yield fixed / name
-                files.discard(
-                    fixed / name
-                )  # sccache has its objects, and `max-size` would not count it
+    (lock, name), other = _names(job), f"another build of {job.reporter.subject(plan)}"
+    with locked(local.lock(lock), other):
+        if _keeps_its_build(plan) and (fixed := folder_for_sccache(plan.request.toolchain)):
+            with locked(fixed / f"{lock}.lock", other):
+                yield fixed / lock
+                files.discard(fixed / lock)  # which `max-size` would not count
             return
         files.make_folder(local.builds)
-        yield local.builds / f"{name}-{files.digest([where, digests, files.user_id()], 8)}"
+        files.discard(last_check(folder := local.builds / name))
+        yield folder
+        if folder.is_dir():
+            record_check(folder)  # so that no later run need walk it for its size
 
 
 def _warn_if_of_no_use(request: Request, piece: Piece, manifest: Manifest) -> None:

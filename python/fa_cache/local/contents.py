@@ -19,7 +19,7 @@ from fa_cache.local.cache import LocalCache
 from fa_cache.local.install_record import LOCK, STATE, files_in, read_record
 from fa_cache.local.unpacked import COPY_NAME
 from fa_cache.model.manifest import Manifest
-from fa_cache.source.download import recorded_size
+from fa_cache.source.download import last_check, recorded_size
 from fa_cache.stores.base import StoreError
 from fa_cache.stores.names import BLOB_NAME, BLOBS
 from fa_cache.util import files
@@ -92,7 +92,7 @@ class Deleted(NamedTuple):
 
 def _time_and_size(path: Path) -> tuple[float, int]:
     own = path.stat()
-    # A download has thousands of files, which never change.
+    # A download or a kept build has thousands of files, and was measured when it was made.
     if (size := recorded_size(path) if path.is_dir() else own.st_size) is not None:
         return own.st_mtime, size
     stats = [(path / name).lstat() for name in files.walk(path, skip_unreadable=True)]
@@ -173,8 +173,8 @@ def delete(
                     LocalCache(item.root).forget(manifest)
             # Renamed first, so that nobody meets half of a folder.
             moved = item.path.rename(item.path.with_name(files.temporary_name()))
-            if item.category.lock is _download_lock:
-                files.discard(item.path.with_name(f"{item.path.name}.checked"))
+            if item.category in WORK:
+                files.discard(last_check(item.path))
         files.discard(moved)
         return ""
 

@@ -19,14 +19,14 @@ from fa_cache.util.locks import locked
 RECEIPT = ".fa-cache-receipt"
 
 
-def _last_check(folder: Path) -> Path:
+def last_check(folder: Path) -> Path:
     """The file beside `folder` with its stamps and size, from when it last matched its receipt."""
     return folder.with_name(f"{folder.name}.checked")
 
 
 def _read_last_check(folder: Path) -> dict[str, object]:
     with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads(_last_check(folder).read_bytes()))
+        return dict(json.loads(last_check(folder).read_bytes()))
     return {}
 
 
@@ -42,10 +42,11 @@ def _stamps(folder: Path, names: Sequence[str]) -> str:
     return files.digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
 
 
-def _record_check(folder: Path, stamps: str) -> None:
+def record_check(folder: Path, stamps: str = "") -> None:
+    """Notes beside `folder` its size, and the `stamps` with which it matched its receipt."""
     with suppress(OSError):
         size = sum((folder / name).lstat().st_size for name in files.walk(folder))
-        files.write_if_changed(_last_check(folder), json.dumps({"stamps": stamps, "size": size}))
+        files.write_if_changed(last_check(folder), json.dumps({"stamps": stamps, "size": size}))
 
 
 def _is_intact(folder: Path) -> bool:
@@ -59,12 +60,12 @@ def _is_intact(folder: Path) -> bool:
             return False
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    _record_check(folder, stamps)
+    record_check(folder, stamps)
     return True
 
 
 def recorded_size(folder: Path) -> int | None:
-    """The bytes in `folder`, if it is a download that has been measured."""
+    """The bytes in `folder`, if `record_check` has measured it."""
     size = _read_last_check(folder).get("size")
     return size if isinstance(size, int) else None
 
@@ -83,7 +84,7 @@ def fetch_once(folder: Path, label: str, fetch: Callable[[Path], None]) -> Path:
                 (draft / RECEIPT).write_text(json.dumps(receipt))
                 files.remove(folder)
                 draft.rename(folder)
-            _record_check(folder, _stamps(folder, names))
+            record_check(folder, _stamps(folder, names))
         with suppress(PermissionError):  # it may be another user's
             os.utime(folder)  # eviction goes by last use
     return folder

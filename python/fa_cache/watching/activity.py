@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -165,6 +165,9 @@ class Activity:
     def note_cmake(self, facts: CMakeFacts) -> None:
         self.cmake_files.update(map(Path, facts.scripts))
         self.read.update(filter(os.path.isfile, map(Path, (*facts.scripts, *facts.read))))
+        for path in map(Path, facts.installed if self.why_unwatched else ()):
+            self.patterns.update([path / "**"] if path.is_dir() else [])
+            self.read.update(filter(os.path.isfile, [path, *path.rglob("*")]))
         self.written.update(map(Path, facts.written))
         self.patterns.update(map(Path, facts.patterns))
         self.headers |= dict.fromkeys((name.partition("/")[0] for name in facts.headers), True)
@@ -198,11 +201,6 @@ class Activity:
         """The text of each of these files that is not the toolchain's."""
         theirs = (p for p in paths if "CMakeFiles" not in p.parts and not self.around.is_keyed(p))
         return {path: text_of(path) for path in theirs}
-
-    def read_imports(self, is_pythons_own: Callable[[Path], bool]) -> None:
-        for path, text in self.texts(p for p in self.scripts if not is_pythons_own(p)).items():
-            if path.suffix == ".py" or "python" in text.partition("\n")[0]:
-                self.modules |= scripts.modules_in(text)
 
     def read_scripts(self, arguments: str) -> None:
         """Finds the names that the scripts and programs ask for. A call has these `arguments`."""

@@ -61,6 +61,7 @@ class CMakeFacts:
 
     scripts: set[str] = field(default_factory=set)
     read: set[str] = field(default_factory=set)
+    installed: set[str] = field(default_factory=set)  # the files and folders that rules name
     written: set[str] = field(default_factory=set)
     patterns: set[str] = field(default_factory=set)  # that it listed, or asked the existence of
     headers: set[str] = field(default_factory=set)  # that it searched for by name
@@ -194,7 +195,8 @@ class TraceReader:
         if name == "file" and words[1:]:
             self._note_file_command(words, here)
         elif name == "install":
-            self._note_copied(_after(["FILES", "PROGRAMS", "DIRECTORY"], words), here)
+            named = _after(["FILES", "PROGRAMS", "DIRECTORY"], words)
+            facts.installed.update(str(here / each) for each in named)
         elif name == "configure_file":
             facts.read.add(str(here / words[0]))
         elif name in ("if", "elseif"):

@@ -20,12 +20,14 @@ _NOISE = re.compile(
     r"/(lib\w*|share|\w+-linux-\w+)/(locale|zoneinfo|terminfo|gconv|ssl|git-core)(/|$)"
     r"|^/etc/(ld[.-]|local|nsswitch|passwd|group|host|resolv|gai|services|selinux|crypto|ssl|pki)"
     r"|/(\.?gitconfig|\.(netrc|curlrc|terminfo|nv|ssh)|ssl/(openssl|c\w*ert)\.\w+)(/|$)"
-    r"|^/(var/)?run/(?!media|user)|/libnvidia-[^/]*$|/doc/cmake[^/]*(/|$)"
+    r"|^/(var/)?run/(?!media|user)|/(etc|share)/nvidia(/|$)|/libnvidia-[^/]*$"
+    r"|/doc/cmake[^/]*(/|$)"
 )
 # Python's own library, and what it looks for as it starts.
 PYTHONS_OWN = re.compile(
     r"/lib(64)?/python3(\.\d+t?)?(?!/\w+-packages/)(/|$)|/python3\d+t?\.zip(/|$)|\._?pth$"
     r"|/(pyvenv\.cfg|pybuilddir\.txt|Modules/Setup(\.local)?|entry_points\.txt|EGG-INFO)$"
+    r"|/(site|user)customize\.py$|/include/[^/]+/python3[^/]*/pyconfig\.h$"
 )
 _BYTECODE = re.compile(r"/__pycache__(/([^/.]+)\.[^/]*)?$")
 _LARGEST_TEXT = 1 << 26

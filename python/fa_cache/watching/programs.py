@@ -32,9 +32,9 @@ CACHES = ("ccache", "sccache", "buildcache", "distcc", "icecc")
 _UTILITIES = """
 [ arch awk basename bzip2 cat chmod cmp comm cp cut date diff dirname echo egrep env expr false
 fgrep file find gawk getconf grep gzip head hostname id install ldconfig ldd ln ls lscpu mawk md5sum
-mkdir mktemp mv nice nproc nvidia-smi od paste patch pkg-config pkgconf printenv printf pwd readlink
+mkdir mktemp mv nice nproc od paste patch pkg-config pkgconf printenv printf pwd readlink
 realpath rm rmdir rocm_agent_enumerator rocminfo sed seq sha256sum sleep sort stat tail tar tee test
-time timeout touch tr true uname uniq unzip wc which whoami xargs xz zstd
+time timeout touch tr true uname uniq unzip wc which whoami xargs xz zstd nvidia-modprobe nvidia-smi
 """
 _NAMES = {
     CMAKE: r"c?cmake\d?|ctest|cpack|cmake-gui|cmcldeps",
@@ -116,8 +116,10 @@ def role_of(path: str, words: Sequence[str], parent: str, launchers: Launchers) 
         return PROGRAM
     if os.path.basename(os.path.realpath(path)) in CACHES:
         return LAUNCHER
-    if role != PROGRAM and _is_a_script(path):  # such as pyenv's `python`, or pip's `cmake`
-        return LAUNCHER
+    if role not in (SHELL, UTILITY, PROGRAM) and _is_a_script(path):
+        return LAUNCHER  # such as pyenv's `python`, or pip's `cmake`
+    if parent != LAUNCHER and not path.startswith(("/usr/bin/", "/bin/")) and _is_a_script(path):
+        return PROGRAM  # whatever its name
     name = os.path.basename(path)
     if parent == LINKER and name == "sh":  # as nvcc starts each of its parts
         return LINKER
@@ -162,6 +164,8 @@ def asked_in(path: str, words: Sequence[str], parent: str) -> Iterator[tuple[str
         yield events.VERSION, name
     if name == "printenv":
         yield from ((events.VARIABLE, word) for word in words[1:] if word.isidentifier())
+    if role == PYTHON and "-m" in words[:-1]:
+        yield events.IMPORT, words[words.index("-m") + 1].partition(".")[0]
     is_inline = any(re.fullmatch(r"-[A-Za-z]*[ce]", word) for word in words[1:-1])
     if (role in INTERPRETERS and is_inline) or name.endswith("awk"):
         text = "\n".join(words[1:])

@@ -11,7 +11,7 @@ _EXPANDED = re.compile(r"\$[{(]?!?([A-Za-z_]\w*)")
 _CAPITALS = re.compile(r"\b[A-Z][A-Z0-9_]*\b")
 _QUOTED = re.compile(r"""["']([A-Za-z_]\w*)["'{]""")
 _USES_THE_ENVIRONMENT = re.compile(r"environ|getenv|ENV")
-_GETENV = re.compile(r'getenv\s*\(\s*"(\w+)"')
+_GETENV = re.compile(r"""(?:getenv\s*\(|environ(?:\.get\(|\[))\s*["'](\w+)["']""")
 _CONSTANT = re.compile(r"(?<=\0)[A-Z][A-Z0-9_]{2,}(?=\0)")
 _OF_A_LOGIN = re.compile(r"HOME|USER|LOGNAME|HOSTNAME|\w*TERM|LANG(UAGE)?|(LC|XDG)_\w+|TZ|DISPLAY")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
@@ -59,7 +59,7 @@ def computes_a_name(cmake_text: str) -> bool:
 
 
 def variables_in_code(text: str) -> set[str]:
-    """The variables that C or C++ asks for by name."""
+    """The variables that C, C++ or Python asks for by name."""
     return set(_GETENV.findall(text))
 
 

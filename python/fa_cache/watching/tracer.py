@@ -31,6 +31,7 @@ class Tracer:
     def __init__(self, root: int, phase: str, recorder: Recorder) -> None:
         self._root, self._recorder = root, recorder
         self._threads = {root: Process(root, None, phase)}
+        self._met_early: set[int] = set()  # the threads that stopped before their makers did
         self._is_recording = True
         machine = os.uname().machine
         self._cpu, self._calls = syscalls.CPUS[machine], syscalls.by_number(machine)
@@ -67,8 +68,12 @@ class Tracer:
         elif event in (_FORK, _VFORK, _CLONE):
             child = ctypes.c_ulong()
             checked(libc.ptrace(_GET_MESSAGE, thread, 0, ctypes.addressof(child)))
-            self._process(child.value)
-        elif event == _STOP:
+            if child.value in self._met_early:  # and it may have ended already
+                self._met_early.remove(child.value)
+            else:
+                self._process(child.value)
+        elif event == _STOP and thread not in self._threads:
+            self._met_early.add(thread)
             self._process(thread)
 
     def _finish(self) -> None:

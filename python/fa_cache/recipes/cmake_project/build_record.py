@@ -13,8 +13,8 @@ from fa_cache.model.observations import Question
 from fa_cache.recipes.cmake_project import environment
 from fa_cache.recipes.cmake_project import places as where
 from fa_cache.recipes.cmake_project.asking import Asking
-from fa_cache.recipes.cmake_project.distributions import PythonUse
 from fa_cache.recipes.cmake_project.outside import Outside
+from fa_cache.recipes.cmake_project.python_use import PythonUse
 from fa_cache.recipes.cmake_project.request import ProjectRequest
 from fa_cache.recipes.cmake_project.workspace import Workspace
 from fa_cache.recipes.compiler_question import COMPILER, compiler_answer
@@ -73,8 +73,8 @@ class BuildRecord:
         found.note_compilers(set().union(*self.ninja.dependencies().values()))
         if found.why_unwatched:
             found.note_files(self.ninja.declared(targets_of(request.components, space.build)))
-        known = (where.PYTHON, "$PYTHONPATH")
-        python = PythonUse(found, (folder for each in known for folder in places.folders(each)))
+        python = PythonUse(found)
+        python.take_out([*places.folders(where.PYTHON), *places.folders("$PYTHONPATH")])
         found.read_code()
         found.read_scripts(" ".join(request.arguments.passed.values()))
         found.variables = set(filter(environment.is_checked, found.variables))

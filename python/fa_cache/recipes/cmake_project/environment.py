@@ -71,7 +71,9 @@ def questions(
         (PATHS, paths),
         (VALUES, {*present, *exact} - {*paths}),
     ):
-        lines = wrap(" ".join(sorted(names)), _LONGEST_LIST, break_long_words=False)
+        lines = wrap(
+            " ".join(sorted(names)), _LONGEST_LIST, break_long_words=False, break_on_hyphens=False
+        )
         yield from (Question(kind, line) for line in lines)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,14 +17,25 @@ from fa_cache.recipes.cmake_project.edits import has_changed, was_replaced
 from fa_cache.recipes.cmake_project.marking import mark_paths
 from fa_cache.recipes.cmake_project.reuse import EarlierBuild
 from fa_cache.recipes.cmake_project.stable_abi import stable_in
+from fa_cache.source.checkout import Checkout
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, describe_error
+from fa_cache.util.programs import output_or_none
 from fa_cache.watching import cmake_trace, events, scripts
 from fa_cache.watching.cmake_trace import CMakeFacts, TraceReader
 from fa_cache.watching.inputs import inputs_in, text_of
 from fa_cache.watching.obstacles import obstacles
 
 _PHASES = {"configuring": events.CONFIGURE, "compiling": "", "installing": events.INSTALL}
+_MOVES_A_FILE = re.compile(rb"^(rename|copy) from ", re.MULTILINE)  # a patch that does
+
+
+def _repository_state(record: BuildRecord) -> str | None:
+    """The commit, branches and tags of the user's checkout."""
+    source = record.request.source
+    is_asked = record.is_cached and isinstance(source, Checkout)
+    refs = ["git", "-C", source.tree, "show-ref", "--head", "--heads", "--tags"]
+    return output_or_none(refs) if is_asked else None
 
 
 class ProjectObserver(Observer):
@@ -31,6 +43,7 @@ class ProjectObserver(Observer):
         self._record, self._earlier = record, EarlierBuild(record)
         self._secrets = record.request.arguments.secrets
         self._trace = TraceReader(record.around.environment, record.around.is_keyed)
+        self._repository_at_start = _repository_state(record)  # so before the source is copied
         self._named: set[str] = set()  # the variables that a finished build may have read
         self._is_tracing, self._trace_is_whole = False, True
 
@@ -91,33 +104,38 @@ class ProjectObserver(Observer):
             if record.is_cached and self._secrets.remove_from(record.space.scratch, named):
                 files.remove(record.cmake_facts)
 
-    def _changed_file(self, observed: Observed, asking: Asking) -> str:
-        """A file outside the source that has changed since this run of the build first used it."""
+    def _what_changed(self, observed: Observed, asking: Asking) -> Iterator[object]:
+        """Each input outside the mirror that has changed since this run first used it."""
         record, found = self._record, asking.outside.activity
-        since, sought = record.started.stat().st_ctime_ns, found.looked_for | found.listed
-        changed = [p for p in record.request.answers.paths(observed) if was_replaced(p, since)]
-        for event, path in inputs_in(record.watcher.events(), record.around):
-            is_outside = not record.around.is_own(event.real)
-            if is_outside and Path(path) in sought - found.written and has_changed(event, since):
-                changed.append(Path(path))
-        return next((f"{path} changed while it was compiling" for path in changed), "")
+        since, around = record.started.stat().st_ctime_ns, record.around
+        yield from (p for p in record.request.answers.paths(observed) if was_replaced(p, since))
+        sought = (found.looked_for | found.listed | found.header_probes) - found.written
+        for event, path in inputs_in(record.watcher.events(), around):
+            if not around.is_own(event.real) and Path(path) in sought and has_changed(event, since):
+                yield path
+        if found.git and self._repository_at_start != _repository_state(record):
+            yield "its repository"
 
     def _about_the_source(self, asking: Asking) -> Observed:
         """What lets another commit hit: the files that were used, if known, or else all of them."""
         request, found = self._record.request, asking.outside.activity
-        if request.inputs or not request.has_files or request.source.edited():
+        if request.inputs or not request.has_files:
             return {}
-        source = request.answers.source_files
         asks_git = any(found.around.is_in_mirror(folder) for _, folder in found.git)
-        rows = asking.source_rows()
-        table = {} if found.why_unwatched or asks_git else source.table(rows)
-        return table or {ask.TREE: source.digest()}
+        has_moved_a_file = any(map(_MOVES_A_FILE.search, request.patches.values()))
+        source, are_known = (
+            request.answers.source_files,
+            not (found.why_unwatched or asks_git or has_moved_a_file),
+        )
+        about = (are_known and source.table(asking.source_rows())) or {ask.TREE: source.digest()}
+        return {} if request.source.edited() else about
 
     def _findings(self, stage: Path, asking: Asking) -> Findings:
         record, outside, found = self._record, asking.outside, asking.outside.activity
         exact = mark_paths(stage, outside, warns=record.is_cached)
         observed = record.observe(asking, exact.union(outside.places_whose_paths_count()))
-        flaw = self._changed_file(observed, asking)
+        changed = self._what_changed(observed, asking)
+        flaw = next((f"{each} changed while it was compiling" for each in changed), "")
         if not record.is_cached:
             return Findings(observed, flaw)
         record.save_conditions(asking)

@@ -66,6 +66,7 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
     )
     start_sccache(request.toolchain)
     record = BuildRecord(request, space, is_cached)
+    observer = ProjectObserver(record)
     _ready_workspace(record, toolkit, given)
     if not (space.root / request.subdir / "CMakeLists.txt").is_file():
         raise UsageError(
@@ -79,5 +80,5 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
         toolkit.needs if toolkit else {},
         components=request.components,
         copies={space.mirror: space.top},
-        observer=ProjectObserver(record),
+        observer=observer,
     )

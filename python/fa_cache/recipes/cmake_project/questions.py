@@ -260,7 +260,7 @@ class Answers:
         """Each question of `observed` to which this machine has another answer."""
         is_tabled = has_table(observed)
         for reason in self.source_files.differences(observed) if is_tabled else ():
-            yield Question(TABLE), Mismatch(OBSERVED, reason)
+            yield Question(TABLE), Mismatch("source", reason)
         for text, built in sorted(observed.items(), key=_cheapest_first):
             question = Question.parse(text)
             if question.kind == COMPILER:
@@ -269,7 +269,8 @@ class Answers:
             elif question.kind not in _ANSWERED_ELSEWHERE and not (is_tabled and text == TREE):
                 here = self._answer_once(question, built)
                 if here != built and (here or not _may_be_absent(question)):
-                    yield question, Mismatch(OBSERVED, _reason(question, built, here))
+                    about = "source" if text == TREE else OBSERVED
+                    yield question, Mismatch(about, _reason(question, built, here))
 
     def paths(self, observed: Observed) -> list[Path]:
         """The files here that the answers were read from."""
@@ -277,6 +278,11 @@ class Answers:
         for kind, subject in map(Question.parse, observed):
             if kind in (FILE, SHARED_LIBRARY):
                 found += [path for _, path in self.places.files(subject) if path.is_file()]
+            elif kind == PROGRAM:
+                found += map(Path, filter(None, [self._which(subject)]))
+            elif kind == DISTRIBUTION:
+                for path in self._candidates(subject):
+                    found += path.parent.glob(f"{escape(path.name)}-*.dist-info/RECORD")
             elif kind == IGNORED:
                 found += self.ignored_files(subject)
         return found

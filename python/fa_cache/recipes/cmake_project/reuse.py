@@ -142,7 +142,8 @@ class EarlierBuild:
         if then[0] != toolchain:
             raise _NothingToKeepError("the toolchain, its variables or the source's place changed")
         of_objects = {COMPILER, HEADER, ask.NOT_INSTALLED}
-        if any(e.phase == events.COMPILE and e.role == programs.PROGRAM for e in log):
+        reads = (e for e in log if (e.action, e.phase) == (events.READ, events.COMPILE))
+        if any(e.role in programs.SCRIPTED and not record.around.is_noise(e) for e in reads):
             of_objects.update(environment.KINDS)  # the project's own launcher may read them
         is_the_same = then[1] == call and record.cmake_facts.is_file()
         for question, mismatch in record.request.answers.changes(saved):

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
 from fa_cache.model.observations import Observed, Question
@@ -42,9 +42,9 @@ def _pack(table: Mapping[str, str]) -> dict[str, str]:
     return {str(Question(TABLE, f"{n:03}")): text[at : at + _PART] for n, at in starts}
 
 
-def _unpack(observed: Observed) -> dict[Row, str]:
-    """The rows of the table in `observed`. Raises ValueError if it is damaged."""
-    text = "".join(part for asked, part in sorted(observed.items()) if asked.startswith(TABLE))
+@lru_cache(maxsize=16)  # each commit that a piece was found to fit has a manifest with its table
+def _unpack(text: str) -> dict[Row, str]:
+    """The rows of a table. Raises ValueError if it is damaged."""
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(text), _LARGEST_TABLE)
         return {asked.partition(" ")[::2]: found for asked, found in json.loads(data).items()}
@@ -193,8 +193,9 @@ class SourceFiles:
 
     def differences(self, observed: Observed) -> Iterator[str]:
         """How this source differs in the files of the table in `observed`."""
+        parts = (part for asked, part in sorted(observed.items()) if asked.startswith(TABLE))
         try:
-            yield from self._differences(_unpack(observed))
+            yield from self._differences(_unpack("".join(parts)))
         except (OSError, ValueError):
             yield "the files that it read of its source cannot be checked"
 
