@@ -33,9 +33,9 @@ _MOVES_A_FILE = re.compile(rb"^(rename|copy) from ", re.MULTILINE)  # a patch th
 def _repository_state(record: BuildRecord) -> str | None:
     """The commit, branches and tags of the user's checkout."""
     source = record.request.source
-    is_asked = record.is_cached and isinstance(source, Checkout)
-    refs = ["git", "-C", source.tree, "show-ref", "--head", "--heads", "--tags"]
-    return output_or_none(refs) if is_asked else None
+    if not record.is_cached or not isinstance(source, Checkout):
+        return None
+    return output_or_none(["git", "-C", source.tree, "show-ref", "--head", "--heads", "--tags"])
 
 
 class ProjectObserver(Observer):
