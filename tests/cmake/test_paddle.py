@@ -110,9 +110,9 @@ def test_what_we_publish_passes_paddles_steps(machine, tiny, serve):
 def test_a_tarball_that_lacks_a_library_is_completed_unless_it_would_lose_one(
     machines, tiny, tmp_path
 ):
-    lists = "foreach(name ${MORE})\nadd_library(${name} SHARED src/answer.c)\n"
+    lists = "foreach(name ${MORE})\nadd_library(${name} SHARED more.c)\n"
     append(tiny / "CMakeLists.txt", lists + "install(TARGETS ${name})\nendforeach()")
-    commit(tiny)
+    commit(tiny, {"more.c": "int more;"})
 
     def publish(more, expect=0):
         machine = machines(f"with {more}")

@@ -10,15 +10,16 @@ from fa_cache.compile.failures import failure
 from fa_cache.target.budget import fit
 from support.projects import HOST_ONLY, Parent, commit, tiny_call
 
-# A second file, whose real compiler is held up for as long as the file `hold` exists.
+# A second file, whose real compiler is held up for as long as the pipe `hold.h` exists.
 SLOW = """
 target_sources(tiny PRIVATE src/slow.c)
-set_property(TARGET tiny PROPERTY C_COMPILER_LAUNCHER sh "${CMAKE_SOURCE_DIR}/launch.sh")
+set_property(SOURCE src/slow.c PROPERTY INCLUDE_DIRECTORIES $ENV{TMPDIR})
 """
-LAUNCH = """
-hold=$TINY_BUILDS.hold.h
-case "$*" in *slow.c*) test -e "$hold" && exec "$@" -include "$hold";; esac
-exec "$@"
+SLOW_CODE = """
+#if __has_include("hold.h")
+#include "hold.h"
+#endif
+int slow;
 """
 
 
@@ -26,8 +27,8 @@ exec "$@"
 def held_build(machine, tiny):
     """A running `fa-cache build` with one file compiled, and the compiler that has the other."""
     lists = (tiny / "CMakeLists.txt").read_text() + SLOW
-    commit(tiny, {"CMakeLists.txt": lists, "src/slow.c": "int slow;\n", "launch.sh": LAUNCH})
-    machine.run("mkfifo", "tmp/builds.log.hold.h")
+    commit(tiny, {"CMakeLists.txt": lists, "src/slow.c": SLOW_CODE})
+    machine.run("mkfifo", "tmp/hold.h")
     parent = Parent(machine.set(MAX_JOBS=2), tiny_call(tiny, HOST_ONLY))
     parent.configure()
     with machine.start("build", "--request", parent.request) as process:
@@ -50,7 +51,7 @@ def test_a_killed_build_compiles_only_what_is_left_even_in_another_folder(
     for each in [process, *psutil.Process(process.pid).children(recursive=True)]:
         each.kill()
     process.wait()
-    (machine.temporary / "builds.log.hold.h").unlink()
+    (machine.temporary / "hold.h").unlink()
     parent = Parent(machine, tiny_call(tiny, HOST_ONLY), name="elsewhere")
     parent.configure()
     said = parent.build().text
@@ -62,7 +63,7 @@ def test_a_compiler_that_outlived_its_build_is_ended_before_the_next_starts(mach
     parent, process, compiler = held_build
     process.kill()
     process.wait()
-    (machine.temporary / "builds.log.hold.h").unlink()
+    (machine.temporary / "hold.h").unlink()
     assert compiler.is_running() and "left by a killed build" in parent.build().text
     assert not compiler.is_running() or compiler.status() == psutil.STATUS_ZOMBIE
     assert parent.answer() == 42

@@ -82,10 +82,12 @@ def author(users, tool, built, sources):
 
 
 def clone(author, colleague):
-    write(author.root, {".gitignore": ".venv\nvenv\n"})
+    write(author.root, {".gitignore": ".venv\nvenv\ntmp\n"})
     git(author.root, "init")
     commit(author.root)
+    colleague.temporary.rmdir()
     git(colleague.root, "clone", author.root, ".")
+    colleague.temporary.mkdir()
     shutil.rmtree(author.root)
     return colleague.without_compiler().set(CXX="/nowhere")
 

@@ -109,7 +109,7 @@ def test_a_folder_with_a_closed_one_in_it_is_removed(machine):
     (machine.root / "tree/closed").chmod(0)
     script = "from fa_cache.util.files import *; remove(Path('tree'))"
     machine.unprivileged().run(sys.executable, "-c", script)
-    assert not list(machine.root.iterdir())
+    assert not (machine.root / "tree").exists()
 
 
 def test_prune_frees_the_downloads_that_this_user_can_and_counts_no_others(machine):

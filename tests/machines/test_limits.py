@@ -41,7 +41,8 @@ def test_a_settings_file(machine, text, message):
     ids=["deep", "many", "huge"],
 )
 def test_an_index(machine, store, serve, make, message):
-    make(*store.glob("v1/index/*/*"))
+    for index in store.glob("v1/index/*/*"):
+        make(index)
     machine.prefix = CAPPED
     assert message in machine.cli("list", serve(store).url).err
 

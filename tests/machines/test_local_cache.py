@@ -102,7 +102,6 @@ def test_the_options_of_the_innermost_mount_are_read(tmp_path):
 
 
 def test_a_read_only_cache_still_hits_and_publishes(machine, tiny):
-    machine.set(TMPDIR=machine.root)
     parent = Parent(machine.unprivileged(), tiny_call(tiny))
     parent.make()
     machine.run("chmod", "-R", "a-w", "cache")
@@ -119,7 +118,8 @@ def test_a_lock_file_of_another_users_does_not_break_the_build(machine, tiny, mo
     Parent(machine.unprivileged(), tiny_call(tiny)).make()
     for lock in machine.cache.glob("locks/*"):
         lock.chmod(mode)
-    parent = Parent(machine, tiny_call(tiny, f"{HOST_ONLY} KEY other"), name="second")
+    commit(tiny, {"include/tiny.h": (tiny / "include/tiny.h").read_text() + "// edited"})
+    parent = Parent(machine, tiny_call(tiny), name="second")
     parent.configure()
     assert (f"{machine.cache}/locks/" in parent.build().text) == (mode == 0)
     assert parent.answer() == 42
@@ -139,7 +139,7 @@ def test_a_closed_home_is_named_and_passed_over(machine, tiny):
 def test_a_user_with_no_home_and_no_name_gets_a_cache(machine, tiny):
     for name in ("FA_CACHE_DIR", "HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
         machine.env.pop(name, None)
-    machine.set(TMPDIR=machine.root).prefix = ["unshare", "--map-user=61002", "--map-group=61002"]
+    machine.prefix = ["unshare", "--map-user=61002", "--map-group=61002"]
     parent = Parent(machine, tiny_call(tiny))
     assert "there is no home folder" in parent.configure().text
     assert parent.answer() == 42 and Parent(machine, tiny_call(tiny), name="second").hits()

@@ -50,7 +50,7 @@ def test_a_hit_becomes_a_miss_within_one_parallel_build(machine, tiny, store, ge
     assert parent.make() == 42 and parent.hit
     (tiny / "src/new").mkdir()
     parent.build()
-    write(tiny, {"src/new/file.h": ""})
+    write(tiny, {"src/tiny.h": '#include "../include/tiny.h"'})
     parent.build("--parallel", "4")
     assert (machine.builds, (parent.folder / "made.txt").exists()) == (1, True)
 

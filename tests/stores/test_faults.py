@@ -144,7 +144,7 @@ def test_a_bucket_that_cannot_be_read_does_not_break_the_build(machine, tiny, mi
     assert ("outage" in said) == ("outage" in message)
 
 
-@pytest.mark.parametrize("part", ["blobs/*", "manifests/*/*/*"])
+@pytest.mark.parametrize("part", ["blobs/*", "manifests/*/git-*/*"])
 def test_a_damaged_local_entry_is_evicted_and_fetched_again(machine, tiny, store, part):
     assert Parent(machine.set(FA_CACHE_STORES=store), tiny_call(tiny)).hits()
     (path,) = machine.cache.glob(f"v1/{part}")

@@ -1,6 +1,6 @@
 """Which of its source's files a build used, so that any commit with the same ones can hit.
 
-A manifest has a table of them, with answers such as `file csrc/flash.h` and `exists csrc/new.h`.
+A manifest has a table of them, with answers such as `file src/api.h` and `exists src/new.h`.
 """
 
 from __future__ import annotations
