@@ -73,6 +73,61 @@ def test_a_file_that_no_compiler_reports_is_not_overlooked(machine, tiny):
     assert parent.answer() == 2
 
 
+FROM_HEADER = '#include "made.h"\nint tiny_answer(void) { return N; }'
+MADE = """target_sources(tiny PRIVATE made.h)
+    target_include_directories(tiny PRIVATE ${CMAKE_BINARY_DIR})"""
+# Projects whose answer is the @ in one file, by a way that they do not declare to Ninja.
+UNDECLARED = {
+    "a generator that it builds": (
+        f"""add_executable(gen gen.c)
+        add_custom_command(OUTPUT made.h COMMAND gen > made.h)\n{MADE}""",
+        FROM_HEADER,
+        {"gen.c": '#include <stdio.h>\nint main(void) { puts("#define N @"); }'},
+    ),
+    "an archive that a flag links": (
+        """add_library(part STATIC part.c)
+        add_dependencies(tiny part)
+        target_link_options(tiny PRIVATE
+          "LINKER:--whole-archive,$<TARGET_FILE:part>,--no-whole-archive")""",
+        "int part(void); int tiny_answer(void) { return part(); }",
+        {"part.c": "int part(void) { return @; }"},
+    ),
+    "a generated file of flags": (
+        """configure_file(flags flags)
+        target_compile_options(tiny PRIVATE @${CMAKE_BINARY_DIR}/flags)""",
+        "int tiny_answer(void) { return N; }",
+        {"flags": "-DN=@"},
+    ),
+    "a step that appends": (
+        f"""add_custom_target(more COMMAND echo +1 >> made.h BYPRODUCTS made.h)
+        add_dependencies(tiny more)\n{MADE}""",
+        'int tiny_answer(void) { return\n#include "n.h"\n#include "made.h"\n-1; }',
+        {"src/n.h": "@"},
+    ),
+}
+
+
+@pytest.mark.parametrize("how", UNDECLARED)
+def test_an_edit_reaches_what_ninja_does_not_know_to_depend_on_it(machine, tiny, how):
+    lists, code, edited = UNDECLARED[how]
+    append(tiny / "CMakeLists.txt", lists)
+    for answer in (1, 2):
+        files = {name: text.replace("@", str(answer)) for name, text in edited.items()}
+        commit(tiny, {"src/answer.c": code, **files})
+        assert Parent(machine, tiny_call(tiny)).make() == answer
+
+
+@pytest.mark.parametrize("made", ["${CMAKE_SOURCE_DIR}/second/n.h", "n.h"], ids=["edits", "hides"])
+def test_a_new_step_that_changes_a_header_unknown_to_ninja_is_not_overlooked(machine, tiny, made):
+    append(tiny / "CMakeLists.txt", "include_directories(${CMAKE_BINARY_DIR} second)\n")
+    commit(tiny, {**FILES, "other.h": "#define N 2"})
+    parent = Parent(machine, tiny_call(tiny))
+    assert parent.make() == 1
+    step = f"add_custom_target(step cp ${{CMAKE_SOURCE_DIR}}/other.h {made})"
+    append(tiny / "CMakeLists.txt", f"{step}\nadd_dependencies(tiny step)")
+    assert parent.answer() == 2
+
+
 def test_a_header_that_only_had_to_exist_is_not_overlooked(machine, tiny):
     code = 'int tiny_answer(void) { return\n#if __has_include("fast.h")\n1 +\n#endif\n1; }'
     commit(tiny, {"src/answer.c": code})
@@ -108,3 +163,33 @@ def test_another_machine_gets_the_other_objects_from_the_launcher(machines, tiny
         assert not Parent(second, call, name="header").hits()
     finally:
         first.run(launcher, "--stop-server", expect=None)
+
+
+@pytest.mark.tools
+@pytest.mark.nvcc
+@pytest.mark.parametrize("name", ["ccache", pytest.param("sccache", marks=pytest.mark.slow)])
+def test_a_launcher_gives_no_stale_object(machine, tiny, tmp_path, name):
+    launcher = Path(part("FA_TEST_PEERS"), "bin", name)
+    lists = """cmake_minimum_required(VERSION 3.25)
+        project(tiny CUDA)
+        add_library(tiny SHARED answer.cu)
+        target_include_directories(tiny PRIVATE first second)
+        target_compile_options(tiny PRIVATE "SHELL:--options-file ${CMAKE_SOURCE_DIR}/flags")
+        install(TARGETS tiny)
+        install(DIRECTORY include DESTINATION .)"""
+    code = '#ifndef __CUDA_ARCH__\n#include "n.h"\nextern "C" int tiny_answer() { return N + M; }'
+    commit(tiny, {"CMakeLists.txt": lists, "answer.cu": f"{code}\n#endif", "flags": "-DM=0"})
+    machine.set(CCACHE_DIR=tmp_path / "objects", SCCACHE_DIR=tmp_path / "objects")
+    machine.set(SCCACHE_SERVER_UDS=tmp_path / "s", SCCACHE_IDLE_TIMEOUT=60)
+    call = tiny_call(tiny, f"CMAKE_ARGS -DCMAKE_CUDA_COMPILER_LAUNCHER={launcher}")
+    try:
+        for edit, answer in [
+            ({"second/n.h": "#define N 1"}, 1),
+            ({"second/n.h": "#define N 2"}, 2),  # which only the host's pass sees
+            ({"first/n.h": "#define N 3"}, 3),
+            ({"flags": "-DM=1"}, 4),
+        ]:
+            commit(tiny, edit)
+            assert Parent(machine, call).make() == answer, edit
+    finally:
+        machine.run(launcher, "--stop-server", expect=None)

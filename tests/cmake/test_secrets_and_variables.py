@@ -72,13 +72,37 @@ def test_a_failed_build_leaves_no_secret(machine, tiny, mode):
         'execute_process(COMMAND sh -c "echo $HEAD_DIM")',
         "execute_process(COMMAND python3 -c \"import os; os.getenv('HEAD_DIM')\")",
         "add_executable(make make.c)\nadd_custom_target(run ALL make)",
+        "configure_file(config.in config)",
+        "execute_process(COMMAND awk -f ${CMAKE_SOURCE_DIR}/a.awk)",
+        "execute_process(COMMAND base64 ${CMAKE_SOURCE_DIR}/a.rb)",
     ],
-    ids=["a computed name", "sh -c", "python -c", "a program that it builds"],
+    ids=["a computed name", "sh -c", "python -c", "its own program", "a template", "awk", "any"],
 )
 def test_a_variable_is_checked_however_it_is_read(machine, tiny, lists):
     append(tiny / "CMakeLists.txt", lists)
     commit(tiny, {"make.c": '#include <stdlib.h>\nint main(void) { getenv("HEAD_DIM"); }'})
+    scripts = {"a.awk": 'BEGIN { print ENVIRON["HEAD_DIM"] }', "a.rb": 'puts ENV["HEAD_DIM"]'}
+    commit(tiny, {"config.in": "$ENV{HEAD_DIM}", **scripts})
     parent = Parent(machine, tiny_call(tiny))
     assert parent.make() == 42 and parent.hits()
     machine.set(HEAD_DIM=64)
     assert "it was built without HEAD_DIM" in parent.configure().text
+
+
+def test_the_variables_of_makes_own_rules_are_checked(machine, tiny):
+    append(tiny / "CMakeLists.txt", "execute_process(COMMAND make -C ${CMAKE_SOURCE_DIR} a.o)")
+    commit(tiny, {"a.c": "int a;"})
+    parent = Parent(machine, tiny_call(tiny))
+    parent.make()
+    machine.set(CPPFLAGS="-DN=5")
+    assert "it was built without CPPFLAGS" in parent.configure().text
+
+
+def test_a_secret_in_an_argument_or_a_url_is_not_kept(machine, tiny):
+    lists = 'file(WRITE ${CMAKE_BINARY_DIR}/url "$ENV{MIRROR}")\nif(EXISTS $ENV{MIRROR})\nendif()'
+    append(tiny / "CMakeLists.txt", lists)
+    commit(tiny)
+    call = tiny_call(tiny, f"{HOST_ONLY} UNKEYED_ARGS -DAPI_TOKEN={SECRET}")
+    parent = Parent(machine.set(MIRROR="https://bob:hunter2@mirror.invalid"), call)
+    assert parent.make() == 42 and parent.hits()
+    assert not holding(SECRET, machine.cache) and not holding("hunter2", machine.cache)

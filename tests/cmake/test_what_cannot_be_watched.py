@@ -104,13 +104,13 @@ def test_with_no_tracer_only_a_project_that_runs_its_toolchain_is_cached(
 
 def test_a_program_that_needs_ptrace_itself_still_runs(machine, tiny):
     """As LeakSanitizer does, in any generator that is built with -fsanitize=address."""
-    code = '#include <stdio.h>\nint main(void) { puts("#define N 7"); }'
+    code = '#include <stdio.h>\nint main(void) { puts("enum { N = 7 };"); fflush(0); }'
     lists = """add_executable(generate generate.c)
         target_link_options(generate PRIVATE -fsanitize=leak)
-        add_custom_command(OUTPUT n.h COMMAND generate > n.h)
+        add_custom_command(OUTPUT n.h COMMAND generate >> n.h)
         target_sources(tiny PRIVATE n.h)"""
     said, hits = build(machine, tiny, lists, {"generate.c": code})
-    assert "goes on without being watched, because a program of its calls clone" in said
+    assert "starts again without being watched, because its program `generate` calls clone" in said
     assert not hits
 
 

@@ -11,11 +11,12 @@ from fa_cache.util import files, wording
 from fa_cache.util.errors import UsageError
 
 _API = ".cmake/api/v1"
+QUERY = f"{_API}/query/codemodel-v2"
 
 
 def ask_for_model(folder: Path) -> None:
     """Asks the next configure of the build folder `folder` to describe the project."""
-    files.write_if_changed(folder / _API / "query" / "codemodel-v2", "")
+    files.write_if_changed(folder / QUERY, "")
 
 
 def targets_of(components: Sequence[str], folder: Path) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,9 +19,22 @@ _SAME_EVERYWHERE = Path("/var/tmp/fa-cache-sccache")
 _LEAST_FREE = 10 * 10**9  # bytes
 
 
-def for_ccache(folder: Path) -> dict[str, str]:
-    """The variables with which ccache leaves the path of a build's `folder` out of its hashes."""
-    return {"CCACHE_BASEDIR": str(folder), "CCACHE_NOHASHDIR": "1"}
+def launcher_variables(folder: Path, headers: str, given: Mapping[str, str]) -> dict[str, str]:
+    """The variables for a build in `folder`, whose source has `headers` as its headers' digest.
+
+    ccache's preprocessor mode overlooks an edit to code that only one of nvcc's passes sees, so it
+    goes by the compiler's list of includes. That overlooks a new header that hides another, as does
+    sccache's direct mode, so ccache also hashes the headers' names.
+    """
+    files.write_if_changed(names := folder / "headers.txt", headers)
+    extra = filter(None, [given.get("CCACHE_EXTRAFILES"), str(names)])
+    return {
+        "CCACHE_BASEDIR": str(folder),
+        "CCACHE_NOHASHDIR": "1",
+        "CCACHE_DEPEND": "1",
+        "CCACHE_EXTRAFILES": os.pathsep.join(extra),
+        "SCCACHE_DIRECT": "false",
+    }
 
 
 def _sccache(toolchain: Toolchain) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -57,6 +57,8 @@ class Activity:
     pythons: set[Path] = field(default_factory=set)  # the interpreters that were run
     scripts: set[Path] = field(default_factory=set)  # what interpreters read
     cmake_files: set[Path] = field(default_factory=set)
+    templates: set[Path] = field(default_factory=set)  # whatever else CMake read
+    inputs: set[Path] = field(default_factory=set)  # of the programs that are not the tools
     binaries: set[Path] = field(default_factory=set)  # the programs that were run, less the tools
     variables: set[str] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
@@ -80,9 +82,8 @@ class Activity:
 
     def _note_look(self, event: Event, path: Path) -> None:
         if event.role == programs.COMPILER:
-            is_news = not event.detail or event.real != str(
-                path
-            )  # what it finds, it goes on to read
+            # A header that it finds, it goes on to read.
+            is_news = not event.detail or event.real != str(path)
             self.header_probes.update([path] if is_news and path.suffix != ".gch" else [])
         elif event.role in (*_COMPILING, programs.TOP_CMAKE):
             self.search_probes.add(path)
@@ -143,6 +144,10 @@ class Activity:
                 self.scripts.update([] if self.around.is_noise(event) else [Path(source_of(real))])
             elif action == events.READ and role == programs.CMAKE and _CMAKE_FILE.search(real):
                 self.cmake_files.add(Path(real))
+            elif action == events.READ and role in (programs.CMAKE, programs.TOP_CMAKE):
+                self.templates.add(Path(real))
+            elif action == events.READ and role == programs.PROGRAM and not is_system(Path(real)):
+                self.inputs.add(Path(real))
             elif action == events.GIT and detail not in (programs.FETCHED, programs.PINNED):
                 self.git.add((detail, Path(os.path.normpath(event.path))))
             elif action in (events.VARIABLE, events.IMPORT, events.VERSION):
@@ -165,6 +170,7 @@ class Activity:
     def note_cmake(self, facts: CMakeFacts) -> None:
         self.cmake_files.update(map(Path, facts.scripts))
         self.read.update(filter(os.path.isfile, map(Path, (*facts.scripts, *facts.read))))
+        self.templates.update(map(Path, facts.read))
         for path in map(Path, facts.installed if self.why_unwatched else ()):
             self.patterns.update([path / "**"] if path.is_dir() else [])
             self.read.update(filter(os.path.isfile, [path, *path.rglob("*")]))
@@ -197,19 +203,23 @@ class Activity:
                 self.headers |= dict.fromkeys(_HAS_INCLUDE.findall(text), True)
                 self.variables |= scripts.variables_in_code(text) if has_run_its_own else set()
 
-    def texts(self, paths: Iterable[Path]) -> dict[Path, str]:
-        """The text of each of these files that is not the toolchain's."""
+    def texts(self, paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+        """Each of these files that is not the toolchain's, with its text."""
         theirs = (p for p in paths if "CMakeFiles" not in p.parts and not self.around.is_keyed(p))
-        return {path: text_of(path) for path in theirs}
+        return ((path, text_of(path)) for path in theirs)
 
     def read_scripts(self, arguments: str) -> None:
         """Finds the names that the scripts and programs ask for. A call has these `arguments`."""
-        for path, text in self.texts(self.scripts | self.binaries).items():
+        for path, text in self.texts(self.scripts | self.binaries):
             if "\0" in text and path in self.binaries and not self.around.is_own(path):
                 self.variables |= scripts.variables_in_binary(text)
             elif "\0" not in text and not path.name.endswith(CODE_SUFFIXES):
                 self.variables |= scripts.variables_in_script(text)
-        cmake = "\n".join(self.texts(self.cmake_files).values())
+        for _, text in self.texts(self.templates - self.cmake_files):
+            self.variables |= scripts.variables_in_template(text)
+        for _, text in self.texts(self.inputs):
+            self.variables |= scripts.variables_in_input(text)
+        cmake = "\n".join(text for _, text in self.texts(self.cmake_files))
         self.variables |= scripts.variables_in_cmake(cmake)
         if scripts.computes_a_name(cmake):
             self.variables |= scripts.variables_in_script(f"{cmake}\n{arguments}")

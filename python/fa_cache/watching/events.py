@@ -15,6 +15,7 @@ LOOK = "look"  # ask whether it is there. An open that finds nothing is this too
 LOAD = "load"  # as a shared library
 RUN = "run"
 READING = (READ, LIST, LOOK, LOAD, RUN)
+APPEND = "append"  # which is a WRITE too
 # Other actions.
 CONNECT = "connect"  # to the address `detail`. `path` is the file that it last opened to write
 GIT = "git"  # `detail` is one of the facts that programs.py names, about the repository at `path`

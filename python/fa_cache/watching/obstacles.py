@@ -39,11 +39,9 @@ def _has_one_of(hashes: set[str], path: str) -> bool:
 def _downloads(log: Sequence[Event], activity: Activity) -> Iterator[str]:
     made = made_by(log)
     pinned = {e.real for e in log if (e.action, e.detail) == (events.GIT, programs.PINNED)}
-    for action, role, phase, path, real, detail in log:
+    for action, role, _, path, real, detail in log:
         if (action, detail) == (events.GIT, programs.FETCHED) and real not in pinned:
             yield f"git fetched `{Path(path).name}` at a branch or a tag, which can move; {_PIN}"
-        elif action == events.RUN and phase == events.CUSTOM and Path(real).name == "sccache":
-            yield "a custom step ran sccache, whose server cannot be watched; use ccache there"
         elif (
             action != events.CONNECT
             or role in (programs.GIT, programs.LAUNCHER)
@@ -94,6 +92,16 @@ def _unseen(activity: Activity, facts: CMakeFacts, records: NinjaRecords) -> Ite
             yield _outside(path)
 
 
+def _hidden_by_sccache(log: Sequence[Event], activity: Activity) -> Iterator[str]:
+    """What its server does, other than to read the headers that it reports."""
+    phases = {e.phase for e in log if e.action == events.RUN and Path(e.real).name == "sccache"}
+    if events.CUSTOM in phases:
+        yield "a custom step ran sccache, whose server cannot be watched; use ccache there"
+    for path, text in activity.texts(activity.compiled if events.COMPILE in phases else ()):
+        if ".incbin" in text:
+            yield f"{path.name} embeds a file with .incbin, which sccache hides; use ccache"
+
+
 def obstacles(
     log: Sequence[Event], activity: Activity, facts: CMakeFacts, records: NinjaRecords
 ) -> Iterator[str]:
@@ -101,4 +109,5 @@ def obstacles(
     if activity.why_unwatched:
         yield from _unseen(activity, facts, records)
     yield from _downloads(log, activity)
+    yield from _hidden_by_sccache(log, activity)
     yield from _writes(log, activity.around)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from fa_cache.watching import events, scripts
@@ -20,7 +21,7 @@ COMPILER = "compiler"
 ASSEMBLER = "assembler"  # whose inputs, such as that of `.incbin`, no compiler reports
 LINKER = "linker"  # or an archiver, or a compiler's driver
 PYTHON = "python"
-SHELL = "shell"  # or Make, or Perl
+SHELL = "shell"  # or Make, awk or Perl
 UTILITY = "utility"
 GIT = "git"
 LAUNCHER = "launcher"  # ccache, or a script that stands before a tool, and whatever that starts
@@ -30,11 +31,12 @@ SCRIPTED = (*INTERPRETERS, UTILITY, PROGRAM)  # these do whatever the project te
 
 CACHES = ("ccache", "sccache", "buildcache", "distcc", "icecc")
 _UTILITIES = """
-[ arch awk basename bzip2 cat chmod cmp comm cp cut date diff dirname echo egrep env expr false
-fgrep file find gawk getconf grep gzip head hostname id install ldconfig ldd ln ls lscpu mawk md5sum
+[ arch basename bzip2 cat chmod cmp comm cp cut date diff dirname echo egrep env expr false
+fgrep file find getconf grep gzip head hostname id install ldconfig ldd ln ls lscpu md5sum
 mkdir mktemp mv nice nproc od paste patch pkg-config pkgconf printenv printf pwd readlink
 realpath rm rmdir rocm_agent_enumerator rocminfo sed seq sha256sum sleep sort stat tail tar tee test
 time timeout touch tr true uname uniq unzip wc which whoami xargs xz zstd nvidia-modprobe nvidia-smi
+grzip lrzip lz4 lzop
 """
 _NAMES = {
     CMAKE: r"c?cmake\d?|ctest|cpack|cmake-gui|cmcldeps",
@@ -46,7 +48,7 @@ _NAMES = {
     r"|(gcc-|llvm-)?(ar|ranlib|nm|strip|objcopy|objdump|readelf|dlltool|addr2line|tapi)"
     r"|__nvcc_device_query|amdgpu-arch",
     PYTHON: r"python[\d.]*t?",
-    SHELL: r"(ba|da|z)?sh|busybox|perl[\d.]*|[gs]?make",
+    SHELL: r"(ba|da|z)?sh|busybox|perl[\d.]*|[gs]?make|[gmn]?awk",
     UTILITY: "|".join(map(re.escape, _UTILITIES.split())),
     GIT: r"git",
 }
@@ -55,6 +57,11 @@ _ROLES = {
     role: re.compile(rf"(\w+-(\w+-)?(linux|w64)-\w+-)?({names})(-?[\d.]+)?")
     for role, names in _NAMES.items()
 }
+# What Make's built-in rules take from the environment, though no Makefile names it.
+_MAKES_VARIABLES = """
+AR ARFLAGS AS ASFLAGS CPP CPPFLAGS FC FFLAGS LDLIBS LEX LFLAGS LOADLIBES MAKEFILES TARGET_ARCH YACC
+YFLAGS
+"""
 VERSION_FLAGS = ("--version", "-dumpversion", "-dumpfullversion", "-V")
 
 # What a build may learn from git, besides the commit, and the words that ask for it.
@@ -140,6 +147,15 @@ def phase_of_step(words: Sequence[str]) -> str:
     return events.COMPILE if is_compile else events.CUSTOM
 
 
+def response_files(words: Sequence[str]) -> Iterator[str]:
+    """The files from which a compiler's command line takes more arguments."""
+    for before, word in pairwise(words):
+        if before in ("--options-file", "-optf"):
+            yield from word.split(",")
+        elif word.startswith("@"):
+            yield word[1:]
+
+
 def git_facts(words: Sequence[str], folder: str) -> Iterator[tuple[str, str]]:
     """Each fact that a git command, run in `folder`, asks or sets, and its repository's folder."""
     rest, folder = _git_command(words, folder)
@@ -162,6 +178,8 @@ def asked_in(path: str, words: Sequence[str], parent: str) -> Iterator[tuple[str
     name, role = os.path.basename(path), role_by_name(path)
     if parent in (*INTERPRETERS, PROGRAM) and role != PROGRAM and set(words) & set(VERSION_FLAGS):
         yield events.VERSION, name
+    if role == SHELL and name.endswith("make"):
+        yield from ((events.VARIABLE, each) for each in _MAKES_VARIABLES.split())
     if name == "printenv":
         yield from ((events.VARIABLE, word) for word in words[1:] if word.isidentifier())
     if role == PYTHON and "-m" in words[:-1]:

@@ -36,6 +36,7 @@ class Process:
         self.phase: str = parent.phase if parent else phase
         self.loader: range = parent.loader if parent else range(0)  # where ld.so's code is
         self.has_started = True  # the loader has loaded the libraries that it needs
+        self.name: str = parent.name if parent else ""  # of its program
         self.last_written = ""
         self.next_program: tuple[str, list[str]] = ("", [])  # of its latest try at an exec
 
@@ -78,12 +79,12 @@ class Process:
         at = struct.unpack("<i4x", struct.pack("<Q", values[argument.position - 1]))[0]
         return os.path.join(self.folder(at if argument.is_at else _AT_FDCWD), text)
 
-    def replace_program(self, role: str) -> None:
+    def replace_program(self, name: str, role: str) -> None:
         self.__dict__.pop("_memory", None)
         with open(f"/proc/{self.pid}/maps", "rb") as maps:
             code = _GLIBC_LOADER.search(maps.read())
         self.loader = range(int(code[1], 16), int(code[2], 16)) if code else range(0)
-        self.role, self.has_started, self.last_written = role, False, ""
+        self.name, self.role, self.has_started, self.last_written = name, role, False, ""
 
 
 def _actions_of_open(flags: int) -> tuple[str, ...]:
@@ -91,6 +92,8 @@ def _actions_of_open(flags: int) -> tuple[str, ...]:
         return (events.LOOK,)
     if not flags & (os.O_ACCMODE | os.O_CREAT):
         return (events.READ,)
+    if flags & os.O_APPEND:
+        return (events.WRITE, events.APPEND)
     is_blind = flags & (os.O_TRUNC | os.O_WRONLY)
     return (events.WRITE,) if is_blind else (events.READ, events.WRITE)
 
@@ -123,8 +126,10 @@ class Recorder:
         if not path.startswith("/") or _NO_FILE.match(path):
             return
         state = events.state(path)
-        if action != events.WRITE and state == events.ABSENT:
-            action = events.LOOK if action != events.LOAD else action
+        if state == events.ABSENT and "://" in path:  # a URL, which may have a password in it
+            return
+        if action in (events.READ, events.RUN) and state == events.ABSENT:
+            action = events.LOOK
         elif action == events.READ and state == events.FOLDER:
             action = events.LIST
         if not _NO_FILE.match(real := self._real(path)):
@@ -174,7 +179,8 @@ class Recorder:
             action, position = argument.action, argument.position
             if action == syscalls.UNWATCHABLE:
                 raise UnwatchableError(
-                    f"a program of its calls {call.name}, which a tracer hinders"
+                    f"its program `{process.name}` calls {call.name}() as a sanitizer, debugger or "
+                    "sandbox does, which cannot be traced"
                 )
             if action == events.CONNECT:
                 address = process.data(values[position], min(values[position + 1], 128))
@@ -198,6 +204,11 @@ class Recorder:
             else:
                 self._note(process, action, path)
 
+    def _note_response_file(self, process: Process, path: str) -> None:
+        if (state := events.state(path)) not in (events.ABSENT, events.FOLDER):
+            reader = programs.UTILITY  # whose reads count, and are not reported to Ninja
+            self.write(Event(events.READ, reader, process.phase, path, self._real(path), state))
+
     def note_program(self, process: Process) -> None:
         """Notes that `process` has just become the program that it last tried to run."""
         (path, words), parent = process.next_program, process.role
@@ -206,9 +217,12 @@ class Recorder:
             role = programs.TOP_CMAKE
         elif parent == programs.NINJA and not process.phase:
             process.phase = programs.phase_of_step(words)
-        process.replace_program(role)
+        process.replace_program(os.path.basename(path), role)
         self._note(process, events.RUN, path)
-        if role not in (programs.LAUNCHER, programs.GIT) and parent != programs.LINKER:
+        if role == programs.LAUNCHER:  # it or its server reads these on the compiler's behalf
+            for name in programs.response_files(words):
+                self._note_response_file(process, os.path.join(process.folder(), name))
+        elif role != programs.GIT and parent != programs.LINKER:
             for action, detail in programs.asked_in(path, words, parent):
                 self.write(Event(action, role, process.phase, detail=detail))
         elif role == programs.GIT and parent != programs.GIT:

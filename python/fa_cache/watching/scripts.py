@@ -7,10 +7,12 @@ from collections.abc import Iterator
 
 # A name that ends in * is a prefix, to which the script adds the rest.
 _CMAKE_VARIABLE = re.compile(r"\bENV(?:\{|\s+)(\w+)(\$?)")
+_IN_A_TEMPLATE = re.compile(r"\$ENV\{(\w+)")
 _EXPANDED = re.compile(r"\$[{(]?!?([A-Za-z_]\w*)")
 _CAPITALS = re.compile(r"\b[A-Z][A-Z0-9_]*\b")
 _QUOTED = re.compile(r"""["']([A-Za-z_]\w*)["'{]""")
 _USES_THE_ENVIRONMENT = re.compile(r"environ|getenv|ENV")
+_HAS_AN_ENVIRONMENT = re.compile(r"environ|[gG]etenv|\bENV\b|\benv[.(\[]")
 _GETENV = re.compile(r"""(?:getenv\s*\(|environ(?:\.get\(|\[))\s*["'](\w+)["']""")
 _CONSTANT = re.compile(r"(?<=\0)[A-Z][A-Z0-9_]{2,}(?=\0)")
 _OF_A_LOGIN = re.compile(r"HOME|USER|LOGNAME|HOSTNAME|\w*TERM|LANG(UAGE)?|(LC|XDG)_\w+|TZ|DISPLAY")
@@ -51,6 +53,18 @@ def variables_in_script(text: str) -> set[str]:
 
 def variables_in_cmake(text: str) -> set[str]:
     return {f"{name}*" if goes_on else name for name, goes_on in _CMAKE_VARIABLE.findall(text)}
+
+
+def variables_in_template(text: str) -> set[str]:
+    """The variables that `configure_file` would expand."""
+    return set(_IN_A_TEMPLATE.findall(text))
+
+
+def variables_in_input(text: str) -> set[str]:
+    """The variables in a file that an unknown program read, if it is a script, as of Ruby."""
+    is_a_script = "\0" not in text and _HAS_AN_ENVIRONMENT.search(text)
+    names = variables_in_script(text) if is_a_script else ()
+    return {name for name in names if not _OF_A_LOGIN.fullmatch(name)}
 
 
 def computes_a_name(cmake_text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Runs a build's commands under the tracer, and without it if the tracer fails."""
+"""Runs a build's commands under the tracer, and tells the tracer's failures from their own."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fa_cache.model.request import Start
 from fa_cache.target.compilers import launcher_of, named_command
 from fa_cache.target.environment import COMPILERS
 from fa_cache.target.toolchain import Toolchain
-from fa_cache.util import files, log
+from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
 from fa_cache.watching import events, programs
 from fa_cache.watching.events import Event
@@ -24,6 +24,10 @@ _START_TRACER = (
     "import sys; sys.modules['fa_cache'] = ours = type(sys)(''); ours.__path__ = sys.argv[1:2]; "
     "from fa_cache.watching.tracer import main; main(*sys.argv[2:])"
 )
+
+
+class TracerEndedError(Exception):
+    """The tracer has ended, for this reason, and so the kernel has killed the command."""
 
 
 def wrappers_of(toolchain: Toolchain) -> list[str]:
@@ -73,7 +77,4 @@ class Watcher:
             was_never_traced = events.STOP in seen and events.RUN not in seen
             if events.END in seen or was_never_traced:  # so the failure is the command's own
                 raise
-            reason = seen.get(events.STOP, "the tracer was ended")
-            log.warn(f"the build goes on without being watched, because {reason}")
-            self.give_up(reason)
-            yield from start(command)
+            raise TracerEndedError(seen.get(events.STOP, "the tracer was ended")) from None

@@ -58,7 +58,7 @@ class Arguments:
 
     @cached_property
     def secrets(self) -> Secrets:
-        return Secrets(dict(os.environ))
+        return Secrets({**os.environ, **self.passed})
 
     def with_folder_names(self, text: str) -> str:
         """`text` with `<project>` and so on for the call's own folders."""

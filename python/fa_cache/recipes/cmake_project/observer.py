@@ -18,15 +18,17 @@ from fa_cache.recipes.cmake_project.marking import mark_paths
 from fa_cache.recipes.cmake_project.reuse import EarlierBuild
 from fa_cache.recipes.cmake_project.stable_abi import stable_in
 from fa_cache.source.checkout import Checkout
-from fa_cache.util import files
+from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, describe_error
 from fa_cache.util.programs import output_or_none
 from fa_cache.watching import cmake_trace, events, scripts
 from fa_cache.watching.cmake_trace import CMakeFacts, TraceReader
 from fa_cache.watching.inputs import inputs_in, text_of
 from fa_cache.watching.obstacles import obstacles
+from fa_cache.watching.watcher import TracerEndedError
 
 _PHASES = {"configuring": events.CONFIGURE, "compiling": "", "installing": events.INSTALL}
+_MOST_RESTARTS = 2  # a compile that races with another step would ask for one each time
 _MOVES_A_FILE = re.compile(rb"^(rename|copy) from ", re.MULTILINE)  # a patch that does
 
 
@@ -46,6 +48,8 @@ class ProjectObserver(Observer):
         self._repository_at_start = _repository_state(record)  # so before the source is copied
         self._named: set[str] = set()  # the variables that a finished build may have read
         self._is_tracing, self._trace_is_whole = False, True
+        self._is_watching, self._restarts = record.is_cached, 0
+        self._steps: list[tuple[Step, Sequence[str], Start]] = []  # of this run, so far
 
     def sift(self, line: str) -> str | None:
         """Takes CMake's trace and the secrets out of what is printed."""
@@ -60,7 +64,7 @@ class ProjectObserver(Observer):
         return self._secrets.masked(printed) if start and printed else None
 
     def _watched(self, step: Step, command: Sequence[str], start: Start) -> Iterator[str]:
-        if not self._record.is_cached:
+        if not self._is_watching:
             return start(command)
         return self._record.watcher.run(command, _PHASES[step], start)
 
@@ -83,18 +87,42 @@ class ProjectObserver(Observer):
 
     def _compile(self, command: Sequence[str], start: Start) -> Iterator[str]:
         """Runs first the steps that make a kept object's inputs, to see if those are the same."""
-        if generated := self._earlier.restore_times():
+        if (generated := self._earlier.restore_times()) and not self._restarts:
             options = command[: next(n for n, word in enumerate(command) if word[:2] == "-j") + 1]
             yield from self._watched("compiling", [*options, *generated], start)
-        self._earlier.finish_restoring()
+            if self._earlier.steps().changes_in_place():  # and Ninja may run that step again
+                yield from self._start_again()
+                return
+        assumed = self._earlier.finish_restoring()
         yield from self._watched("compiling", command, start)
+        may_retry = self._record.is_cached and self._restarts < _MOST_RESTARTS
+        if may_retry and self._earlier.delete_outdated(assumed):
+            yield from self._start_again()
 
-    def run(self, step: Step, command: Sequence[str], start: Start) -> Iterator[str]:
+    def _start_again(self) -> Iterator[str]:
+        """Runs all steps so far once more, in a folder that has only the finished objects."""
+        self._restarts += 1
+        self._earlier.start_again()
+        for each in self._steps:
+            yield from self._run(*each)
+
+    def _run(self, step: Step, command: Sequence[str], start: Start) -> Iterator[str]:
         if step == "configuring":
             return self._configure(command, start)
         if step == "compiling":
             return self._compile(command, start)
         return self._watched(step, command, start)
+
+    def run(self, step: Step, command: Sequence[str], start: Start) -> Iterator[str]:
+        """If the tracer ends, all starts again, since a step may have left half of its work."""
+        self._steps.append((step, command, start))
+        try:
+            yield from self._run(step, command, start)
+        except TracerEndedError as reason:
+            log.warn(f"the build starts again without being watched, because {reason}")
+            self._is_watching = False
+            self._record.watcher.give_up(str(reason))
+            yield from self._start_again()
 
     def close(self) -> None:
         """Deletes each file that holds a secret, since the folder outlives the build."""
@@ -143,8 +171,8 @@ class ProjectObserver(Observer):
         if record.request.python.key:
             stable = stable_in(stage, found.compiled, asking.uses_torch)
             observed |= dict.fromkeys(map(str, stable), "yes")
-        log, facts = record.watcher.events(), CMakeFacts.load(record.cmake_facts)
-        reasons = [*obstacles(log, found, facts, record.ninja)]
+        seen, facts = record.watcher.events(), CMakeFacts.load(record.cmake_facts)
+        reasons = [*obstacles(seen, found, facts, record.ninja)]
         reasons += self._secrets.leaks(stage, json.dumps(observed), found.variables)
         if reasons:  # its next build must do again whatever could not be checked
             files.remove(record.started if found.why_unwatched else record.cmake_facts)

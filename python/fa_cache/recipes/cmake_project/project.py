@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from fa_cache.compile.launchers import for_ccache, start_sccache
+from fa_cache.compile.launchers import launcher_variables, start_sccache
 from fa_cache.compile.toolkits import ToolkitNeed, require_toolkit
 from fa_cache.model.request import Project
 from fa_cache.recipes.cmake_project import variables
@@ -13,6 +13,7 @@ from fa_cache.recipes.cmake_project.build_record import BuildRecord
 from fa_cache.recipes.cmake_project.observer import ProjectObserver
 from fa_cache.recipes.cmake_project.request import ProjectRequest
 from fa_cache.recipes.cmake_project.reuse import EarlierBuild
+from fa_cache.recipes.cmake_project.source_files import HEADERS
 from fa_cache.recipes.cmake_project.workspace import Workspace
 from fa_cache.source.checkout import Checkout
 from fa_cache.target.toolkit import Toolkit
@@ -50,6 +51,14 @@ def _ready_workspace(record: BuildRecord, toolkit: Toolkit | None, arguments: li
     files.write_if_changed(record.started, json.dumps(digests))
 
 
+def _for_launchers(request: ProjectRequest, scratch: Path) -> dict[str, str]:
+    source, patches = request.answers.source_files, [t.hex() for t in request.patches.values()]
+    own = source.answer(HEADERS, ".") if request.has_files else str(request.source.revision)
+    return launcher_variables(
+        scratch, files.digest([own, source.pins, patches]), request.toolchain.environment
+    )
+
+
 def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) -> Project:
     source, toolkit, arguments = request.source, _toolkit(request), request.arguments
     in_place = isinstance(source, Checkout) and not is_cached and not request.patches
@@ -76,7 +85,7 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
     return Project(
         space.root / request.subdir,
         given,
-        request.toolchain.with_variables(for_ccache(scratch) if is_cached else {}),
+        request.toolchain.with_variables(_for_launchers(request, scratch) if is_cached else {}),
         toolkit.needs if toolkit else {},
         components=request.components,
         copies={space.mirror: space.top},

@@ -16,7 +16,9 @@ from fa_cache.watching.activity import Activity
 from fa_cache.watching.inputs import PYTHONS_OWN, text_of
 
 _TOOLS = {"distutils", "setuptools", "_distutils_hack", "pkg_resources"}  # FindPython uses them
-_LISTS_A_FOLDER = re.compile(r"listdir|scandir|glob|walk|iterdir|tree|pkgutil|archive|tarfile")
+_LISTS_A_FOLDER = re.compile(
+    r"listdir|scandir|glob\b|walk\b|iterdir|copy_?tree|pkgutil|make_archive|tarfile|zipapp"
+)
 _CAN_LIST = {"glob", "os", "pathlib", "shutil"}
 _PRINT_START = """
 import sys
@@ -105,7 +107,7 @@ class PythonUse:
             if self._is_pythons(path) or self._is_unasked(path) or self._distribution_of(path)
         }
         may_list = bool(found.modules & _CAN_LIST)  # so far, these are of `python -c`
-        for path, text in found.texts(found.scripts).items():
+        for path, text in found.texts(found.scripts):
             may_list |= bool(_LISTS_A_FOLDER.search(text))
             if path.suffix == ".py" or "python" in text.partition("\n")[0]:
                 found.modules |= scripts.modules_in(text)

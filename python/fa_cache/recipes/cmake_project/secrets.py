@@ -20,6 +20,7 @@ _SECRET_NAME = re.compile(
 _SETTING = re.compile(r"(?i)\d{1,6}|on|off|true|false|yes|no")
 # Only such a value is looked for even if the project does not name it. `password` is a word too.
 _UNMISTAKABLE = re.compile(r"(?s)(?=.*[^A-Za-z]).{8,}|.{16,}")
+_IN_A_URL = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|https?://([^/\s:@]{16,})@")
 
 
 def is_secret(name: str) -> bool:
@@ -47,15 +48,26 @@ def _contains(path: Path, value: bytes) -> bool:
 
 @dataclass(frozen=True)
 class Secrets:
-    variables: Mapping[str, str]  # the whole environment
+    variables: Mapping[str, str]  # the whole environment, and a call's arguments, as `-DNAME`
+
+    @cached_property
+    def _candidates(self) -> list[tuple[str, str]]:
+        """The values that are named as secrets, and the passwords of URLs. A path is no secret."""
+        found = []
+        for name, value in self.variables.items():
+            is_a_path = os.path.isabs(value) and os.path.exists(value)  # noqa: PTH110, PTH117
+            if is_secret(name.removeprefix("-D")) and value and not is_a_path:
+                found.append((name, value))
+            passwords = map("".join, _IN_A_URL.findall(value))
+            found += [(name, each) for each in passwords if not _SETTING.fullmatch(each)]
+        return found
 
     def values(self, named: Collection[str] = ()) -> dict[str, str]:
-        """The secrets, by name, of a project that has `named` these variables. A path is none."""
+        """The secrets of a project that has `named` these variables, each with its name."""
         return {
-            name: value
-            for name, value in self.variables.items()
-            if is_secret(name) and value and (name in named or _UNMISTAKABLE.fullmatch(value))
-            if not (os.path.isabs(value) and os.path.exists(value))  # noqa: PTH110, PTH117
+            value: name
+            for name, value in self._candidates
+            if name in named or _UNMISTAKABLE.fullmatch(value)
         }
 
     @cached_property
@@ -63,7 +75,7 @@ class Secrets:
         return self.values()
 
     def masked(self, text: str) -> str:
-        for name, value in self._unmistakable.items():
+        for value, name in self._unmistakable.items():
             text = text.replace(value, f"<{name}>")
         return text
 
@@ -75,7 +87,7 @@ class Secrets:
     def leaks(self, stage: Path, record: str, named: Collection[str]) -> Iterator[str]:
         """Each reason why the piece in `stage`, with this `record`, must not be cached."""
         names = files.walk(stage)
-        for name, value in self.values(named).items():
+        for value, name in self.values(named).items():
             if _SETTING.fullmatch(value):
                 yield (
                     f"it reads {name}, which holds a setting but is named as a secret, whose value "
@@ -88,7 +100,8 @@ class Secrets:
 
     def remove_from(self, folder: Path, named: Collection[str]) -> bool:
         """Deletes each file in `folder` that has a secret. Says if one did."""
-        values = [os.fsencode(v) for v in self.values(named).values() if not _SETTING.fullmatch(v)]
+        named = {*named, *(name for name in self.variables if name.startswith("-D"))}
+        values = [os.fsencode(v) for v in self.values(named) if not _SETTING.fullmatch(v)]
         paths = map(folder.joinpath, files.walk(folder, skip_unreadable=True) if values else ())
         found = False
         for path in paths:

@@ -189,7 +189,8 @@ class SourceFiles:
             elif (here := self.answer(kind, name)) != built:
                 verb = {FILE: "read", ENTRIES: "listed"}.get(kind, "looked for")
                 how = "differs" if built and here else "is new" if here else "is gone"
-                yield f"it {verb} the source's {name}, which {how} here"
+                what = "top folder" if name == "." else name
+                yield f"it {verb} the source's {what}, which {how} here"
 
     def differences(self, observed: Observed) -> Iterator[str]:
         """How this source differs in the files of the table in `observed`."""
