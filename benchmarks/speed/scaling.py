@@ -14,11 +14,17 @@ _CALL = "fa_cache_external_project(lib SOURCE_DIR ../source ARCHS 80 LIBRARIES l
 _PROJECT = """
 cmake_minimum_required(VERSION 3.25)
 project(lib LANGUAGES NONE)
+file(GLOB_RECURSE every_tenth d*/*0.h)
+foreach(path IN LISTS every_tenth)
+  file(MD5 ${path} digest)
+endforeach()
 install(FILES file.so DESTINATION lib)
 """
 _COMMIT = "git init -q; git add .; git -c user.name=a -c user.email=a@example.invalid commit -qm a"
 _CONFIGURE = f"{CONFIGURE} {WITH_CACHE} -DFA_CACHE_DIR=$PWD/user"
 _BUILD = f"{_CONFIGURE}; cmake --build out"
+_ONLY = "-DFA_CACHE_MODE=require"
+_EDIT = f"rm -rf out lock; (cd source; date +%N > {{}}; {_COMMIT}; sleep 1; git status)"
 _FA = f"FA_CACHE_DIR=user {FA_CACHE}"
 
 
@@ -26,8 +32,9 @@ def _project(folder, count):
     write(folder / "parent/CMakeLists.txt", PARENT.format(call=_CALL.format("LOCK_FILE ../lock")))
     write(folder / "source/CMakeLists.txt", _PROJECT)
     write(folder / "source/file.so", "")
+    write(folder / "source/README.md", "")
     for number in range(count):
-        write(folder / f"source/d{number // 100}/f{number}.h", "")
+        write(folder / f"source/d{number // 100}/f{number}.h", str(number))
     # Git reads a file again for as long as it is no older than the index.
     sh(f"{_COMMIT}; sleep 1; git status", folder / "source")
 
@@ -76,6 +83,8 @@ def measure(scenes):
         ("a hit", "rm -rf out", _CONFIGURE),
         ("a build with nothing to do", "true", "cmake --build out"),
         ("a hit by a lock file", f"[ -e lock ] || {{ {lock}; }}; rm -rf out", _CONFIGURE),
+        ("a hit after a commit to its README", _EDIT.format("README.md"), f"{_CONFIGURE} {_ONLY}"),
+        ("a miss after an edit", _EDIT.format("d0/f0.h"), _BUILD),
     ]
     _compare(_make(scenes.root / "files", _project, (100_000, 10_000)), "source files", steps)
 

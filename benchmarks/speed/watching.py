@@ -17,7 +17,7 @@ _PROJECT = """
 cmake_minimum_required(VERSION 3.25)
 project(kernels LANGUAGES CUDA)
 add_library(kernels SHARED src/flash_fwd_hdim64_fp16_sm80.cu src/flash_fwd_hdim128_bf16_sm80.cu)
-target_include_directories(kernels PRIVATE src cutlass stubs)
+target_include_directories(kernels PRIVATE src cutlass common common/stubs)
 target_compile_options(kernels PRIVATE -std=c++17 --expt-relaxed-constexpr --use_fast_math)
 install(TARGETS kernels)
 """
@@ -35,10 +35,10 @@ def measure(scenes):
     folder, upstream = scenes.root / "watching", open_source("2.8.3", scenes.root / "sources").tree
     write(folder / "parent/CMakeLists.txt", PARENT.format(call=_CALL))
     write(folder / "source/CMakeLists.txt", _PROJECT)
-    parts = {"src": "csrc/flash_attn/src", "cutlass": "csrc/cutlass/include"}
     parts = {
-        **{n: upstream / path for n, path in parts.items()},
-        "stubs": csrc_dir() / "common/stubs",
+        "src": upstream / "csrc/flash_attn/src",
+        "cutlass": upstream / "csrc/cutlass/include",
+        "common": csrc_dir() / "common",
     }
     copy = "; ".join(f"cp -rT '{path}' {name}" for name, path in parts.items())
     sh(f"rm -rf .git; {copy}; {_COMMIT}", folder / "source")

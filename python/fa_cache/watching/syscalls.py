@@ -95,16 +95,19 @@ class Cpu(NamedTuple):
     number: int
     arguments: tuple[int, ...]
     instruction: int
+    seccomp: int  # the number of that call
 
 
 CPUS = {
-    "x86_64": Cpu(0xC000003E, 27, 15, (14, 13, 12, 7, 9), 16),
-    "aarch64": Cpu(0xC00000B7, 34, 8, (0, 1, 2, 3, 4), 32),
+    "x86_64": Cpu(0xC000003E, 27, 15, (14, 13, 12, 7, 9), 16, 317),
+    "aarch64": Cpu(0xC00000B7, 34, 8, (0, 1, 2, 3, 4), 32, 277),
 }
 
 libc = ctypes.CDLL(None, use_errno=True)
-libc.ptrace.argtypes = libc.prctl.argtypes = [ctypes.c_ulong] * 4
-_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _MODE_FILTER = 22, 38, 2
+libc.ptrace.argtypes = libc.prctl.argtypes = libc.syscall.argtypes = [ctypes.c_ulong] * 4
+_PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
+# Without this flag, Linux before 5.16 takes a filter for a sandbox, and slows the CPU under it.
+_SPEC_ALLOW = 4
 
 
 def checked(result: int) -> None:
@@ -144,4 +147,6 @@ def install_filter(machine: str) -> None:
         struct.pack("HP", len(code) // 8, ctypes.addressof(program))
     )
     checked(prctl(_PR_SET_NO_NEW_PRIVS, 1))
-    checked(prctl(_PR_SET_SECCOMP, _MODE_FILTER, ctypes.addressof(header)))
+    call, address = CPUS[machine].seccomp, ctypes.addressof(header)
+    if libc.syscall(call, _SET_MODE_FILTER, _SPEC_ALLOW, address):  # which came in Linux 4.17
+        checked(libc.syscall(call, _SET_MODE_FILTER, 0, address))

@@ -151,21 +151,29 @@ class Outside:
             return [where.subject(where.SOURCE, name)]
         return [where.subject(place, name) for place, _, name in self._ways_to(path)]
 
-    def _is_the_sources(self, path: Path) -> bool:
-        """Whether a path in the mirror is in the source, and not beside it or in a build folder."""
-        root = self.workspace.root
-        if not path.is_relative_to(root):
-            return False
-        folders = path.relative_to(root).parents[:-1]
-        is_inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
-        return is_inside and not any(map(self._is_generated, folders))
+    def _stays_in_the_source(self, path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.workspace.root))
 
     @cached_property
-    def _is_generated(self) -> Callable[[Path], bool]:
-        return cache(lambda name: is_generated(self.workspace.source.tree / name))
+    def _is_a_source_folder(self) -> Callable[[Path], bool]:
+        root, original = self.workspace.root, self.workspace.source.tree
+
+        @cache
+        def decide(folder: Path) -> bool:
+            if folder == root or not folder.is_relative_to(root):
+                return folder == root
+            is_a_tools = is_generated(original / folder.relative_to(root))
+            return decide(folder.parent) and self._stays_in_the_source(folder) and not is_a_tools
+
+        return decide
+
+    def _is_the_sources(self, path: Path) -> bool:
+        """Whether a path in the mirror is in the source, and not beside it or in a build folder."""
+        is_inside = self._is_a_source_folder(path.parent) or path == self.workspace.root
+        return is_inside and (not path.is_symlink() or self._stays_in_the_source(path))
 
     def _add_from_source(self, kind: str, path: Path) -> None:
-        name = Path(os.path.relpath(path, self.workspace.root)).as_posix()
+        name = os.path.relpath(path, self.workspace.root).replace(os.sep, "/")
         if self._is_the_sources(path):
             self.in_source.add((FILE if kind == ask.SHARED_LIBRARY else kind, name))
         elif kind != ask.GLOBBED and not (kind == EXISTS and set(name.split("/")) == {".."}):
@@ -173,16 +181,17 @@ class Outside:
 
     def _is_of_no_account(self, kind: str, path: Path) -> bool:
         around = self.activity.around
-        if around.is_own(path) and not around.is_in_mirror(path):
-            return True
-        if path.is_relative_to(self.workspace.build) or any(map(path.is_relative_to, _NO_FILES)):
-            return True
-        if kind == EXISTS and (path in self._on_the_way_to_a_place or is_a_default_folder(path)):
-            return not around.is_in_mirror(path)
-        is_gone = kind in (FILE, ask.SHARED_LIBRARY) and not os.path.isfile(path)  # noqa: PTH113
         # The toolchain file's text is in the key.
         is_a_tool = path in self.tools or path == self.places.toolchain.file
-        return ".git" in path.parts[:-1] or is_a_tool or (is_gone and not around.is_in_mirror(path))
+        if is_a_tool or ".git" in path.parts[:-1]:
+            return True
+        if around.is_in_mirror(path):  # with the cache off, the build folder may be in the source
+            return self.workspace.in_place and path.is_relative_to(self.workspace.build)
+        if around.is_own(path) or any(map(path.is_relative_to, _NO_FILES)):
+            return True
+        if kind == EXISTS and (path in self._on_the_way_to_a_place or is_a_default_folder(path)):
+            return True
+        return kind in (FILE, ask.SHARED_LIBRARY) and not os.path.isfile(path)  # noqa: PTH113
 
     def _add(self, kind: str, path: Path, counts: Callable[[str], bool] = lambda _: True) -> None:
         """Asks about `path`, by each way to it that `counts`."""

@@ -76,14 +76,14 @@ class Workspace:
         """The folder that `mirror` stands for."""
         return Path(os.path.commonpath([self._linked_top, *(p.parent for p in self._neighbours)]))
 
-    @property
+    @cached_property
     def mirror(self) -> Path:
         return self.top if self.in_place else self.scratch / "source"
 
     def _copy_of(self, path: Path) -> Path:
         return self._draft / path.relative_to(self.top)
 
-    @property
+    @cached_property
     def root(self) -> Path:
         """The source as the build sees it."""
         return self.mirror / self.source.tree.relative_to(self.top)
