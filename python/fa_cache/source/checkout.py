@@ -23,16 +23,16 @@ _CLEAN = "`git clean -Xdn` lists such files"
 Stamp = tuple[int, int, int] | None
 
 
-def _stamp(path: Path) -> Stamp:
+def _stamp(path: str) -> Stamp:
     try:
-        stat = path.stat()
+        stat = os.stat(path)  # noqa: PTH116, as a Path for each of many files would slow every hit
     except OSError:
         return None
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def _stamps(root: Path, scope: Sequence[str]) -> dict[str, Stamp]:
-    return {name: _stamp(root / name) for name in source_files(root, scope)}
+    return {name: _stamp(f"{root}/{name}") for name in source_files(root, scope)}
 
 
 @dataclass(frozen=True)
@@ -162,8 +162,7 @@ class _Comparison:
             self._check_unknown(root, scope, unknown)
 
 
-def _git_files(root: Path) -> tuple[Path, ...]:
-    folder, common = git("-C", root, "rev-parse", "--git-dir", "--git-common-dir").splitlines()
+def _git_files(root: Path, folder: str, common: str) -> tuple[Path, ...]:
     head = root / folder / "HEAD"
     branch = head.read_text().strip().removeprefix("ref: ")
     return head, root / folder / "logs" / "HEAD", root / common / branch
@@ -188,8 +187,9 @@ def checkout_source(path: Path, scope: Sequence[str] = (".",)) -> Checkout:
         raise UsageError(f"the source folder {path} does not exist", "check the path")
     stamps, comparison = _stamps(root, scope), _Comparison(root)
     try:
-        commit, prefix = git("-C", root, "rev-parse", "HEAD", "--show-prefix").split("\n")[:2]
-        git_files = _git_files(root)
+        asked = ("HEAD", "--show-prefix", "--git-dir", "--git-common-dir")
+        commit, prefix, folder, common = git("-C", root, "rev-parse", *asked).split("\n")[:4]
+        git_files = _git_files(root, folder, common)
         if not (entries := listed(root, scope, "--stage")):
             return Checkout(root, scope, stamps, git_files=git_files)
         if not stamps and entries[0].endswith("\t./"):  # it is itself a submodule, not initialised
