@@ -114,6 +114,22 @@ def test_a_program_that_needs_ptrace_itself_still_runs(machine, tiny):
     assert not hits
 
 
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_build_that_starts_again_is_cached_only_if_its_source_is_the_same(
+    machine, tiny, is_edited
+):
+    """It starts again since a new step, unknown to Ninja, hides a header of a kept object."""
+    append(tiny / "CMakeLists.txt", f"{IN_BUILD}target_include_directories(tiny PRIVATE last)\n")
+    commit(tiny, {"src/answer.c": FROM_HEADER, "last/n.h": "#define N 1", "new.h": HEADER})
+    parent = Parent(machine, tiny_call(tiny))
+    assert parent.make() == 1
+    step = "add_custom_target(step sh ${CMAKE_SOURCE_DIR}/a.sh ${CMAKE_SOURCE_DIR})"
+    append(tiny / "CMakeLists.txt", f"{step}\nadd_dependencies(tiny step)")
+    commit(tiny, {"a.sh": f'cp "$1/new.h" n.h; {f"touch {tiny}/new.h" * is_edited}'})
+    assert ("its source changed while it was compiling" in parent.build().text) == is_edited
+    assert is_edited or (parent.answer() == 7 and parent.hits())
+
+
 def test_a_tracer_that_is_killed_does_not_fail_the_build(machine, tiny):
     script = f"""case $(grep TracerPid /proc/$$/status) in
         *[1-9]*) touch $TMPDIR/held; sleep 60; esac

@@ -81,7 +81,7 @@ def _writes(log: Sequence[Event], around: Surroundings) -> Iterator[str]:
 def _unseen(activity: Activity, facts: CMakeFacts, records: NinjaRecords) -> Iterator[str]:
     """What only a tracer could have followed."""
     why = f"and it could not be watched, because {activity.why_unwatched}"
-    fix = "build it where ptrace works, as on Linux or in an ordinary container"
+    fix = "build it on Linux with ptrace allowed, and have it run no sanitised or setuid program"
     for name in sorted(facts.running):
         yield f"it runs a program or downloads, by {name}(), {why}; {fix}"
     for name in sorted(records.libraries_by_name()):

@@ -143,6 +143,8 @@ class ProjectObserver(Observer):
                 yield path
         if found.git and self._repository_at_start != _repository_state(record):
             yield "its repository"
+        if self._restarts and record.request.source.edited():  # which was then copied again
+            yield "its source"
 
     def _about_the_source(self, asking: Asking) -> Observed:
         """What lets another commit hit: the files that were used, if known, or else all of them."""
