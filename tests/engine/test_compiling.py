@@ -8,6 +8,7 @@ import pytest
 from fa_cache.compile import heartbeat
 from fa_cache.compile.failures import failure
 from fa_cache.target.budget import fit
+from support.processes import kill_with_children
 from support.projects import HOST_ONLY, Parent, commit, tiny_call
 
 # A second file, whose real compiler is held up for as long as the pipe `hold.h` exists.
@@ -48,9 +49,7 @@ def test_a_killed_build_compiles_only_what_is_left_even_in_another_folder(
     machine, tiny, held_build
 ):
     _, process, _ = held_build
-    for each in [process, *psutil.Process(process.pid).children(recursive=True)]:
-        each.kill()
-    process.wait()
+    kill_with_children(process)
     (machine.temporary / "hold.h").unlink()
     parent = Parent(machine, tiny_call(tiny, HOST_ONLY), name="elsewhere")
     parent.configure()

@@ -12,8 +12,8 @@ from distributed import Client
 from fa_cache.farm import shards
 from fa_cache.farm.worker import Order
 from fa_cache.recipes import package_recipe
-from support.cluster import kill_with_children
 from support.pieces import session_in, without_loader
+from support.processes import kill_with_children
 from support.projects import append, write
 
 HANG = "import psutil; psutil.Process().parent().wait(); os._exit(1)"  # until its worker ends

@@ -4,12 +4,12 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from fa_cache.artifact import binary
 from fa_cache.util import files
 from support.machine import REPOSITORY, Machine
+from support.processes import kill_with_children
 from support.projects import commit_copy_of_fa_cache, git
 
 pytestmark = pytest.mark.nvcc
@@ -41,8 +41,7 @@ def interrupt_after_one_kernel(machine):
         lines = (line.split()[-1] for line in build.stdout if line.startswith("fa-cache: ["))
         finished = next(name for name in lines if name.endswith("_sm80.cu"))
         next(lines)
-        for each in [*psutil.Process(build.pid).children(recursive=True), build]:
-            each.kill()
+        kill_with_children(build)
     return finished
 
 

@@ -144,15 +144,17 @@ def test_a_bucket_that_cannot_be_read_does_not_break_the_build(machine, tiny, mi
     assert ("outage" in said) == ("outage" in message)
 
 
-@pytest.mark.parametrize("part", ["blobs/*", "manifests/*/git-*/*"])
+@pytest.mark.parametrize("part", ["blobs/*", "manifests/*/*/*"])
 def test_a_damaged_local_entry_is_evicted_and_fetched_again(machine, tiny, store, part):
     assert Parent(machine.set(FA_CACHE_STORES=store), tiny_call(tiny)).hits()
-    (path,) = machine.cache.glob(f"v1/{part}")
-    whole = path.read_bytes()
-    path.write_bytes(flipped(whole))
+    paths = list(machine.cache.glob(f"v1/{part}"))  # a manifest is filed by commit and by content
+    (whole,) = {path.read_bytes() for path in paths}
+    for path in paths:
+        path.write_bytes(flipped(whole))
     parent = Parent(machine, tiny_call(tiny), name="second")
     assert "warning" in parent.configure().text
-    assert (parent.hit, parent.answer(), path.read_bytes()) == (True, 42, whole)
+    assert (parent.hit, parent.answer()) == (True, 42)
+    assert {path.read_bytes() for path in paths} == {whole}
 
 
 def test_an_index_that_is_read_while_it_is_replaced_is_read_again(serve, tmp_path, capsys):

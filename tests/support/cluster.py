@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from support.processes import kill_with_children
+
 Cluster = namedtuple("Cluster", "address add_worker scheduler")
 
 
@@ -46,10 +48,3 @@ def running_cluster(machines):
         for process in started:
             if process.poll() is None:
                 kill_with_children(process)
-
-
-def kill_with_children(process):
-    for each in [process, *process.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            each.kill()
-    process.wait()
