@@ -211,3 +211,37 @@ def test_a_fork_that_is_itself_not_initialised_is_at_its_pin(machines, tiny, sto
         git(parent.source, "submodule", "deinit", "--force", "fork")
         assert (parent.make(), parent.machine.builds) == (42, builds)
         assert not list((parent.source / "fork").iterdir())
+
+
+def test_a_checkout_that_an_earlier_copy_linked_to_keeps_its_submodules(machine, tiny, tmp_path):
+    commit(tmp_path / "inner", {"n.h": ""})
+    git(tiny, "submodule", "add", tmp_path / "inner", "inner")
+    commit(tiny)
+    git(tmp_path, "clone", "--quiet", tiny, "sibling")
+    Parent(machine, tiny_call(tmp_path / "sibling"), name="first").make()
+    edit_answer(tiny, 7)
+    before = state(tiny / ".git/modules")
+    assert Parent(machine, tiny_call(tiny)).make() == 7
+    assert before and state(tiny / ".git/modules").keys() == before.keys()
+
+
+def test_a_folder_that_became_a_link_keeps_its_files(machine, tiny, tmp_path):
+    commit(tiny, {"notes/a.txt": ""})
+    parent = Parent(machine, tiny_call(tiny))
+    parent.make()
+    (tiny / "notes").symlink_to((tiny / "notes").rename(tmp_path / "notes"))
+    edit_answer(tiny, 7)
+    assert parent.answer() == 7 and (tmp_path / "notes/a.txt").exists()
+
+
+def test_a_header_behind_a_link_is_never_touched(machine, tiny, tmp_path):
+    outside = write(tmp_path / "outside", {"n.h": "#define N 1"})
+    (tiny / "src/linked").symlink_to(outside)
+    commit(tiny, {"src/answer.c": FROM_HEADER.format("linked/n.h")})
+    parent = Parent(machine, tiny_call(tiny))
+    assert parent.make() == 1
+    append(tiny / "CMakeLists.txt", "message(FATAL_ERROR stop)")
+    parent.build(expect=False)
+    before = state(write(outside, {"n.h": "#define N 2"}))
+    git(tiny, "checkout", "CMakeLists.txt")
+    assert parent.answer() == 2 and state(outside) == before

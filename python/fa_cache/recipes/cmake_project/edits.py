@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +69,7 @@ class FileTimes:
     """Gives a file that is written again with the same bytes its former time, as Ninja needs."""
 
     record: Path
+    folders: Sequence[Path]  # that the build may write to. A link may lead out of them
 
     def _read(self) -> dict[str, tuple[str, int]]:
         return json.loads(self.record.read_bytes()) if self.record.is_file() else {}
@@ -81,10 +82,12 @@ class FileTimes:
         """Sets the time of each remembered file that is back, and returns the others."""
         if not (remembered := self._read()):
             return []
-        waiting = {}
+        waiting, own = {}, [folder.resolve() for folder in self.folders]
         for name, (checksum, then) in remembered.items():
             if not (path := Path(name)).is_file():
                 waiting[name] = (checksum, then)
+            elif not any(map(path.resolve().is_relative_to, own)):
+                continue
             elif files.checksum(path) != checksum:
                 os.utime(path)
             elif path.stat().st_mtime_ns != then:

@@ -58,7 +58,8 @@ class EarlierBuild:
 
     @property
     def _times(self) -> FileTimes:
-        return FileTimes(self.record.space.scratch / "times.json")
+        space = self.record.space
+        return FileTimes(space.scratch / "times.json", (space.scratch, space.mirror))
 
     def _objects(self) -> dict[Path, set[Path]]:
         """The files that each object was compiled from."""

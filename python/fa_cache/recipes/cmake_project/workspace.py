@@ -96,6 +96,11 @@ class Workspace:
         parts = argument.split(build) if Path(build).is_relative_to(original) else [argument]
         return build.join(replace_folder(part, original, self.root.as_posix()) for part in parts)
 
+    def _has_folder(self, path: Path) -> bool:
+        """Whether a copy has this folder with no link on the way, which may lead to the user's."""
+        direct = self.scratch.resolve() / path.relative_to(self.scratch)
+        return path.is_dir() and path.resolve() == direct
+
     def _copy(self, paths: Iterable[Path]) -> None:
         for path in paths:
             files.remove(self._copy_of(path))
@@ -110,7 +115,7 @@ class Workspace:
         outer = self._repository
         if outer and outer.is_relative_to(self.top):
             name = outer.relative_to(self.top) / ".git" / part
-            if (giver / name).is_dir() and (taker / name).parent.is_dir():
+            if self._has_folder(giver / name) and self._has_folder((taker / name).parent):
                 files.remove(taker / name)
                 (giver / name).rename(taker / name)
 
@@ -153,16 +158,17 @@ class Workspace:
         old = self.entries() or {}
         files.remove(self._record)
         for name in sorted(n for n in old.keys() | entries.keys() if old.get(n) != entries.get(n)):
-            if entries.get(name) == "folder" and (self.mirror / name).is_dir() and name not in old:
+            path, is_a_folder = self.mirror / name, entries.get(name) == "folder"
+            was_made_by_the_build = is_a_folder and name not in old and self._has_folder(path)
+            if was_made_by_the_build or not self._has_folder(path.parent):
                 continue
-            if (self.mirror / name).parent.is_dir():
-                files.remove(self.mirror / name)
-            if entries.get(name) == "folder":
-                (self.mirror / name).mkdir()
+            files.remove(path)
+            if is_a_folder:
+                path.mkdir()
             elif name in entries:
-                (self._draft / name).rename(self.mirror / name)
-                if not (self.mirror / name).is_symlink():
-                    os.utime(self.mirror / name)
+                (self._draft / name).rename(path)
+                if not path.is_symlink():
+                    os.utime(path)
         self._take_repository(self._draft, self.mirror)
         files.remove(self._draft)
         files.write_if_changed(self._record, json.dumps(entries))
