@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fa_cache.recipes.cmake_project.source_files import FILE, SourceFiles
+from fa_cache.recipes.cmake_project.source_files import FILE, HEADERS, SourceFiles
 from fa_cache.source.checkout import checkout_source
 from support.machine import Machine
 from support.projects import (
@@ -94,6 +94,48 @@ def test_a_submodule_at_another_commit_is_compared_by_its_files(machine, clone):
     git(clone, "submodule", "deinit", "--force", "inner")
     commit(clone, {"README.md": "And now its files cannot be seen."})
     assert "miss for" in said_of(machine, clone)
+
+
+def test_a_submodule_that_the_builder_lacked_is_compared_by_its_pin(machine, clone):
+    assert Parent(machine.set(FA_CACHE_STORES="none"), tiny_call(clone), name="first").make() == 1
+    commit(clone, {"README.md": "Words."})
+    assert "hit for" in said_of(machine, clone)
+    git(clone, "submodule", "update", "--init")
+    commit(clone, {"README.md": "More words."})
+    assert "hit for" in said_of(machine, clone)
+    commit(clone / "inner", {"n.h": "#define N 2"})
+    commit(clone)
+    assert "its submodule inner was at another commit" in said_of(machine, clone)
+
+
+def test_a_launcher_may_have_looked_for_a_header_in_any_submodule(clone):
+    table = SourceFiles(checkout_source(clone)).table([(HEADERS, ".")])
+
+    def differences():
+        return list(SourceFiles(checkout_source(clone)).differences(table))
+
+    git(clone, "submodule", "update", "--init")
+    assert differences() == []
+    commit(clone / "inner", {"new.h": ""})
+    commit(clone)
+    assert "has other headers" in differences()[0]
+
+
+@pytest.mark.parametrize("is_initialised", [True, False])
+def test_a_submodule_that_is_ruled_out_is_no_wrong_hit(machine, tiny, tmp_path, is_initialised):
+    """The project uses it if it is there, and only one of the two checkouts has it."""
+    commit(tmp_path / "extra", {"n.h": ""})
+    git(tiny, "submodule", "add", tmp_path / "extra", "extra")
+    code = 'int tiny_answer(void) { return\n#if __has_include("../extra/n.h")\n1 +\n#endif\n1; }'
+    commit(tiny, {"src/answer.c": code})
+    git(tmp_path, "clone", "--quiet", tiny, "clone")
+    builder, user = (tiny, tmp_path / "clone")[:: 1 if is_initialised else -1]
+    ruling = f'GIT_SUBMODULES "" {HOST_ONLY}'
+    Parent(machine, tiny_call(builder, ruling), name="builder").make()
+    fresh = Parent(machine, tiny_call(user, ruling), name="off").make("-DFA_CACHE_MODE=off")
+    assert Parent(machine, tiny_call(user, ruling), name="same").make() == fresh
+    commit(user, {"README.md": "Words."})
+    assert Parent(machine, tiny_call(user, ruling), name="other").make() == fresh
 
 
 def test_a_store_is_asked_twice_however_many_commits_it_has(

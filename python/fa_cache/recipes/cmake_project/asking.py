@@ -107,8 +107,10 @@ class Asking:
             for folder in private_git.submodules(space.root):
                 name = folder.relative_to(space.root).as_posix()
                 used = (f"{each}/".startswith(f"{name}/") for _, each in self.outside.in_source)
-                if not (folder / ".git").exists() and (found.why_unwatched or any(used)):
-                    yield Question(ask.ABSENT_SUBMODULE, name)
+                is_ruled_out = not (self.has_inputs or space.submodules.wants(name))
+                may_be_absent = is_ruled_out or not (folder / ".git").exists()
+                if may_be_absent and (found.why_unwatched or any(used)):
+                    yield Question(ask.SUBMODULE, name)
 
     def questions(self, exact_places: set[str]) -> set[Question]:
         """All but those about the source's own files. The paths in `exact_places` count."""

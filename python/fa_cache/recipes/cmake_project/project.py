@@ -54,9 +54,7 @@ def _ready_workspace(record: BuildRecord, toolkit: Toolkit | None, arguments: li
 def _for_launchers(request: ProjectRequest, scratch: Path) -> dict[str, str]:
     source, patches = request.answers.source_files, [t.hex() for t in request.patches.values()]
     own = source.answer(HEADERS, ".") if request.has_files else str(request.source.revision)
-    return launcher_variables(
-        scratch, files.digest([own, source.pins, patches]), request.toolchain.environment
-    )
+    return launcher_variables(scratch, files.digest([own, patches]), request.toolchain.environment)
 
 
 def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) -> Project:

@@ -51,7 +51,7 @@ MODULE = "module"  # where Python would import one from
 TEXT = "text"  # an argument's text, with its paths
 VERSION = "version"  # of a tool, as in `CUDA`; or a test of it, as in `CUDA VERSION_LESS 12.8`
 GIT = "git"  # a fact and a repository, as in `tags source|.`
-ABSENT_SUBMODULE = "absent submodule"
+SUBMODULE = "submodule"  # whether one that a miss does not fetch is initialised
 TREE = "tree"  # all of the source. Like TABLE, it is asked only of another commit
 WATCHED = "watched"  # asks nothing: a piece with no such mark is from before builds were watched
 GLOBBED = "globbed"  # never stored: a folder of the source whose LISTING is asked
@@ -194,7 +194,7 @@ class Answers:
         shown = arguments.secrets.for_digest(arguments.with_folder_names(text), place[2:])
         return _digest([shown] if text else [])
 
-    def _absent_submodule(self, name: str) -> str:
+    def _submodule(self, name: str) -> str:
         return "present" if (self.places.source.tree / name / ".git").exists() else ""
 
     def _version(self, subject: str) -> str:
@@ -236,7 +236,7 @@ class Answers:
             ON_PATH: lambda name: "yes" if self._which(name) else "",
             MODULE: self._module,
             TEXT: self._text,
-            ABSENT_SUBMODULE: self._absent_submodule,
+            SUBMODULE: self._submodule,
             TREE: lambda _: self.source_files.digest(),
             VERSION: self._version,
             GIT: self._git,
@@ -330,7 +330,7 @@ def _reason(question: Question, built: str, here: str) -> str:
         ON_PATH: f"it looked for the program {subject}, which {how} here",
         MODULE: f"its scripts import {subject}, which is {here or 'absent'} here",
         TEXT: f"its {subject} differs",
-        ABSENT_SUBMODULE: f"it was built without the submodule {subject}",
+        SUBMODULE: f"it was built {'with' if built else 'without'} the submodule {subject}",
         TREE: "its source differs, and the files that it used of that are not known",
         GIT: f"its project asks git for the {fact} of {describe(repository)}, which differs here",
     }.get(kind, f"it depends on a {kind}, which only a newer fa-cache can check")

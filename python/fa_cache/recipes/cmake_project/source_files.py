@@ -22,12 +22,12 @@ from fa_cache.source.download import RECEIPT
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
 
-# Stores hold these names: that of the table's parts, and those of the kinds of its rows.
+# Stores hold these names: that of the table's parts, and the kinds of its rows, each one word.
 TABLE = "source files"
 FILE, EXISTS, ENTRIES = "file", "exists", "entries"
-HEADERS = "headers"  # the names of all, for when the compilers' searches could not be seen
+HEADERS = "headers"  # all their names, and all pins, for when compilers' searches were not seen
 _PIN = "pin"  # a submodule's commit. If it is the same, so are the rows under it
-_ONLY_PIN = "only pin"  # the same, for a submodule whose rows are not all known
+_ONLY_PIN = "only-pin"  # the same, for a submodule whose rows are not all known
 
 _PART = 4000  # characters
 _MOST_PARTS = 150  # with more, a manifest could be too large
@@ -147,7 +147,7 @@ class SourceFiles:
             own = (
                 n for n in names if n not in self._hidden and self.pins.keys().isdisjoint(_above(n))
             )
-            return files.digest([*own], 16)
+            return files.digest([[*own], self.pins], 16)
         return ""
 
     def answer(self, kind: str, name: str) -> str:
@@ -165,8 +165,6 @@ class SourceFiles:
     def table(self, used: Iterable[Row]) -> dict[str, str]:
         """What a manifest keeps of the rows that a build `used`; nothing if they are too many."""
         rows = {row for each in used for row in self._rows_for(*each)}
-        if (HEADERS, ".") in rows:  # those in a submodule are known only by its pin
-            rows = {(_ONLY_PIN if kind == _PIN else kind, name) for kind, name in rows}
         table = {
             f"{kind} {name}": self.pins[name] if _PIN in kind else self.answer(kind, name)
             for kind, name in rows
