@@ -121,21 +121,34 @@ def test_a_launcher_may_have_looked_for_a_header_in_any_submodule(clone):
     assert "has other headers" in differences()[0]
 
 
-@pytest.mark.parametrize("is_initialised", [True, False])
-def test_a_submodule_that_is_ruled_out_is_no_wrong_hit(machine, tiny, tmp_path, is_initialised):
-    """The project uses it if it is there, and only one of the two checkouts has it."""
+@pytest.fixture
+def with_extra(tiny, tmp_path):
+    """A checkout whose answer is 2 with its submodule, and 1 in a `clone`, which lacks that."""
     commit(tmp_path / "extra", {"n.h": ""})
     git(tiny, "submodule", "add", tmp_path / "extra", "extra")
     code = 'int tiny_answer(void) { return\n#if __has_include("../extra/n.h")\n1 +\n#endif\n1; }'
     commit(tiny, {"src/answer.c": code})
     git(tmp_path, "clone", "--quiet", tiny, "clone")
-    builder, user = (tiny, tmp_path / "clone")[:: 1 if is_initialised else -1]
-    ruling = f'GIT_SUBMODULES "" {HOST_ONLY}'
-    Parent(machine, tiny_call(builder, ruling), name="builder").make()
-    fresh = Parent(machine, tiny_call(user, ruling), name="off").make("-DFA_CACHE_MODE=off")
-    assert Parent(machine, tiny_call(user, ruling), name="same").make() == fresh
-    commit(user, {"README.md": "Words."})
-    assert Parent(machine, tiny_call(user, ruling), name="other").make() == fresh
+    return tiny
+
+
+@pytest.mark.parametrize(
+    ("builder", "is_dirty", "inputs"),
+    [("tiny", False, ""), ("clone", True, ""), ("tiny", False, "INPUTS src extra")],
+)
+def test_a_submodule_that_is_ruled_out_counts_if_it_is_used(
+    machine, with_extra, tmp_path, builder, is_dirty, inputs
+):
+    answers, ruling = {"tiny": 2, "clone": 1}, f'{inputs} GIT_SUBMODULES "" {HOST_ONLY}'
+    write(tmp_path / builder, {"notes.txt": ""} if is_dirty else {})
+    for name in (builder, *answers.keys() - {builder}):
+        assert Parent(machine, tiny_call(tmp_path / name, ruling), name).make() == answers[name]
+
+
+def test_a_clone_with_all_submodules_does_not_serve_a_call_for_none(machine, with_extra):
+    url = f"GIT_REPOSITORY file://{with_extra} GIT_TAG main"
+    assert Parent(machine, tiny_call(url)).make() == 2
+    assert Parent(machine, tiny_call(url, f'GIT_SUBMODULES "" {HOST_ONLY}'), "none").make() == 1
 
 
 def test_a_store_is_asked_twice_however_many_commits_it_has(

@@ -109,9 +109,40 @@ def test_a_submodule_that_cannot_be_fetched_is_a_warning(machine, tiny, tmp_path
     parent = Parent(machine, tiny_call(machine.root / "clone"))
     parent.configure()
     assert "building without the submodule private" in parent.build().text
-    assert parent.hits() and parent.answer() == 42
-    said = Parent(machine, tiny_call(tiny), name="whole").configure().text
-    assert "it was built without the submodule private" in said
+    assert parent.answer() == 42
+    assert not Parent(machine, tiny_call(machine.root / "clone"), name="again").hits()
+    git(machine.root / "clone", "config", "submodule.private.url", tiny / "private")
+    git(machine.root / "clone", "submodule", "update", "--init")
+    assert parent.make() == 42 and machine.builds == 2
+
+
+def test_a_submodule_that_has_moved_is_fetched_from_its_new_url(machine, tiny, tmp_path):
+    commit(tmp_path / "old", {"n.h": "#define N 1"})
+    git(tiny, "submodule", "add", tmp_path / "old", "inner")
+    commit(tiny, {"src/answer.c": FROM_HEADER.format("../inner/n.h")})
+    git(tmp_path, "clone", "--quiet", tiny, clone := tmp_path / "clone")
+    parent = Parent(machine, tiny_call(clone))
+    assert parent.make() == 1
+    pin = commit(tmp_path / "new", {"n.h": "#define N 2"})
+    git(clone, "config", "--file", ".gitmodules", "submodule.inner.url", tmp_path / "new")
+    git(clone, "update-index", "--cacheinfo", f"160000,{pin},inner")
+    commit(clone)
+    assert parent.make() == 2
+
+
+@pytest.mark.parametrize("ruling", ["", 'GIT_SUBMODULES ""'])
+def test_a_clone_that_is_linked_as_a_submodule_is_left_alone(machine, tiny, tmp_path, ruling):
+    commit(tmp_path / "inner", {"n.h": ""})
+    commit(outer := tmp_path / "outer", {"m.h": ""})
+    for repository, name in ((outer, "inner"), (tiny, "outer")):
+        git(repository, "submodule", "add", tmp_path / name, name)
+        commit(repository)
+    git(tmp_path, "clone", "--quiet", outer, mine := tmp_path / "mine")
+    shutil.rmtree(tiny / "outer")
+    (tiny / "outer").symlink_to(mine)
+    before = files.walk(mine), (mine / ".git/config").read_text()
+    assert Parent(machine, tiny_call(tiny, f"{ruling} {HOST_ONLY}")).make() == 42
+    assert (files.walk(mine), (mine / ".git/config").read_text()) == before
 
 
 def patch_for(tiny, value):

@@ -132,13 +132,14 @@ def update_submodules(options: Sequence[str | Path], *paths: str) -> None:
     """Checks out the submodules at `paths`, with no history where their servers allow that."""
     update = [*options, "submodule", "update", "--quiet", "--init", "--recursive"]
     modules = Path(git(*options, "rev-parse", "--absolute-git-dir").rstrip("\n"), "modules")
-    earlier = set(modules.rglob("HEAD"))
     try:
         git(*update, "--depth=1", "--", *paths)
-    except FaCacheError:
+    except FaCacheError:  # its repository may lack the pin, or be left from another URL
+        found = [git(*options, "-C", path, "rev-parse", "--absolute-git-dir") for path in paths]
         git(*options, "submodule", "deinit", "--quiet", "--force", "--", *paths)
-        for head in set(modules.rglob("HEAD")) - earlier:
-            files.remove(head.parent)
+        for repository in (Path(each.rstrip("\n")) for each in found):
+            if repository.is_relative_to(modules):
+                files.remove(repository)
         git(*update, "--", *paths)
 
 
@@ -198,11 +199,12 @@ def git_source(
 ) -> Download:
     """The repository `url` at `ref`, to be cloned into `sources` when its files are needed.
 
-    Only the chosen submodules are fetched. A clone that has them all serves as well.
+    Only the chosen submodules are fetched. A clone that has them all serves as well, unless the
+    choice is a list, since a project may use whichever are there.
     """
     commit = resolve_ref(url, ref, sources)
     whole, part = (_folder(commit, each, sources) for each in (ALL_SUBMODULES, choice))
-    if whole.exists() and not part.exists():
+    if choice.only is None and whole.exists() and not part.exists():
         choice = ALL_SUBMODULES
     return Download(
         label=commit[:7],

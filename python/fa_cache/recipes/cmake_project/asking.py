@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,7 +95,7 @@ class Asking:
                     yield Question(ask.IGNORED, name.replace("**/", "*"))
         yield Question(ask.LINE_ENDINGS, self.answers.top_lists)
 
-    def _about_the_repository(self) -> Iterator[Question]:
+    def _about_filtered_files(self) -> Iterator[Question]:
         space, found = self.outside.workspace, self.outside.activity
         if not self.answers.places.source.revision:
             return
@@ -104,13 +104,31 @@ class Asking:
                 name = path.relative_to(space.root).as_posix()
                 if found.why_unwatched or (FILE, name) in self.outside.in_source:
                     yield Question(FILE, where.subject(where.SOURCE, name))
-            for folder in private_git.submodules(space.root):
-                name = folder.relative_to(space.root).as_posix()
+
+    def _used(self, submodules: Callable[[Path], Iterable[Path]]) -> Iterator[str]:
+        """The names of those of the copy's `submodules` in which the build may have looked."""
+        root, is_unknown = self.outside.workspace.root, self.outside.activity.why_unwatched
+        with suppress(FaCacheError):
+            for name in (folder.relative_to(root).as_posix() for folder in submodules(root)):
                 used = (f"{each}/".startswith(f"{name}/") for _, each in self.outside.in_source)
-                is_ruled_out = not (self.has_inputs or space.submodules.wants(name))
-                may_be_absent = is_ruled_out or not (folder / ".git").exists()
-                if may_be_absent and (found.why_unwatched or any(used)):
-                    yield Question(ask.SUBMODULE, name)
+                if is_unknown or any(used):
+                    yield name
+
+    def _about_submodules(self) -> Iterator[Question]:
+        """One that is not fetched is there only if the user's checkout has it."""
+        wants = self.outside.workspace.submodules.wants
+        ruled_out = (name for name in self._used(private_git.submodules) if not wants(name))
+        for name in {*ruled_out, *self._used(private_git.absent_submodules)}:
+            yield Question(ask.SUBMODULE, name)
+
+    def unfetched_submodules(self) -> Iterator[str]:
+        """A reason not to cache the build for each submodule that the next may be able to fetch."""
+        wants = self.outside.workspace.submodules.wants
+        for name in filter(wants, self._used(private_git.absent_submodules)):
+            yield (
+                f"it was built without the submodule {name}; "
+                "make that available, or rule it out with GIT_SUBMODULES"
+            )
 
     def questions(self, exact_places: set[str]) -> set[Question]:
         """All but those about the source's own files. The paths in `exact_places` count."""
@@ -121,7 +139,8 @@ class Asking:
             *self._about_searches(),
             *self._about_tools(),
             *self._about_ignored_files(),
-            *self._about_the_repository(),
+            *self._about_filtered_files(),
+            *self._about_submodules(),
         }
 
     @property

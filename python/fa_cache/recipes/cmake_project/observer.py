@@ -174,7 +174,7 @@ class ProjectObserver(Observer):
             stable = stable_in(stage, found.compiled, asking.uses_torch)
             observed |= dict.fromkeys(map(str, stable), "yes")
         seen, facts = record.watcher.events(), CMakeFacts.load(record.cmake_facts)
-        reasons = [*obstacles(seen, found, facts, record.ninja)]
+        reasons = [*obstacles(seen, found, facts, record.ninja), *asking.unfetched_submodules()]
         reasons += self._secrets.leaks(stage, json.dumps(observed), found.variables)
         if reasons:  # its next build must do again whatever could not be checked
             files.remove(record.started if found.why_unwatched else record.cmake_facts)

@@ -79,7 +79,7 @@ class ProjectRequest(Request):
     def _call_fields(self) -> dict[str, str]:
         """The key's fields for the keywords and the platform. Users' text may be secret."""
         arch_variable = [self.arch_variable, self.arch_separator] if self.arch_variable else []
-        chosen = self.submodules.only
+        chosen, by_default = self.submodules.only, self.inputs or None
         lists = {
             keys.EXTRA_KEY: list(self.extra_key),
             keys.INPUTS: sorted(self.inputs),
@@ -87,7 +87,7 @@ class ProjectRequest(Request):
             keys.ARCHS_VARIABLE: arch_variable,
             keys.PATCHES: [hashlib.sha256(text).hexdigest() for text in self.patches.values()],
             keys.COMPONENTS: sorted(set(self.components)),
-            keys.GIT_SUBMODULES: [] if chosen in (None, self.inputs) else [sorted(chosen or ())],
+            keys.GIT_SUBMODULES: [] if chosen == by_default else [sorted(chosen or ())],
         }
         key = {name: files.digest(value, 16) for name, value in lists.items() if value}
         key |= {**keys.platform_key(self.host), keys.GPU: self.archs[0].vendor}
