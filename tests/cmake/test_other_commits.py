@@ -141,8 +141,14 @@ def test_a_submodule_that_is_ruled_out_counts_if_it_is_used(
 ):
     answers, ruling = {"tiny": 2, "clone": 1}, f'{inputs} GIT_SUBMODULES "" {HOST_ONLY}'
     write(tmp_path / builder, {"notes.txt": ""} if is_dirty else {})
-    for name in (builder, *answers.keys() - {builder}):
-        assert Parent(machine, tiny_call(tmp_path / name, ruling), name).make() == answers[name]
+    first, second = (
+        Parent(machine, tiny_call(tmp_path / name, ruling), name)
+        for name in (builder, *answers.keys() - {builder})
+    )
+    assert first.make() == answers.pop(builder)
+    how = "with" if builder == "tiny" else "without"
+    assert f"it was built {how} the submodule extra" in second.configure().text
+    assert [second.answer()] == list(answers.values())
 
 
 def test_a_clone_with_all_submodules_does_not_serve_a_call_for_none(machine, with_extra):

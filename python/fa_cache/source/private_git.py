@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -92,17 +91,14 @@ def submodules(folder: Path, *, deep: bool = True) -> dict[Path, str]:
     return found
 
 
-def absent_submodules(copy: Path) -> Iterator[Path]:
-    """The empty submodules of a private `copy`. One behind a link is the user's, and left out."""
-    for folder in submodules(copy):
-        is_direct = folder.resolve() == copy.resolve() / folder.relative_to(copy)
-        if is_direct and folder.is_dir() and not any(folder.iterdir()):
-            yield folder
+def lacks(copy: Path, submodule: Path) -> bool:
+    """Whether a submodule of a private `copy` is empty. One behind a link is the user's."""
+    return files.has_folder(copy, submodule) and not any(submodule.iterdir())
 
 
 def fetch_absent_submodules(copy: Path, choice: SubmoduleChoice) -> None:
     """Checks out each chosen submodule of a private `copy` that is empty. Failing is a warning."""
-    for folder in absent_submodules(copy):
+    for folder in (each for each in submodules(copy) if lacks(copy, each)):
         name = folder.relative_to(copy).as_posix() if folder != copy else copy.name
         if folder != copy and not choice.wants(name):
             log.say(f"leaving out the submodule {name}; GIT_SUBMODULES names those to fetch")

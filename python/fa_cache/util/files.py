@@ -104,6 +104,11 @@ def walk(root: Path, *, skip_unreadable: bool = False) -> list[str]:
     return sorted(found)
 
 
+def has_folder(top: Path, path: Path) -> bool:
+    """Whether `path` is a folder under `top` with no link on the way, which could lead out."""
+    return path.is_dir() and path.resolve() == top.resolve() / path.relative_to(top)
+
+
 def share_with_group(path: Path) -> None:
     """Gives the group the owner's rights to `path`, if its folder is setgid and group-writable."""
     with suppress(OSError):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from fa_cache.model.observations import Question
@@ -105,26 +106,29 @@ class Asking:
                 if found.why_unwatched or (FILE, name) in self.outside.in_source:
                     yield Question(FILE, where.subject(where.SOURCE, name))
 
-    def _used(self, submodules: Callable[[Path], Iterable[Path]]) -> Iterator[str]:
-        """The names of those of the copy's `submodules` in which the build may have looked."""
+    @cached_property
+    def _used_submodules(self) -> dict[str, bool]:
+        """Each submodule in which the build may have looked, and whether the copy lacks it."""
         root, is_unknown = self.outside.workspace.root, self.outside.activity.why_unwatched
+        used = {}
         with suppress(FaCacheError):
-            for name in (folder.relative_to(root).as_posix() for folder in submodules(root)):
-                used = (f"{each}/".startswith(f"{name}/") for _, each in self.outside.in_source)
-                if is_unknown or any(used):
-                    yield name
+            for folder in private_git.submodules(root):
+                name = folder.relative_to(root).as_posix()
+                inside = (f"{each}/".startswith(f"{name}/") for _, each in self.outside.in_source)
+                if is_unknown or any(inside):
+                    used[name] = private_git.lacks(root, folder)
+        return used
 
     def _about_submodules(self) -> Iterator[Question]:
         """One that is not fetched is there only if the user's checkout has it."""
-        wants = self.outside.workspace.submodules.wants
-        ruled_out = (name for name in self._used(private_git.submodules) if not wants(name))
-        for name in {*ruled_out, *self._used(private_git.absent_submodules)}:
-            yield Question(ask.SUBMODULE, name)
+        for name, is_absent in self._used_submodules.items():
+            if is_absent or not self.outside.workspace.submodules.wants(name):
+                yield Question(ask.SUBMODULE, name)
 
     def unfetched_submodules(self) -> Iterator[str]:
         """A reason not to cache the build for each submodule that the next may be able to fetch."""
-        wants = self.outside.workspace.submodules.wants
-        for name in filter(wants, self._used(private_git.absent_submodules)):
+        absent = (name for name, is_absent in self._used_submodules.items() if is_absent)
+        for name in filter(self.outside.workspace.submodules.wants, absent):
             yield (
                 f"it was built without the submodule {name}; "
                 "make that available, or rule it out with GIT_SUBMODULES"

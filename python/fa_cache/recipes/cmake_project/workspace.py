@@ -96,11 +96,6 @@ class Workspace:
         parts = argument.split(build) if Path(build).is_relative_to(original) else [argument]
         return build.join(replace_folder(part, original, self.root.as_posix()) for part in parts)
 
-    def _has_folder(self, path: Path) -> bool:
-        """Whether a copy has this folder with no link on the way, which may lead to the user's."""
-        direct = self.scratch.resolve() / path.relative_to(self.scratch)
-        return path.is_dir() and path.resolve() == direct
-
     def _copy(self, paths: Iterable[Path]) -> None:
         for path in paths:
             files.remove(self._copy_of(path))
@@ -115,7 +110,8 @@ class Workspace:
         outer = self._repository
         if outer and outer.is_relative_to(self.top):
             name = outer.relative_to(self.top) / ".git" / part
-            if self._has_folder(giver / name) and self._has_folder((taker / name).parent):
+            ends = (giver / name, (taker / name).parent)
+            if all(files.has_folder(self.scratch, each) for each in ends):
                 files.remove(taker / name)
                 (giver / name).rename(taker / name)
 
@@ -159,9 +155,10 @@ class Workspace:
         files.remove(self._record)
         for name in sorted(n for n in old.keys() | entries.keys() if old.get(n) != entries.get(n)):
             path, is_a_folder = self.mirror / name, entries.get(name) == "folder"
-            was_made_by_the_build = is_a_folder and name not in old and self._has_folder(path)
-            if was_made_by_the_build or not self._has_folder(path.parent):
+            if not files.has_folder(self.scratch, path.parent):
                 continue
+            if is_a_folder and name not in old and files.has_folder(self.scratch, path):
+                continue  # the build has made it already
             files.remove(path)
             if is_a_folder:
                 path.mkdir()
