@@ -71,6 +71,7 @@ MISSES = {
     "nested": "../nested/nested.c in the source folder, which differs",
     "archive": "archive.tar (found through -DFOLDER), which differs",
     "script": "it read the source's make.py, which differs",
+    "submodule": "it read the source's inner/submodule.h, which differs",
     "edit": "is not taken for its commit: edit.h is untracked",
 }
 

@@ -15,6 +15,7 @@ DEFAULTS = {
     "source": 1,  # a committed file
     "edit": 0,  # an uncommitted one
     "link": 1,  # where a link in the source leads
+    "submodule": 1,  # a header in the commit that the source pins
     "ignored": 1,  # an ignored archive that it links
     "globbed": 0,  # an ignored archive that it links if there is one
     "sibling": 1,  # a header above the source
@@ -49,6 +50,7 @@ _CODE = """
 #include "../common/sibling.h"
 #include "backend/link.h"
 #include "archive.h"
+#include "inner/submodule.h"
 #include "made.h"
 #include "patched.h"
 #include "source.h"
@@ -198,6 +200,8 @@ class World:
         source = self.parent / "needy"
         committed = {
             ".gitignore": "*.a\n",
+            ".gitmodules": '[submodule "inner"]\npath = inner\nurl = ./inner\n',
+            "inner/submodule.h": self._define("submodule"),
             "CMakeLists.txt": _LISTS,
             "needy.c": _source_code(),
             "make.py": _SCRIPT.format(**self.numbers),
@@ -213,15 +217,16 @@ class World:
             link.symlink_to(target)
         if is_a_commit:
             _put(source / "edit.h", "")
-            shutil.rmtree(source / ".git", ignore_errors=True)  # the same files, the same commit
-            commit(source)
+            for each in (source / "inner", source):
+                shutil.rmtree(each / ".git", ignore_errors=True)  # the same files, the same commit
+                commit(each)
         _put(source / "edit.h", self._define("edit"))
         _put(source / "vendor/libignored.a", self._library("ignored", ".a"))
         _put(source / "extra/libglobbed.a", self._library("globbed", ".a"))
 
     def set(self, **changes):
         """Makes every file and variable say the `DEFAULTS`, with `changes` and all earlier ones."""
-        is_a_commit = not self.numbers or changes.keys() & {"source", "script"}
+        is_a_commit = not self.numbers or changes.keys() & {"source", "script", "submodule"}
         numbers = self.numbers = {**DEFAULTS, **self.numbers, **changes}
         self._write_source(is_a_commit)
         build_type = ["", "debug", "Debug", "DEBUG"][numbers["debug"]]
