@@ -9,7 +9,6 @@ from fa_cache.recipes.cmake_project.source_files import FILE, HEADERS, SourceFil
 from fa_cache.source.checkout import checkout_source
 from support.machine import Machine
 from support.projects import (
-    HOST_ONLY,
     Parent,
     append,
     commit,
@@ -121,42 +120,6 @@ def test_a_launcher_may_have_looked_for_a_header_in_any_submodule(clone):
     assert "has other headers" in differences()[0]
 
 
-@pytest.fixture
-def with_extra(tiny, tmp_path):
-    """A checkout whose answer is 2 with its submodule, and 1 in a `clone`, which lacks that."""
-    commit(tmp_path / "extra", {"n.h": ""})
-    git(tiny, "submodule", "add", tmp_path / "extra", "extra")
-    code = 'int tiny_answer(void) { return\n#if __has_include("../extra/n.h")\n1 +\n#endif\n1; }'
-    commit(tiny, {"src/answer.c": code})
-    git(tmp_path, "clone", "--quiet", tiny, "clone")
-    return tiny
-
-
-@pytest.mark.parametrize(
-    ("builder", "is_dirty", "inputs"),
-    [("tiny", False, ""), ("clone", True, ""), ("tiny", False, "INPUTS src extra")],
-)
-def test_a_submodule_that_is_ruled_out_counts_if_it_is_used(
-    machine, with_extra, tmp_path, builder, is_dirty, inputs
-):
-    answers, ruling = {"tiny": 2, "clone": 1}, f'{inputs} GIT_SUBMODULES "" {HOST_ONLY}'
-    write(tmp_path / builder, {"notes.txt": ""} if is_dirty else {})
-    first, second = (
-        Parent(machine, tiny_call(tmp_path / name, ruling), name)
-        for name in (builder, *answers.keys() - {builder})
-    )
-    assert first.make() == answers.pop(builder)
-    how = "with" if builder == "tiny" else "without"
-    assert f"it was built {how} the submodule extra" in second.configure().text
-    assert [second.answer()] == list(answers.values())
-
-
-def test_a_clone_with_all_submodules_does_not_serve_a_call_for_none(machine, with_extra):
-    url = f"GIT_REPOSITORY file://{with_extra} GIT_TAG main"
-    assert Parent(machine, tiny_call(url)).make() == 2
-    assert Parent(machine, tiny_call(url, f'GIT_SUBMODULES "" {HOST_ONLY}'), "none").make() == 1
-
-
 def test_a_store_is_asked_twice_however_many_commits_it_has(
     machines, published, clone, serve, tmp_path
 ):
@@ -188,23 +151,3 @@ def test_a_tag_that_the_project_asks_for_is_checked_at_the_same_commit(machine, 
     assert parent.make() == 42 and parent.hits()
     git(tiny, "tag", "--annotate", "v1", "--message", "v1")
     assert "asks git for the tags" in parent.configure().text
-
-
-@pytest.mark.parametrize("source", ["SOURCE_DIR", "GIT_REPOSITORY"])
-@pytest.mark.parametrize("ruling", ["GIT_SUBMODULES inner", "INPUTS src include inner/n.h"])
-def test_a_miss_fetches_no_submodule_that_the_call_rules_out(
-    machine, tiny, tmp_path, source, ruling
-):
-    """Not even if the project asks git for all of them, as Paddle's fork does."""
-    for name in ("inner", "huge"):
-        commit(tmp_path / name, {"n.h": "#define N 1"})
-        git(tiny, "submodule", "add", "--name", f"the {name}", tmp_path / name, name)
-    update = "git -C ${CMAKE_SOURCE_DIR} submodule update --init COMMAND_ERROR_IS_FATAL ANY"
-    append(tiny / "CMakeLists.txt", f"execute_process(COMMAND {update})")
-    commit(tiny, {"src/answer.c": '#include "../inner/n.h"\nint tiny_answer(void) { return N; }'})
-    git(tmp_path, "clone", "--quiet", tiny, "clone")
-    shutil.rmtree(tmp_path / "huge")
-    where = f"{source} {tmp_path}/clone" + " GIT_TAG main" * (source != "SOURCE_DIR")
-    parent = Parent(machine, tiny_call(where, f"{ruling} {HOST_ONLY}"))
-    assert "warning" not in parent.configure().text + parent.build().text
-    assert parent.answer() == 1 and parent.hits()

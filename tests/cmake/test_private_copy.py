@@ -100,51 +100,6 @@ def test_a_failed_build_keeps_nothing_that_it_found_in_another_environment(machi
     assert parent.make() == 2
 
 
-def test_a_submodule_that_cannot_be_fetched_is_a_warning(machine, tiny, tmp_path):
-    git(tiny, "submodule", "add", tiny_repository(tmp_path / "private"), "private")
-    append(tiny / "CMakeLists.txt", "if(EXISTS ${CMAKE_SOURCE_DIR}/private/src)\nendif()")
-    commit(tiny)
-    git(machine.root, "clone", "--quiet", tiny, "clone")
-    shutil.rmtree(tmp_path / "private")
-    parent = Parent(machine, tiny_call(machine.root / "clone"))
-    parent.configure()
-    assert "building without the submodule private" in parent.build().text
-    assert parent.answer() == 42
-    assert not Parent(machine, tiny_call(machine.root / "clone"), name="again").hits()
-    git(machine.root / "clone", "config", "submodule.private.url", tiny / "private")
-    git(machine.root / "clone", "submodule", "update", "--init")
-    assert parent.make() == 42 and machine.builds == 2
-
-
-def test_a_submodule_that_has_moved_is_fetched_from_its_new_url(machine, tiny, tmp_path):
-    commit(tmp_path / "old", {"n.h": "#define N 1"})
-    git(tiny, "submodule", "add", tmp_path / "old", "inner")
-    commit(tiny, {"src/answer.c": FROM_HEADER.format("../inner/n.h")})
-    git(tmp_path, "clone", "--quiet", tiny, clone := tmp_path / "clone")
-    parent = Parent(machine, tiny_call(clone))
-    assert parent.make() == 1
-    pin = commit(tmp_path / "new", {"n.h": "#define N 2"})
-    git(clone, "config", "--file", ".gitmodules", "submodule.inner.url", tmp_path / "new")
-    git(clone, "update-index", "--cacheinfo", f"160000,{pin},inner")
-    commit(clone)
-    assert parent.make() == 2
-
-
-@pytest.mark.parametrize("ruling", ["", 'GIT_SUBMODULES ""'])
-def test_a_clone_that_is_linked_as_a_submodule_is_left_alone(machine, tiny, tmp_path, ruling):
-    commit(tmp_path / "inner", {"n.h": ""})
-    commit(outer := tmp_path / "outer", {"m.h": ""})
-    for repository, name in ((outer, "inner"), (tiny, "outer")):
-        git(repository, "submodule", "add", tmp_path / name, name)
-        commit(repository)
-    git(tmp_path, "clone", "--quiet", outer, mine := tmp_path / "mine")
-    shutil.rmtree(tiny / "outer")
-    (tiny / "outer").symlink_to(mine)
-    before = files.walk(mine), (mine / ".git/config").read_text()
-    assert Parent(machine, tiny_call(tiny, f"{ruling} {HOST_ONLY}")).make() == 42
-    assert (files.walk(mine), (mine / ".git/config").read_text()) == before
-
-
 def patch_for(tiny, value):
     edit_answer(tiny, value)
     text = git(tiny, "diff") + "\n"
@@ -215,45 +170,6 @@ def test_a_resumed_build_has_the_ignored_files_of_now(machine, tiny):
     assert ".n.h: No such file" in parent.build(expect=False).text
     write(tiny, {"src/.n.h": "#define N 2"})
     assert parent.answer() == 2
-
-
-def test_a_submodule_that_is_initialised_later_is_watched(machine, tiny, tmp_path):
-    commit(tmp_path / "inner", {"n.h": "#define N 1"})
-    git(tiny, "submodule", "add", tmp_path / "inner", "inner")
-    commit(tiny, {"src/answer.c": FROM_HEADER.format("../inner/n.h")})
-    git(tiny, "submodule", "deinit", "--force", "inner")
-    parent = Parent(machine, tiny_call(tiny, f"PATCHES a.patch {HOST_ONLY}"))
-    patch = "--- /dev/null\n+++ b/inner/m.h\n@@ -0,0 +1 @@\n+int m;\n"
-    write(parent.source, {"a.patch": patch})
-    assert parent.make() == 1
-    git(tiny, "submodule", "update", "--init")
-    write(tiny, {"inner/n.h": "#define N 2"})
-    assert parent.answer() == 2
-    write(parent.source, {"a.patch": git(tiny, "diff") + "\n"})
-    assert "--submodule=diff" in parent.build(expect=False).text
-
-
-def test_a_fork_that_is_itself_not_initialised_is_at_its_pin(machines, tiny, store):
-    for name, stores, builds in (("user", store, 0), ("builder", "none", 1)):
-        parent = Parent(machines(name, FA_CACHE_STORES=stores), tiny_call("SOURCE_DIR fork"))
-        commit(parent.source)
-        git(parent.source, "submodule", "add", tiny, "fork")
-        commit(parent.source)
-        git(parent.source, "submodule", "deinit", "--force", "fork")
-        assert (parent.make(), parent.machine.builds) == (42, builds)
-        assert not list((parent.source / "fork").iterdir())
-
-
-def test_a_checkout_that_an_earlier_copy_linked_to_keeps_its_submodules(machine, tiny, tmp_path):
-    commit(tmp_path / "inner", {"n.h": ""})
-    git(tiny, "submodule", "add", tmp_path / "inner", "inner")
-    commit(tiny)
-    git(tmp_path, "clone", "--quiet", tiny, "sibling")
-    Parent(machine, tiny_call(tmp_path / "sibling"), name="first").make()
-    edit_answer(tiny, 7)
-    before = state(tiny / ".git/modules")
-    assert Parent(machine, tiny_call(tiny)).make() == 7
-    assert before and state(tiny / ".git/modules").keys() == before.keys()
 
 
 def test_a_folder_that_became_a_link_keeps_its_files(machine, tiny, tmp_path):

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -129,18 +130,29 @@ def submodule_options(url: str) -> list[str]:
 
 
 def update_submodules(options: Sequence[str | Path], *paths: str) -> None:
-    """Checks out the submodules at `paths`, with no history where their servers allow that."""
-    update = [*options, "submodule", "update", "--quiet", "--init", "--recursive"]
+    """Checks out the submodules at `paths`, but not theirs, with no history if a server allows."""
+    update = [*options, "submodule", "update", "--init"]
     modules = Path(git(*options, "rev-parse", "--absolute-git-dir").rstrip("\n"), "modules")
     try:
         git(*update, "--depth=1", "--", *paths)
     except FaCacheError:  # its repository may lack the pin, or be left from another URL
-        found = [git(*options, "-C", path, "rev-parse", "--absolute-git-dir") for path in paths]
-        git(*options, "submodule", "deinit", "--quiet", "--force", "--", *paths)
-        for repository in (Path(each.rstrip("\n")) for each in found):
-            if repository.is_relative_to(modules):
-                files.remove(repository)
+        for path in paths:
+            with suppress(FaCacheError):
+                found = git(*options, "-C", path, "rev-parse", "--absolute-git-dir").rstrip("\n")
+                git(*options, "submodule", "deinit", "--quiet", "--force", "--", path)
+                if Path(found).is_relative_to(modules):
+                    files.remove(Path(found))
         git(*update, "--", *paths)
+
+
+def redact_settings(folder: Path) -> None:
+    """Takes the passwords out of the URLs of each repository under `folder`.
+
+    Git saves the URL of a submodule, and a relative one inherits the password of the origin.
+    """
+    for name in files.walk(folder, skip_unreadable=True):
+        if "/.git/" in f"/{name}" and name.endswith("/config") and not (folder / name).is_symlink():
+            files.write_if_changed(folder / name, redact(os.fsdecode((folder / name).read_bytes())))
 
 
 class SubmoduleChoice(NamedTuple):
@@ -158,14 +170,29 @@ class SubmoduleChoice(NamedTuple):
 ALL_SUBMODULES = SubmoduleChoice()
 
 
+def _check_out_submodules(
+    options: Sequence[str], clone: Path, choice: SubmoduleChoice, origin: str, inside: str = ""
+) -> None:
+    """Checks out the chosen submodules of a `clone`, or of its submodule `inside`, and theirs."""
+    there: list[str | Path] = ["--literal-pathspecs", "-C", clone / inside, *options]
+    there += [] if inside else ["-c", origin]
+    entries = (e.partition("\t") for e in git(*there, "ls-files", "-z", "--stage").split("\0"))
+    names = {name for about, _, name in entries if about.startswith(SUBMODULE)}
+    if wanted := sorted(name for name in names if choice.wants(inside + name)):
+        update_submodules(there, *wanted)
+    for name in wanted:
+        if (clone / inside / name / ".git").exists():
+            _check_out_submodules(options, clone, choice, origin, f"{inside}{name}/")
+
+
 def _check_out(url: str, commit: str, folder: Path, choice: SubmoduleChoice) -> None:
     log.say(f"fetching {url} at {commit[:7]}")
-    there: list[str | Path] = ["-C", folder, "-c", "core.autocrlf=false", *submodule_options(url)]
+    options = ["-c", "core.autocrlf=false", *submodule_options(url)]
     # Not --object-format, which a git that has only SHA-1 refuses.
     hashes = {"GIT_DEFAULT_HASH": "sha1" if len(commit) == 40 else "sha256"}
     git("init", "--quiet", folder, env=hashes)
     # For one command at a time, so that a password in the URL is not saved in the clone.
-    there += ["-c", f"remote.origin.url={url}"]
+    there: list[str | Path] = ["-C", folder, *options, "-c", origin := f"remote.origin.url={url}"]
     try:
         git(*there, "fetch", "--quiet", "--depth=1", "origin", commit)
     except FaCacheError:  # not every server gives out a commit by its hash
@@ -173,15 +200,8 @@ def _check_out(url: str, commit: str, folder: Path, choice: SubmoduleChoice) -> 
         branches = "+refs/heads/*:refs/remotes/origin/*"  # a pull request's commit is on none
         git(*there, "fetch", "--quiet", "--tags", "origin", branches, *tips[:1])
     git(*there, "checkout", "--quiet", "--detach", commit, fix=f"does {url} have this commit?")
-    entries = (
-        line.partition("\t") for line in git(*there, "ls-files", "-z", "--stage").split("\0")
-    )
-    submodules = {name for about, _, name in entries if about.startswith(SUBMODULE)}
-    if wanted := sorted(filter(choice.wants, submodules)):
-        update_submodules(["--literal-pathspecs", *there], *wanted)
-    for config in (folder / ".git").rglob("config"):  # a relative submodule URL inherits secrets
-        if config.is_file():
-            config.write_text(redact(config.read_text()))
+    _check_out_submodules(options, folder, choice, origin)
+    redact_settings(folder)
 
 
 def _folder(commit: str, choice: SubmoduleChoice, sources: Path) -> Path:

@@ -86,32 +86,48 @@ def submodules(folder: Path, *, deep: bool = True) -> dict[Path, str]:
         about, _, name = entry.partition("\t")
         if about.startswith(SUBMODULE):
             found[folder / name] = about.split()[1]
-            if deep and (folder / name / ".git").exists():
-                found |= submodules(folder / name)
+            if deep and name != "./" and (folder / name / ".git").exists():
+                with suppress(FaCacheError):  # its repository may be gone
+                    found |= submodules(folder / name)
     return found
 
 
-def lacks(copy: Path, submodule: Path) -> bool:
-    """Whether a submodule of a private `copy` is empty. One behind a link is the user's."""
-    return files.has_folder(copy, submodule) and not any(submodule.iterdir())
+def has_submodules(folder: Path) -> dict[str, bool]:
+    """The name of each submodule under `folder`, at any depth, and whether it has files."""
+    with suppress(FaCacheError):
+        return {p.relative_to(folder).as_posix(): any(p.glob("*")) for p in submodules(folder)}
+    return {}
 
 
-def fetch_absent_submodules(copy: Path, choice: SubmoduleChoice) -> None:
-    """Checks out each chosen submodule of a private `copy` that is empty. Failing is a warning."""
-    for folder in (each for each in submodules(copy) if lacks(copy, each)):
-        name = folder.relative_to(copy).as_posix() if folder != copy else copy.name
-        if folder != copy and not choice.wants(name):
+def _fetch(submodule: Path, name: str) -> None:
+    log.say(f"fetching the submodule {name}, which the checkout lacks")
+    try:
+        origin = git("-C", submodule, "config", "--default=.", "remote.origin.url").strip()
+        update_submodules(["-C", submodule.parent, *submodule_options(origin)], submodule.name)
+    except FaCacheError as error:
+        log.warn(f"building without the submodule {name}: {error.cause}")
+        files.remove(submodule)
+        submodule.mkdir()
+
+
+def fetch_absent_submodules(copy: Path, choice: SubmoduleChoice, inside: str = "") -> None:
+    """Checks out each chosen submodule that a private `copy`, or its submodule `inside`, lacks.
+
+    Failing is a warning. A submodule behind a link is the user's, and is left alone.
+    """
+    for folder in submodules(copy / inside, deep=False):
+        name = folder.relative_to(copy).as_posix()
+        if not files.has_folder(copy, next(filter(os.path.lexists, (folder, *folder.parents)))):
+            continue
+        folder.mkdir(parents=True, exist_ok=True)
+        is_empty, is_the_source = not any(folder.iterdir()), folder == copy
+        if is_empty and (is_the_source or choice.wants(name)):
+            _fetch(folder, copy.name if is_the_source else name)
+        elif is_empty:
             log.say(f"leaving out the submodule {name}; GIT_SUBMODULES names those to fetch")
             _never_update(folder)
-            continue
-        log.say(f"fetching the submodule {name}, which the checkout lacks")
-        try:
-            origin = git("-C", folder, "config", "--default=.", "remote.origin.url").strip()
-            update_submodules(["-C", folder.parent, *submodule_options(origin)], folder.name)
-        except FaCacheError as error:
-            log.warn(f"building without the submodule {name}: {error.cause}")
-            files.remove(folder)
-            folder.mkdir()
+        if (folder / ".git").exists():
+            fetch_absent_submodules(copy, choice, name)
 
 
 def filtered_files(folder: Path) -> list[Path]:

@@ -38,6 +38,7 @@ class Activity:
     around: Surroundings
     why_unwatched: str = ""  # then only CMake's and Ninja's records are known
     has_unseen_compiles: bool = False  # whose searches for headers are not known
+    updates_submodules: bool = False  # it runs `git submodule update` in its source
     read: set[Path] = field(default_factory=set)
     compiled: set[Path] = field(default_factory=set)  # those of them that are sources and headers
     linked: set[Path] = field(default_factory=set)  # shared libraries that were only linked to
@@ -148,6 +149,8 @@ class Activity:
                 self.templates.add(Path(real))
             elif action == events.READ and role == programs.PROGRAM and not is_system(Path(real)):
                 self.inputs.add(Path(real))
+            elif (action, detail) == (events.GIT, programs.UPDATED):
+                self.updates_submodules |= self.around.is_in_mirror(real)
             elif action == events.GIT and detail not in (programs.FETCHED, programs.PINNED):
                 self.git.add((detail, Path(os.path.normpath(event.path))))
             elif action in (events.VARIABLE, events.IMPORT, events.VERSION):

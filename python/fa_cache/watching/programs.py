@@ -65,7 +65,7 @@ YFLAGS
 VERSION_FLAGS = ("--version", "-dumpversion", "-dumpfullversion", "-V")
 
 # What a build may learn from git, besides the commit, and the words that ask for it.
-COMMIT, FETCHED, PINNED = "commit", "fetched", "pinned"
+COMMIT, FETCHED, PINNED, UPDATED = "commit", "fetched", "pinned", "updated"
 _ALL_REFS = r"|^(for-each-ref|show-ref|name-rev)\b|%[dD]\b|--decorate|--all\b"
 GIT_FACTS = {
     "tags": re.compile(r"^(describe|tag)\b|--tags" + _ALL_REFS),
@@ -75,6 +75,7 @@ GIT_FACTS = {
 }
 _FETCHES = re.compile(r"^(fetch|pull|ls-remote|remote update)\b|--remote\b")
 _CHECKS_OUT_A_COMMIT = re.compile(r"^(checkout|reset|switch)\b.* [0-9a-f]{40}")
+_UPDATES_SUBMODULES = re.compile(r"^submodule( -\S+)* update\b")
 _ASKS_NOTHING = re.compile(r"^(submodule(?! status| foreach)|init|version|lfs|$)")
 
 
@@ -168,6 +169,8 @@ def git_facts(words: Sequence[str], folder: str) -> Iterator[tuple[str, str]]:
         yield FETCHED, folder
     elif _CHECKS_OUT_A_COMMIT.match(command):
         yield PINNED, folder
+    elif _UPDATES_SUBMODULES.match(command):
+        yield UPDATED, folder
     elif not _ASKS_NOTHING.match(command):
         yield COMMIT, folder
         yield from ((fact, folder) for fact, asks in GIT_FACTS.items() if asks.search(command))

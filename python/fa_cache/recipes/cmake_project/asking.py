@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from fa_cache.model.observations import Question
@@ -71,6 +70,8 @@ class Asking:
             is_known = tool.isupper() or programs.role_by_name(tool) != programs.PROGRAM
             if is_known and not is_keyed and not is_unused:
                 yield Question(ask.VERSION, subject)
+        if found.updates_submodules:
+            yield Question(ask.OFF_THEIR_PINS)
         for fact, folder in found.git:
             is_in_mirror = found.around.is_in_mirror(folder)
             if not (self.has_inputs if is_in_mirror else found.around.is_own(folder)):
@@ -106,32 +107,28 @@ class Asking:
                 if found.why_unwatched or (FILE, name) in self.outside.in_source:
                     yield Question(FILE, where.subject(where.SOURCE, name))
 
-    @cached_property
-    def _used_submodules(self) -> dict[str, bool]:
-        """Each submodule in which the build may have looked, and whether the copy lacks it."""
-        root, is_unknown = self.outside.workspace.root, self.outside.activity.why_unwatched
-        used = {}
-        with suppress(FaCacheError):
-            for folder in private_git.submodules(root):
-                name = folder.relative_to(root).as_posix()
-                inside = (f"{each}/".startswith(f"{name}/") for _, each in self.outside.in_source)
-                if is_unknown or any(inside):
-                    used[name] = private_git.lacks(root, folder)
-        return used
+    def _used_submodules(self) -> Iterator[tuple[str, bool]]:
+        """Each submodule in which the build may have looked, and whether it had its files."""
+        for name, had_files in self.outside.workspace.has_submodules().items():
+            inside = (f"{each}/".startswith(f"{name}/") for _, each in self.outside.in_source)
+            if self.outside.activity.why_unwatched or any(inside):
+                yield name, had_files
 
-    def _about_submodules(self) -> Iterator[Question]:
-        """One that is not fetched is there only if the user's checkout has it."""
-        for name, is_absent in self._used_submodules.items():
-            if is_absent or not self.outside.workspace.submodules.wants(name):
-                yield Question(ask.SUBMODULE, name)
+    def about_submodules(self) -> dict[str, str]:
+        """Whether the build had each submodule that another checkout or run may not get."""
+        return {
+            str(Question(ask.SUBMODULE, name)): ask.PRESENT if had_files else ""
+            for name, had_files in self._used_submodules()
+            if not (had_files and self.outside.workspace.submodules.wants(name))
+        }
 
     def unfetched_submodules(self) -> Iterator[str]:
         """A reason not to cache the build for each submodule that the next may be able to fetch."""
-        absent = (name for name, is_absent in self._used_submodules.items() if is_absent)
+        absent = (name for name, had_files in self._used_submodules() if not had_files)
         for name in filter(self.outside.workspace.submodules.wants, absent):
             yield (
                 f"it was built without the submodule {name}; "
-                "make that available, or rule it out with GIT_SUBMODULES"
+                "make that available and configure again, or rule it out with GIT_SUBMODULES"
             )
 
     def questions(self, exact_places: set[str]) -> set[Question]:
@@ -144,7 +141,6 @@ class Asking:
             *self._about_tools(),
             *self._about_ignored_files(),
             *self._about_filtered_files(),
-            *self._about_submodules(),
         }
 
     @property

@@ -90,7 +90,7 @@ class BuildRecord:
         for language in asking.outside.languages:
             if answer := compiler_answer(language, request.toolchain, request.host):
                 observed[str(Question(COMPILER, language))] = answer
-        return observed
+        return observed | asking.about_submodules()
 
     def save_conditions(self, asking: Asking) -> None:
         """A build folder holds the paths that variables have given it, so here those count too."""

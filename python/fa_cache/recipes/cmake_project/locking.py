@@ -40,6 +40,8 @@ def lock_conditions(answers: ask.Answers, observed: Observed, build_type: str) -
             lists[ask.IGNORED].append(subject)
         elif kind == ask.NOT_INSTALLED and subject.startswith(f"{HEADER} "):
             lists[f"{HEADER} {kind}"].append(subject.partition(" ")[2])
+        elif kind == ask.OFF_THEIR_PINS and not answer:
+            pass  # CMake takes only a clean checkout
         elif kind not in _SETTLED:
             doubts.append(f"its {text.replace('|', ' ')}")
     if doubts:

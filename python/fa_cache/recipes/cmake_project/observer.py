@@ -46,6 +46,7 @@ class ProjectObserver(Observer):
         self._secrets = record.request.arguments.secrets
         self._trace = TraceReader(record.around.environment, record.around.is_keyed)
         self._repository_at_start = _repository_state(record)  # so before the source is copied
+        self._off_their_pins = record.request.answers.source_files.off_their_pins()
         self._named: set[str] = set()  # the variables that a finished build may have read
         self._is_tracing, self._trace_is_whole = False, True
         self._is_watching, self._restarts = record.is_cached, 0
@@ -125,8 +126,10 @@ class ProjectObserver(Observer):
             yield from self._start_again()
 
     def close(self) -> None:
-        """Deletes each file that holds a secret, since the folder outlives the build."""
+        """Takes each secret out of the folder, which outlives the build."""
         record, texts = self._record, (text_of(Path(name)) for name in self._trace.facts.scripts)
+        with suppress(*FAULTS):
+            record.space.redact_urls()
         with suppress(*FAULTS):
             named = self._named | scripts.variables_in_cmake("\n".join(texts))
             if record.is_cached and self._secrets.remove_from(record.space.scratch, named):
@@ -143,6 +146,9 @@ class ProjectObserver(Observer):
                 yield path
         if found.git and self._repository_at_start != _repository_state(record):
             yield "its repository"
+        source = record.request.answers.source_files
+        if found.updates_submodules and self._off_their_pins != source.off_their_pins():
+            yield "one of its submodules"
         if self._restarts and record.request.source.edited():  # which was then copied again
             yield "its source"
 

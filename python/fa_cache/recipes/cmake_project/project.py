@@ -49,6 +49,11 @@ def _ready_workspace(record: BuildRecord, toolkit: Toolkit | None, arguments: li
         (space.update_mirror if space.entries() else space.replace_mirror)(entries)
     files.remove(record.started)
     files.write_if_changed(record.started, json.dumps(digests))
+    if not (space.root / request.subdir / "CMakeLists.txt").is_file():
+        raise UsageError(
+            f"{request.source.tree / request.subdir} has no CMakeLists.txt",
+            "check SOURCE_SUBDIR; for a submodule, run `git submodule update --init`",
+        )
 
 
 def _for_launchers(request: ProjectRequest, scratch: Path) -> dict[str, str]:
@@ -74,12 +79,11 @@ def prepare_project(request: ProjectRequest, scratch: Path, *, is_cached: bool) 
     start_sccache(request.toolchain)
     record = BuildRecord(request, space, is_cached)
     observer = ProjectObserver(record)
-    _ready_workspace(record, toolkit, given)
-    if not (space.root / request.subdir / "CMakeLists.txt").is_file():
-        raise UsageError(
-            f"{source.tree / request.subdir} has no CMakeLists.txt",
-            "check SOURCE_SUBDIR; for a submodule, run `git submodule update --init`",
-        )
+    try:
+        _ready_workspace(record, toolkit, given)
+    except BaseException:
+        observer.close()
+        raise
     return Project(
         space.root / request.subdir,
         given,

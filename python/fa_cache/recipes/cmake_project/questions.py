@@ -31,6 +31,7 @@ from fa_cache.recipes.cmake_project.source_files import (
 from fa_cache.recipes.cmake_project.stable_abi import STABLE
 from fa_cache.recipes.compiler_question import COMPILER, compiler_difference
 from fa_cache.source.checkout import Checkout, listed
+from fa_cache.source.git import SubmoduleChoice
 from fa_cache.target.host import Host
 from fa_cache.target.system_files import is_system
 from fa_cache.util import files
@@ -51,10 +52,13 @@ MODULE = "module"  # where Python would import one from
 TEXT = "text"  # an argument's text, with its paths
 VERSION = "version"  # of a tool, as in `CUDA`; or a test of it, as in `CUDA VERSION_LESS 12.8`
 GIT = "git"  # a fact and a repository, as in `tags source|.`
-SUBMODULE = "submodule"  # whether one that a miss does not fetch is initialised
+SUBMODULE = "submodule"  # whether a miss would have it: it is initialised, or would be fetched
+OFF_THEIR_PINS = "off their pins"  # the submodules that `git submodule update` would move
 TREE = "tree"  # all of the source. Like TABLE, it is asked only of another commit
 WATCHED = "watched"  # asks nothing: a piece with no such mark is from before builds were watched
 GLOBBED = "globbed"  # never stored: a folder of the source whose LISTING is asked
+
+PRESENT = "present"  # an answer
 
 _ANSWERED_ELSEWHERE = (ARCHS, STABLE, TABLE, WATCHED)
 
@@ -79,6 +83,7 @@ class Answers:
     host: Host
     top_lists: str  # the project's first CMake file, within its source
     keyed_folders: Sequence[Path]  # Python's and PyTorch's, if the key answers for them
+    submodules: SubmoduleChoice
     _known: dict[tuple[Question, str], str] = field(default_factory=dict)  # manifests repeat them
 
     @cached_property
@@ -195,7 +200,9 @@ class Answers:
         return _digest([shown] if text else [])
 
     def _submodule(self, name: str) -> str:
-        return "present" if (self.places.source.tree / name / ".git").exists() else ""
+        source = self.places.source
+        is_initialised = isinstance(source, Checkout) and any((source.tree / name).glob("*"))
+        return PRESENT if is_initialised or self.submodules.wants(name) else ""
 
     def _version(self, subject: str) -> str:
         from fa_cache.recipes.cmake_project import tools
@@ -237,6 +244,7 @@ class Answers:
             MODULE: self._module,
             TEXT: self._text,
             SUBMODULE: self._submodule,
+            OFF_THEIR_PINS: lambda _: _digest(self.source_files.off_their_pins()),
             TREE: lambda _: self.source_files.digest(),
             VERSION: self._version,
             GIT: self._git,
@@ -331,6 +339,8 @@ def _reason(question: Question, built: str, here: str) -> str:
         MODULE: f"its scripts import {subject}, which is {here or 'absent'} here",
         TEXT: f"its {subject} differs",
         SUBMODULE: f"it was built {'with' if built else 'without'} the submodule {subject}",
+        OFF_THEIR_PINS: "its project runs `git submodule update`, and a submodule "
+        + ("here is not at its pin" if here else "of its checkout was not at its pin"),
         TREE: "its source differs, and the files that it used of that are not known",
         GIT: f"its project asks git for the {fact} of {describe(repository)}, which differs here",
     }.get(kind, f"it depends on a {kind}, which only a newer fa-cache can check")

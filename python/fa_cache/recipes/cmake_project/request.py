@@ -145,8 +145,7 @@ class ProjectRequest(Request):
             return None
         source = self.answers.source_files
         for name in self.inputs:
-            is_in_a_submodule = any(source.lacks(each.as_posix()) for each in Path(name).parents)
-            if not (self.source.tree / name).exists() and not is_in_a_submodule:
+            if not (self.source.tree / name).exists() and not source.lacks(Path(name).as_posix()):
                 raise UsageError(
                     f"INPUTS names {name}, which {self.source.tree} lacks", "check the path"
                 )
@@ -169,7 +168,9 @@ class ProjectRequest(Request):
     @cached_property
     def answers(self) -> questions.Answers:
         places = Places(self.source, self.arguments, self.toolchain, self.python.executable)
-        return questions.Answers(places, self.host, self._top_lists, self.python.keyed_folders)
+        return questions.Answers(
+            places, self.host, self._top_lists, self.python.keyed_folders, self.submodules
+        )
 
     def observe(self, piece: Piece) -> Observed:
         observed = {ARCHS: ", ".join(piece.arch_names)} if self.arch_variable else {}

@@ -19,6 +19,7 @@ from fa_cache.source.base import Source
 from fa_cache.source.checkout import HARMLESS, Checkout, checkout_source, listed
 from fa_cache.source.content import HEADER_SUFFIXES, exact_digest, is_generated, source_files
 from fa_cache.source.download import RECEIPT
+from fa_cache.source.git import git
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
 
@@ -57,6 +58,15 @@ def _above(name: str) -> Iterator[str]:
     while name:
         yield name
         name = name.rpartition("/")[0]
+
+
+def _outermost(pins: Mapping[str, str]) -> dict[str, str]:
+    """Leaves out the submodules of submodules, which are not known unless those are initialised."""
+    return {
+        name: pin
+        for name, pin in pins.items()
+        if pins.keys().isdisjoint(_above(name.rpartition("/")[0]))
+    }
 
 
 def describe_path(path: Path) -> str:
@@ -99,12 +109,26 @@ class SourceFiles:
 
         root = self.source.tree
         with suppress(FaCacheError):
-            found = submodules(root, deep=False).items()
+            found = submodules(root).items()
             return {path.relative_to(root).as_posix(): pin for path, pin in found if path != root}
         return {}
 
-    def lacks(self, submodule: str) -> bool:
-        return submodule in self._submodules and not any((self.source.tree / submodule).glob("*"))
+    @cached_property
+    def _absent(self) -> set[str]:
+        return {name for name in self._submodules if not any((self.source.tree / name).glob("*"))}
+
+    def lacks(self, name: str) -> str:
+        """The submodule that is not initialised, at or above the path `name`; "" for none."""
+        return next(filter(self._absent.__contains__, _above(name)), "")
+
+    def off_their_pins(self) -> list[tuple[str, str, str]]:
+        """Each submodule that is at another commit than its pin, with both."""
+        found = []
+        for name, pin in () if self.source.revision else self._submodules.items():
+            with suppress(FaCacheError):
+                head = git("-C", self.source.tree / name, "rev-parse", "HEAD").strip()
+                found += [] if head == pin or self.lacks(name) else [(name, head, pin)]
+        return found
 
     @cached_property
     def pins(self) -> dict[str, str]:
@@ -128,7 +152,7 @@ class SourceFiles:
         }
         left_out = {*pins, *self.ignored, RECEIPT}
         own = exact_digest(self.source.tree, paths, lambda n: left_out.isdisjoint(_above(n)))
-        return files.digest([own, pins])
+        return files.digest([own, _outermost(pins)])
 
     def _find(self, kind: str, name: str) -> str:
         path = self.source.tree / name
@@ -147,7 +171,7 @@ class SourceFiles:
             own = (
                 n for n in names if n not in self._hidden and self.pins.keys().isdisjoint(_above(n))
             )
-            return files.digest([[*own], self.pins], 16)
+            return files.digest([[*own], _outermost(self.pins)], 16)
         return ""
 
     def answer(self, kind: str, name: str) -> str:
@@ -156,9 +180,9 @@ class SourceFiles:
         return self._answers[kind, name]
 
     def _rows_for(self, kind: str, name: str) -> Iterator[Row]:
-        if submodule := next((each for each in _above(name) if each in self.pins), None):
+        for submodule in filter(self.pins.__contains__, _above(name)):
             yield (_ONLY_PIN if self.lacks(submodule) else _PIN), submodule
-        if not (submodule and self.lacks(submodule)):
+        if not self.lacks(name):
             absent = [each for each in _above(name) if not self.answer(EXISTS, each)]
             yield (EXISTS, absent[-1]) if absent else (kind, name)
 
@@ -182,6 +206,8 @@ class SourceFiles:
                 continue
             if _PIN in kind:
                 yield f"its submodule {name} was at another commit"
+            elif submodule := self.lacks(name):
+                yield f"it used {submodule}, which is a submodule here that is not initialised"
             elif kind == HEADERS and self.answer(kind, name) != built:
                 yield "its source has other headers, which ccache or sccache may have looked for"
             elif (here := self.answer(kind, name)) != built:

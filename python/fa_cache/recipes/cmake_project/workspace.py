@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from fa_cache.recipes.cmake_project.arguments import replace_folder
 from fa_cache.source import private_git, snapshot
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
-from fa_cache.source.git import SubmoduleChoice
+from fa_cache.source.git import SubmoduleChoice, redact_settings
 from fa_cache.source.neighbours import named_neighbours
 from fa_cache.util import files
 
@@ -26,6 +26,7 @@ class Workspace:
     folders: Mapping[str, str]  # the call's `source`, `project` and `build`
     in_place: bool  # it builds from the checkout itself
     submodules: SubmoduleChoice
+    _drafted_submodules: dict[str, bool] = field(default_factory=dict)
 
     @property
     def build(self) -> Path:
@@ -88,6 +89,10 @@ class Workspace:
         """The source as the build sees it."""
         return self.mirror / self.source.tree.relative_to(self.top)
 
+    def has_submodules(self) -> dict[str, bool]:
+        """Each of the source's submodules, and whether the build starts with its files."""
+        return private_git.has_submodules(self.root) if self.in_place else self._drafted_submodules
+
     def redirected(self, argument: str) -> str:
         """`argument` with the copy for the source, but still with the parent's build folder."""
         original, build = self.folders.get("source"), self.folders["build"]
@@ -105,15 +110,13 @@ class Workspace:
                 if private_git.repository_of(each) == each:
                     private_git.copy_repository(each, self._copy_of(each))
 
-    def _take_repository(self, giver: Path, taker: Path, part: str = "") -> None:
-        """Moves the source's `.git`, or a `part` of it, from one copy to another."""
-        outer = self._repository
-        if outer and outer.is_relative_to(self.top):
-            name = outer.relative_to(self.top) / ".git" / part
-            ends = (giver / name, (taker / name).parent)
-            if all(files.has_folder(self.scratch, each) for each in ends):
-                files.remove(taker / name)
-                (giver / name).rename(taker / name)
+    def _move(self, giver: Path, taker: Path, path: Path) -> None:
+        """Gives the copy `taker` what the copy `giver` has for the user's `path`, or nothing."""
+        old, new = (copy / path.relative_to(self.top) for copy in (giver, taker))
+        if all(files.has_folder(self.scratch, each.parent) for each in (old, new)):
+            files.remove(new)
+            with suppress(FileNotFoundError):
+                old.rename(new)
 
     def draft_copy(self, patches: Mapping[Path, bytes]) -> dict[str, str]:
         """Copies the source and what is near it, beside the mirror. Returns the copy's entries."""
@@ -126,9 +129,10 @@ class Workspace:
             private_git.copy_repository(outer, self._copy_of(outer))
             private_git.overlook_all_but(self._copy_of(outer), root)
         self._copy(self._neighbours)
-        if has_git:
-            self._take_repository(self.mirror, self._draft, "modules")  # they were fetched before
+        if outer and has_git:
+            self._move(self.mirror, self._draft, outer / ".git/modules")  # those fetched before
             private_git.fetch_absent_submodules(root, self.submodules)
+            self._drafted_submodules.update(private_git.has_submodules(root))
         for name, text in patches.items():
             snapshot.apply_patch(root, name, text)
         for folder in original.parents:
@@ -166,9 +170,17 @@ class Workspace:
                 (self._draft / name).rename(path)
                 if not path.is_symlink():
                     os.utime(path)
-        self._take_repository(self._draft, self.mirror)
+        inner = map(self.source.tree.joinpath, (".", *self._drafted_submodules))
+        for folder in {*inner, self._repository or self.source.tree}:
+            if folder.is_relative_to(self.top):
+                self._move(self._draft, self.mirror, folder / ".git")
         files.remove(self._draft)
         files.write_if_changed(self._record, json.dumps(entries))
+
+    def redact_urls(self) -> None:
+        """Takes the passwords out of the settings that git has written in the copies."""
+        for copy in () if self.in_place else (self.mirror, self._draft):
+            redact_settings(copy)
 
     def start_over(self) -> None:
         """Deletes all that earlier builds have left, except for the draft."""
