@@ -210,8 +210,8 @@ def test_the_password_that_a_submodule_inherits_is_not_left_in_the_cache(
     parent.configure()
     parent.build(expect=None)
     settings = [path.read_text() for path in machine.cache.glob("builds/**/.git/**/config")]
-    assert sum("https://example.invalid/extra" in text for text in settings) == 2
-    assert "s3cret" not in "".join(settings)
+    assert len(settings) == 1  # with no password, the submodule's repository is of no more use
+    assert "https://example.invalid/extra" in settings[0] and "s3cret" not in settings[0]
 
 
 class Nest:
@@ -231,7 +231,8 @@ class Nest:
         #define inner 0
         #endif
         int tiny_answer(void) { return 10 * mid + inner; }"""
-    UPDATE = "execute_process(COMMAND git -C ${CMAKE_SOURCE_DIR} submodule update --recursive)"
+    UPDATE = """execute_process(COMMAND git -C ${CMAKE_SOURCE_DIR} submodule update --recursive
+        COMMAND_ERROR_IS_FATAL ANY)\n"""
 
     def __init__(self, top, updates_itself):
         self.top, self.root = top, top.parent
@@ -269,6 +270,47 @@ def test_a_pin_counts_if_the_project_moves_its_submodule_there(machine, tiny):
     git(pulled, "pull", "--quiet")
     assert "a submodule here is not at its pin" in parent.configure().text
     assert parent.answer() == 31
+
+
+def test_off_lets_the_project_move_a_submodule_of_its_copy_again_and_back(machine, tiny):
+    nest = Nest(tiny, updates_itself=True)
+    git(clone := nest.clone("clone"), "submodule", "update", "--init", "--recursive")
+    nest.release("mid", 2)
+    git(clone, "pull", "--quiet")
+    machine.set(GIT_ALLOW_PROTOCOL="file", FA_CACHE_MODE="off")
+    parent = Parent(machine, tiny_call(clone, f"PATCHES a.patch {HOST_ONLY}"))
+    write(parent.source, {"a.patch": "--- /dev/null\n+++ b/m.h\n@@ -0,0 +1 @@\n+int m;\n"})
+    assert parent.make() == 21
+    append(clone / "CMakeLists.txt", "# An edit.")
+    assert parent.answer() == 21
+    git(clone, "checkout", "--quiet", "--force", "HEAD~")
+    assert parent.answer() == 11
+
+
+@pytest.mark.parametrize("is_initialised", [True, False])
+def test_a_pin_that_moves_only_in_the_index_is_noticed(machine, tiny, is_initialised):
+    nest = Nest(tiny, updates_itself=is_initialised)
+    clone = nest.clone("clone")
+    if is_initialised:
+        git(clone, "submodule", "update", "--init", "--recursive")
+    parent = Parent(machine.set(GIT_ALLOW_PROTOCOL="file"), tiny_call(clone))
+    assert (parent.make(), parent.answer()) == (11, 11)
+    git(clone, "update-index", "--force-write-index", "--index-version=4")
+    assert "Configuring" not in parent.build().text
+    nest.release("mid", 2)
+    git(clone, "update-index", "--cacheinfo", f"160000,{git(tiny, 'rev-parse', ':mid')},mid")
+    assert parent.answer() == 21
+
+
+def test_a_submodule_outside_a_sparse_checkout_is_not_fetched(machine, tiny, tmp_path):
+    git(tiny, "submodule", "add", tiny_repository(tmp_path / "theme"), "docs/theme")
+    commit(tiny)
+    git(tmp_path, "clone", "--quiet", "--sparse", tiny, clone := tmp_path / "clone")
+    git(clone, "sparse-checkout", "set", "src", "include")
+    parent = Parent(machine, tiny_call(clone))
+    parent.configure()
+    assert "submodule" not in parent.build().text.replace(str(tmp_path), "")
+    assert parent.answer() == 42
 
 
 def test_the_pin_of_a_submodule_in_a_submodule_counts(machine, tiny):

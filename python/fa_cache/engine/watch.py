@@ -13,12 +13,20 @@ import sys
 from collections.abc import Iterable, Sequence
 
 
+def _pins(index: str) -> list[bytes]:
+    """The submodules' commits in git's index, where each is 12 bytes after its entry's mode."""
+    with open(index, "rb") as file:
+        return [rest[12:32] for rest in file.read().split(0o160000.to_bytes(4, "big"))[1:]]
+
+
 def _state(path: str, is_strict: bool) -> object:
     """A folder's entries, or a file's size and times. Those are only ever compared for equality."""
     try:
         found = os.stat(path)
         if stat.S_ISDIR(found.st_mode):
             return sorted(os.listdir(os.fsencode(path)))
+        if os.path.basename(path) == "index" and f"{os.sep}.git{os.sep}" in path:
+            return _pins(path)  # git writes it anew for many other reasons
     except OSError:
         return None
     return found.st_size, found.st_mtime_ns, is_strict and found.st_ctime_ns

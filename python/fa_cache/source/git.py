@@ -145,14 +145,18 @@ def update_submodules(options: Sequence[str | Path], *paths: str) -> None:
         git(*update, "--", *paths)
 
 
-def redact_settings(folder: Path) -> None:
-    """Takes the passwords out of the URLs of each repository under `folder`.
+def redact_settings(folder: Path) -> bool:
+    """Takes the passwords out of the URLs of each repository under `folder`. Says if it found any.
 
     Git saves the URL of a submodule, and a relative one inherits the password of the origin.
     """
+    found = False
     for name in files.walk(folder, skip_unreadable=True):
         if "/.git/" in f"/{name}" and name.endswith("/config") and not (folder / name).is_symlink():
-            files.write_if_changed(folder / name, redact(os.fsdecode((folder / name).read_bytes())))
+            text = os.fsdecode((folder / name).read_bytes())
+            files.write_if_changed(folder / name, redact(text))
+            found |= redact(text) != text
+    return found
 
 
 class SubmoduleChoice(NamedTuple):

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
+from fa_cache.source import submodules
 from fa_cache.source.checkout import listed
 from fa_cache.source.git import (
-    SUBMODULE,
-    SubmoduleChoice,
     git,
-    submodule_options,
-    update_submodules,
 )
-from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError
 
 # What says where a repository is at, besides its objects and its settings.
@@ -64,75 +59,14 @@ def overlook_all_but(copy: Path, inner: Path) -> None:
     others = listed(copy, [f":(exclude,literal){inner.relative_to(copy).as_posix()}"])
     names = os.fsencode("".join(f"{name}\0" for name in others))
     git("-C", copy, "update-index", "--skip-worktree", "-z", "--stdin", stdin=names)
-    for folder in submodules(copy, deep=False):  # git would refuse one that is behind a link
+    for folder in submodules.pins(copy, deep=False):  # git would refuse one that is behind a link
         if not folder.is_relative_to(inner):
-            _never_update(folder)
-
-
-def _never_update(submodule: Path) -> None:
-    """Has `git submodule update` pass over a submodule of a private copy."""
-    outer = next(folder for folder in submodule.parents if (folder / ".git").exists())
-    path = submodule.relative_to(outer).as_posix()
-    with suppress(FaCacheError):  # if no file names it, it cannot be updated
-        for entry in git("-C", outer, "config", "-z", "--blob=:.gitmodules", "--list").split("\0"):
-            if entry.endswith(f".path\n{path}"):
-                git("-C", outer, "config", entry.rpartition(".path\n")[0] + ".update", "none")
-
-
-def submodules(folder: Path, *, deep: bool = True) -> dict[Path, str]:
-    """The pin of each submodule under `folder`, and if `deep`, of each that those have."""
-    found = {}
-    for entry in listed(folder, ["."], "--stage"):
-        about, _, name = entry.partition("\t")
-        if about.startswith(SUBMODULE):
-            found[folder / name] = about.split()[1]
-            if deep and name != "./" and (folder / name / ".git").exists():
-                with suppress(FaCacheError):  # its repository may be gone
-                    found |= submodules(folder / name)
-    return found
-
-
-def has_submodules(folder: Path) -> dict[str, bool]:
-    """The name of each submodule under `folder`, at any depth, and whether it has files."""
-    with suppress(FaCacheError):
-        return {p.relative_to(folder).as_posix(): any(p.glob("*")) for p in submodules(folder)}
-    return {}
-
-
-def _fetch(submodule: Path, name: str) -> None:
-    log.say(f"fetching the submodule {name}, which the checkout lacks")
-    try:
-        origin = git("-C", submodule, "config", "--default=.", "remote.origin.url").strip()
-        update_submodules(["-C", submodule.parent, *submodule_options(origin)], submodule.name)
-    except FaCacheError as error:
-        log.warn(f"building without the submodule {name}: {error.cause}")
-        files.remove(submodule)
-        submodule.mkdir()
-
-
-def fetch_absent_submodules(copy: Path, choice: SubmoduleChoice, inside: str = "") -> None:
-    """Checks out each chosen submodule that a private `copy`, or its submodule `inside`, lacks.
-
-    Failing is a warning. A submodule behind a link is the user's, and is left alone.
-    """
-    for folder in submodules(copy / inside, deep=False):
-        name = folder.relative_to(copy).as_posix()
-        if not files.has_folder(copy, next(filter(os.path.lexists, (folder, *folder.parents)))):
-            continue
-        folder.mkdir(parents=True, exist_ok=True)
-        is_empty, is_the_source = not any(folder.iterdir()), folder == copy
-        if is_empty and (is_the_source or choice.wants(name)):
-            _fetch(folder, copy.name if is_the_source else name)
-        elif is_empty:
-            log.say(f"leaving out the submodule {name}; GIT_SUBMODULES names those to fetch")
-            _never_update(folder)
-        if (folder / ".git").exists():
-            fetch_absent_submodules(copy, choice, name)
+            submodules.never_update(folder)
 
 
 def filtered_files(folder: Path) -> list[Path]:
     """The files under `folder` that a filter such as Git LFS puts on disk, submodules included."""
-    repositories = [folder, *(each for each in submodules(folder) if (each / ".git").exists())]
+    repositories = [folder, *(each for each in submodules.pins(folder) if (each / ".git").exists())]
     return [
         root / name
         for root in repositories

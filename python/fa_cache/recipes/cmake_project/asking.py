@@ -119,13 +119,13 @@ class Asking:
         return {
             str(Question(ask.SUBMODULE, name)): ask.PRESENT if had_files else ""
             for name, had_files in self._used_submodules()
-            if not (had_files and self.outside.workspace.submodules.wants(name))
+            if not (had_files and self.outside.workspace.choice.wants(name))
         }
 
     def unfetched_submodules(self) -> Iterator[str]:
         """A reason not to cache the build for each submodule that the next may be able to fetch."""
         absent = (name for name, had_files in self._used_submodules() if not had_files)
-        for name in filter(self.outside.workspace.submodules.wants, absent):
+        for name in filter(self.outside.workspace.choice.wants, absent):
             yield (
                 f"it was built without the submodule {name}; "
                 "make that available and configure again, or rule it out with GIT_SUBMODULES"

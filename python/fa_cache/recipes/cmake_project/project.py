@@ -46,6 +46,7 @@ def _ready_workspace(record: BuildRecord, toolkit: Toolkit | None, arguments: li
         EarlierBuild(record).keep_what_is_right(*digests)
     elif not space.in_place:  # an ordinary incremental build
         entries = space.draft_copy(request.patches)
+        space.drop_moved_submodules()
         (space.update_mirror if space.entries() else space.replace_mirror)(entries)
     files.remove(record.started)
     files.write_if_changed(record.started, json.dumps(digests))

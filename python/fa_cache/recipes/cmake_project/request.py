@@ -204,10 +204,14 @@ class ProjectRequest(Request):
         return lock_conditions(self.answers, observed, self.build_type)
 
     def files_read(self, observed: Observed) -> list[Path]:
-        return self.answers.paths(observed)
+        found = self.answers.paths(observed)
+        if questions.OFF_THEIR_PINS in observed:
+            found += self.answers.source_files.indexes(only_of_absent=False)
+        return found
 
     def watched(self, observed: Observed) -> list[Path]:
         found = [*self.source.watched(), *self.patches, *self.python.watched]
+        found += self.answers.source_files.indexes(only_of_absent=True)
         if self.waits_for_targets:  # its files may be the parent's outputs, and each build checks
             return found
         return [*found, *self.files_read(observed)]

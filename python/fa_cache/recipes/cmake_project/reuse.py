@@ -167,10 +167,11 @@ class EarlierBuild:
         stale = self._stale_events(steps.log, edits, since)
         self._delete_stale_objects(steps, stale, edits, since)
         self._forget(stale)
-        is_unseen = any(
-            event.action == events.STOP
-            or (event.action, event.detail) == (events.GIT, programs.COMMIT)
-            for event in steps.log
+        of_git = {event.detail for event in steps.log if event.action == events.GIT}
+        is_unseen = (
+            any(event.action == events.STOP for event in steps.log)
+            or programs.COMMIT in of_git
+            or (programs.UPDATED in of_git and record.request.answers.source_files.off_their_pins())
         )
         only_compiles = all(event.phase in (events.COMPILE, events.INSTALL) for event in stale)
         must_start_afresh = is_unseen or steps.changes_in_place() or steps.uses_a_product()

@@ -15,11 +15,11 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
 from fa_cache.model.observations import Observed, Question
+from fa_cache.source import submodules
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import HARMLESS, Checkout, checkout_source, listed
 from fa_cache.source.content import HEADER_SUFFIXES, exact_digest, is_generated, source_files
 from fa_cache.source.download import RECEIPT
-from fa_cache.source.git import git
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
 
@@ -105,11 +105,9 @@ class SourceFiles:
 
     @cached_property
     def _submodules(self) -> dict[str, str]:
-        from fa_cache.source.private_git import submodules  # a known commit's hit needs none
-
         root = self.source.tree
         with suppress(FaCacheError):
-            found = submodules(root).items()
+            found = submodules.pins(root).items()
             return {path.relative_to(root).as_posix(): pin for path, pin in found if path != root}
         return {}
 
@@ -123,12 +121,20 @@ class SourceFiles:
 
     def off_their_pins(self) -> list[tuple[str, str, str]]:
         """Each submodule that is at another commit than its pin, with both."""
-        found = []
-        for name, pin in () if self.source.revision else self._submodules.items():
-            with suppress(FaCacheError):
-                head = git("-C", self.source.tree / name, "rev-parse", "HEAD").strip()
-                found += [] if head == pin or self.lacks(name) else [(name, head, pin)]
-        return found
+        pins = {} if self.source.revision else self._submodules
+        heads = {name: submodules.commit_of(self.source.tree / name) for name in pins}
+        return [
+            (name, heads[name], pin) for name, pin in pins.items() if heads[name] not in ("", pin)
+        ]
+
+    def indexes(self, *, only_of_absent: bool) -> list[Path]:
+        """The files in which git has the pins of a checkout's submodules."""
+        if not isinstance(source := self.source, Checkout):
+            return []
+        if only_of_absent and source.revision:  # which saves a hit from listing them
+            return submodules.indexes(source.absent_submodules)
+        names = self._absent if only_of_absent else self._submodules
+        return submodules.indexes(map(source.tree.joinpath, names))
 
     @cached_property
     def pins(self) -> dict[str, str]:

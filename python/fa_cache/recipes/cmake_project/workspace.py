@@ -11,12 +11,13 @@ from functools import cached_property
 from pathlib import Path
 
 from fa_cache.recipes.cmake_project.arguments import replace_folder
-from fa_cache.source import private_git, snapshot
+from fa_cache.source import private_git, snapshot, submodules
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
 from fa_cache.source.git import SubmoduleChoice, redact_settings
 from fa_cache.source.neighbours import named_neighbours
 from fa_cache.util import files
+from fa_cache.watching.inputs import is_within
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Workspace:
     source: Source
     folders: Mapping[str, str]  # the call's `source`, `project` and `build`
     in_place: bool  # it builds from the checkout itself
-    submodules: SubmoduleChoice
+    choice: SubmoduleChoice  # of the submodules to fetch
     _drafted_submodules: dict[str, bool] = field(default_factory=dict)
 
     @property
@@ -91,7 +92,7 @@ class Workspace:
 
     def has_submodules(self) -> dict[str, bool]:
         """Each of the source's submodules, and whether the build starts with its files."""
-        return private_git.has_submodules(self.root) if self.in_place else self._drafted_submodules
+        return submodules.have_files(self.root) if self.in_place else self._drafted_submodules
 
     def redirected(self, argument: str) -> str:
         """`argument` with the copy for the source, but still with the parent's build folder."""
@@ -131,8 +132,8 @@ class Workspace:
         self._copy(self._neighbours)
         if outer and has_git:
             self._move(self.mirror, self._draft, outer / ".git/modules")  # those fetched before
-            private_git.fetch_absent_submodules(root, self.submodules)
-            self._drafted_submodules.update(private_git.has_submodules(root))
+            submodules.fetch_absent(root, self.choice)
+            self._drafted_submodules.update(submodules.have_files(root))
         for name, text in patches.items():
             snapshot.apply_patch(root, name, text)
         for folder in original.parents:
@@ -152,6 +153,20 @@ class Workspace:
         files.remove(self.mirror)
         self._draft.rename(self.mirror)
         files.write_if_changed(self._record, json.dumps(entries))
+
+    def drop_moved_submodules(self) -> None:
+        """Deletes each submodule of the mirror that is at another commit than in the draft.
+
+        The project may have moved it, and then its files are not those that were copied.
+        """
+        for submodule in map(self.source.tree.joinpath, self._drafted_submodules):
+            name = submodule.relative_to(self.top).as_posix()
+            was = submodules.commit_of(folder := self.mirror / name)
+            is_moved = was not in ("", submodules.commit_of(self._draft / name))
+            if is_moved and files.has_folder(self.scratch, folder):
+                kept = {n: e for n, e in (self.entries() or {}).items() if not is_within(n, [name])}
+                files.write_if_changed(self._record, json.dumps(kept))
+                files.remove(folder)
 
     def update_mirror(self, entries: Mapping[str, str]) -> None:
         """Takes only what has changed from the draft. What the build has written stays."""
@@ -178,9 +193,16 @@ class Workspace:
         files.write_if_changed(self._record, json.dumps(entries))
 
     def redact_urls(self) -> None:
-        """Takes the passwords out of the settings that git has written in the copies."""
+        """Takes the passwords out of the settings that git has written in the copies.
+
+        The fetched submodules could then fetch nothing more, so the next copy clones them anew.
+        """
+        outer = self._repository
         for copy in () if self.in_place else (self.mirror, self._draft):
-            redact_settings(copy)
+            if redact_settings(copy) and outer and outer.is_relative_to(self.top):
+                modules = copy / outer.relative_to(self.top) / ".git/modules"
+                if files.has_folder(self.scratch, modules):
+                    files.remove(modules)
 
     def start_over(self) -> None:
         """Deletes all that earlier builds have left, except for the draft."""
