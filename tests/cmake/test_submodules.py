@@ -346,6 +346,15 @@ def random_step(rng, nest, clone):
     return step, name
 
 
+def outcome(parent):
+    """Its answer, or None if the project's own update fails, as over an edited file."""
+    parent.configure()
+    if parent.build(expect=None).status:
+        assert "execute_process failed" in parent.build(expect=False).text
+        return None
+    return parent.answer()
+
+
 @pytest.mark.parametrize(
     ("seed", "steps"), [(0, 4), *(pytest.param(n, 25, marks=pytest.mark.slow) for n in range(1, 9))]
 )
@@ -360,4 +369,4 @@ def test_after_random_steps_every_result_is_that_of_an_empty_cache(machines, tin
         history += [(clone.name, *random_step(rng, nest, clone)) for _ in range(2)]
         call = tiny_call(clone, calls[clone])
         fresh = Parent(machines(f"fresh{number}", GIT_ALLOW_PROTOCOL="file"), call)
-        assert Parent(user, call, clone.name).make() == fresh.make(), history
+        assert outcome(Parent(user, call, clone.name)) == outcome(fresh), history
