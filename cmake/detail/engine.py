@@ -1,7 +1,7 @@
-"""Starts the engine for CMake, from a wheel or from a vendored checkout.
+"""Starts the engine for CMake or a first call, from a wheel or from a vendored checkout.
 
 If this Python lacks the engine's dependencies, they go into a folder of the user's cache. Nothing
-is ever installed into the Python's own environment.
+is ever installed into the Python's own environment. A project's sdist gets them in the same way.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import gc
 import hashlib
 import importlib.util
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -22,6 +23,18 @@ IN_WHEEL = (HERE.parent.parent / "__init__.py").is_file()
 PACKAGE = HERE.parent.parent if IN_WHEEL else HERE.parent.parent / "python" / "fa_cache"
 # What only an import of prebuilt kernels needs, by module. These are large, so a hit goes without.
 LATE = {"lz4": "lz4", "rattler": "py-rattler", "yaml": "pyyaml"}
+
+
+def is_for_cmake() -> bool:
+    """Whether the arguments name a file in a build folder, and CMake is known to be there."""
+    return __name__ == "__main__" and sys.argv[1] != "first-call"
+
+
+def has_cmake() -> bool:
+    from fa_cache.util.programs import output_or_none
+
+    found = re.search(r"(\d+)\.(\d+)", output_or_none(["cmake", "--version"]) or "")
+    return bool(found and (int(found[1]), int(found[2])) >= (3, 25))
 
 
 def requirements() -> list[str]:
@@ -54,12 +67,15 @@ def private_folders(wanted: list[str]) -> list[Path]:
     cache = Path(get("FA_CACHE_DIR") or Path(home, "fa-cache"))
     identity = repr((wanted, sysconfig.get_config_var("EXT_SUFFIX"))).encode()
     name = f"engine-{hashlib.sha256(identity).hexdigest()[:12]}"
-    # A first call has only an install, and that is never written.
-    fallback = (
-        personal_folder("engine") if sys.argv[1] == "first-call" else Path(sys.argv[2]).parent
-    )
+    fallback = Path(sys.argv[2]).parent if is_for_cmake() else personal_folder("engine")
     has_no_home = cache.parts[:1] == ("~",)
     return [fallback / name] if has_no_home else [cache.absolute() / name, fallback / name]
+
+
+def how_to_do_without() -> str:
+    if is_for_cmake():
+        return "set FA_CACHE_PYTHON to a Python that has fa-cache, or use a LOCK_FILE"
+    return "install fa-cache" if __name__ == "__main__" else "turn build isolation on"
 
 
 def install(wanted: list[str], folder: Path) -> None:
@@ -83,10 +99,8 @@ def install(wanted: list[str], folder: Path) -> None:
             installer.env.update(PIP_USER="0", PIP_REQUIRE_VIRTUALENV="0")
             installer.install("--target", draft, *wanted)
         except FaCacheError as error:
-            raise FaCacheError(
-                f"cannot install the engine's dependencies: {printable(error.cause)}",
-                "set FA_CACHE_PYTHON to a Python that has fa-cache, or use a LOCK_FILE",
-            ) from None
+            cause = f"cannot install the engine's dependencies: {printable(error.cause)}"
+            raise FaCacheError(cause, how_to_do_without()) from None
         try:
             draft.rename(folder)
         except OSError:
@@ -152,12 +166,17 @@ class LateInstaller:
         lines = (HERE / "requirements.txt").read_text().splitlines()
         late = [line for line in lines if line.partition(">=")[0] in LATE.values()]
         self.by_module = dict.fromkeys(LATE, late)
+        self.by_module["cmake"] = [line for line in lines if line.startswith("cmake")]
         for needed in (scheme.requirements for scheme in SCHEMES.values()):
             if needed and needed[0] not in lines:
                 self.by_module[needed[0].partition(">=")[0]] = list(needed)
 
     def find_spec(self, name: str, *_: object) -> None:
-        if name in self.by_module and is_imported_by_us():
+        if (
+            name in self.by_module
+            and is_imported_by_us()
+            and not (name == "cmake" and (is_for_cmake() or has_cmake()))
+        ):
             provide(self.by_module[name])
 
 

@@ -2,6 +2,7 @@
 # is the host code of upstream's files FA_FILES, and needs no more of CUDA than its headers.
 cmake_minimum_required(VERSION 3.25)
 include(../loader/cuda/loader.cmake)
+include(../common/old_glibc.cmake)
 include(host_code.cmake)
 find_package(CUDAToolkit REQUIRED)
 
@@ -50,5 +51,6 @@ endif()
 target_compile_definitions(${FA_PIECE} PRIVATE FA_HAS_LAUNCHER)
 target_include_directories(${FA_PIECE} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(${FA_PIECE} PRIVATE launches)
+fa_link_for_old_glibc(${FA_PIECE})
 
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/kernels.txt" DESTINATION share/fa_kernels)

@@ -49,6 +49,7 @@ def installed(shared, gpu_machine):
             alone = ["--dir", folder / "cache", "--stores", "none"]
             flags = {
                 "imported": list,
+                "native": lambda: ["--binding", "native"],
                 "demo": lambda: [*alone, "--prebuilt", "none", "--kernels", "demo"],
                 "compiled": lambda: ["--dir", compiled(folder / "cache"), "--kernels", "64"],
                 "old wheel": lambda: [

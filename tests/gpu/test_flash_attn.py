@@ -47,6 +47,8 @@ def test_dropout_with_a_wheel_for_an_old_pytorch(installed, sample):
         ("imported", "compiled"),
         ("imported", "threads"),
         ("imported", "llama"),
+        ("imported", "dropout_beside_other_threads"),
+        ("imported", "wrong_arguments"),
         ("old wheel", "graph_capture"),
         ("demo", "demo_forward"),
         ("demo", "demo_refusals"),
@@ -64,3 +66,13 @@ def test_old_and_new_dropout_states_drop_the_same_weights(gpu_machine, installed
         for name in ("old wheel", "imported")
     )
     assert old == new and len(set(new.split())) == 4
+
+
+def test_the_portable_binding_gives_the_native_ones_bits(gpu_machine, installed, record_property):
+    portable, native = (
+        gpu_machine.run(installed(name), SCRIPTS / "fingerprints.py").json
+        for name in ("imported", "native")
+    )
+    assert portable.pop("file").endswith(".abi3.so") and ".cpython-" in native.pop("file")
+    record_property("cases", len(portable))
+    assert portable == native

@@ -5,10 +5,10 @@ import sys
 import zipfile
 
 import pytest
+from fa_cache.wheels.records import Neighbours
 
 from fa_cache.cli import frontend
 from fa_cache.pytorch import environment
-from fa_cache.wheels.records import Neighbours
 from support.machine import REPOSITORY
 from support.projects import write
 

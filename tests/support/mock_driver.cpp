@@ -54,5 +54,14 @@ int cuLibraryGetKernel(void** kernel, const std::string* library, const char* na
     return is_there ? give(kernel, strdup(name)) : 500;
 }
 
-int cuLaunchKernel(const char* kernel) { return std::printf("launched %s\n", kernel) < 0; }
+// The latest launch's stream, and the start of its first parameter.
+void* mock_stream;
+char mock_parameter[512];
+
+int cuLaunchKernel(const char* kernel, int, int, int, int, int, int, int, void* stream,
+                   void** parameters) {
+    mock_stream = stream;
+    std::memcpy(mock_parameter, parameters[0], sizeof mock_parameter);
+    return std::printf("launched %s\n", kernel) < 0;
+}
 }

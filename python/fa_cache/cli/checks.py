@@ -17,7 +17,8 @@ from fa_cache.local import health
 from fa_cache.model import keys
 from fa_cache.pypi.installer import has_module
 from fa_cache.pypi.package_index import searched_urls
-from fa_cache.pytorch.environment import choose_python, probe
+from fa_cache.pytorch.compiler import check_compiler
+from fa_cache.pytorch.environment import check_can_run, choose_python, find_environment, probe
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.base import PackageRecipe
 from fa_cache.recipes.installed import check_archs
@@ -29,13 +30,15 @@ from fa_cache.target import archs, driver
 from fa_cache.target.arch import spell
 from fa_cache.target.budget import job_budget
 from fa_cache.target.host import target_host
+from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.toolkit import installed_toolkits
 from fa_cache.upkeep.publisher import Publisher
 from fa_cache.util import wording
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.parallel import in_parallel
 from fa_cache.util.programs import output_or_none
-from fa_cache.wheels.install import check_import, reinstall_command
+from fa_cache.wheels.import_checks import check_import, reinstall_command
+from fa_cache.wheels.requests import is_portable
 
 
 class Check(NamedTuple):
@@ -87,9 +90,23 @@ def _compiler() -> str:
     return f"{banner.splitlines()[0]} at {path}" if banner else "none: only hits will work"
 
 
-def _torch(python: str | None) -> str:
-    found = probe(python)
-    return f"{found.torch} for {found.abi}, C++11 ABI {int(found.cxx11_abi)}, in {found.executable}"
+def _torch(python: str | None, settings: Settings) -> Iterator[Check]:
+    """PyTorch, and then whether the compiler could build a native binding for it."""
+    try:
+        check_can_run(environment := find_environment(python))
+        found = probe(environment)
+    except FaCacheError as error:
+        yield _failed("torch", error) if python else Check("torch", True, error.cause)
+        return
+    abi = f"{found.abi}, C++11 ABI {int(found.cxx11_abi)}"
+    yield Check("torch", True, f"{found.torch} for {abi}, in {found.executable}")
+    try:
+        check_compiler(found, Toolchain())
+    except FaCacheError as error:
+        if is_portable(settings, found.abi, found.torch):
+            yield Check("binding", True, f"only the portable one compiles here: {error.cause}")
+        else:
+            yield _failed("binding", error)
 
 
 def _jobs(settings: Settings) -> str:
@@ -194,7 +211,7 @@ def run_checks(session: Session, python: str | None) -> Iterator[Check]:
     yield _check("archs", lambda: _archs(settings))
     yield _check("toolkits", lambda: "; ".join(map(str, installed_toolkits())) or "none")
     yield _check("host compiler", _compiler)
-    yield _check("torch", lambda: _torch(python), optional=not python)
+    yield from _torch(python, settings)
     yield _check("jobs", lambda: _jobs(settings))
     yield _check("local cache", lambda: _local_cache(settings))
     yield _check("package index", _indexes, optional=True)

@@ -33,7 +33,7 @@ from fa_cache.model.request import Request
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session, work_with
 from fa_cache.upkeep.publisher import Publisher
-from fa_cache.util import wording
+from fa_cache.util import files, wording
 from fa_cache.util.errors import FaCacheError, UsageError
 
 if TYPE_CHECKING:
@@ -166,8 +166,9 @@ def _plan_or_build(arguments: Arguments, session: Session) -> int:
             raise UsageError(
                 f"the plan has no cell {min(unknown)!r}", "--verbose with no --run lists them"
             )
-    out = arguments.out and arguments.out.absolute()
-    results = [cells.run_cell(cell, matrix, session, publisher, out) for cell in todo]
+    with files.temporary(session.local.scratch) as scratch:
+        runner = cells.Runner(matrix, session, publisher, (arguments.out or scratch).absolute())
+        results = list(map(runner.run, todo))
     lines = _describe_results(results, verbose=arguments.verbose)
     listed = [{**asdict(each), "cell": each.cell.name} for each in results]
     show(arguments, {**document, "results": listed}, lines)
@@ -195,7 +196,7 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_commands(commands: Commands) -> None:
-    settings = (*STORE_SETTINGS, "target", "signing-key", "torch-index")
+    settings = (*STORE_SETTINGS, "target", "binding", "signing-key", "torch-index")
     parser = add_command(commands, "matrix", matrix_command, settings)
     parser.add_argument("file", type=Path, metavar="FILE", help="the matrix, in TOML")
     doing = parser.add_mutually_exclusive_group()

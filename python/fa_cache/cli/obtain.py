@@ -31,7 +31,7 @@ from fa_cache.lookup.plan import Candidate, Plan
 from fa_cache.lookup.search import find
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
-from fa_cache.pytorch.environment import probe
+from fa_cache.pytorch.environment import check_can_run, find_environment
 from fa_cache.recipes import package_recipe, request_for
 from fa_cache.session import Session, work_with
 from fa_cache.util import files, log
@@ -77,9 +77,12 @@ def _request(arguments: Arguments, session: Session) -> tuple[Request, Session]:
     if arguments.request:
         call = saved_call(arguments.request)
         return request_for(call, session), call.with_lock_stores(session)
-    python = getattr(arguments, "python", None)
-    recipe = package_recipe(session.settings.package)
-    return recipe.request(session, interpreter=probe(python) if python else None), session
+    if python := getattr(arguments, "python", None):
+        from fa_cache.wheels.requests import as_binding_needs, wheel_request
+
+        check_can_run(environment := find_environment(python))
+        return wheel_request(session, as_binding_needs(environment, session)), session
+    return package_recipe(session.settings.package).request(session), session
 
 
 def _state(plan: Plan, piece: Piece) -> str:
@@ -263,8 +266,8 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument("--out", type=Path, metavar="DIR", help="default: in the local cache")
     fill.add_build_flags(getting[0])
     asking = [
-        add_command(commands, "status", status, REQUEST_SETTINGS),
-        add_command(commands, "explain", explain_misses, REQUEST_SETTINGS),
+        add_command(commands, "status", status, (*REQUEST_SETTINGS, "binding")),
+        add_command(commands, "explain", explain_misses, (*REQUEST_SETTINGS, "binding")),
         add_command(commands, "lock", lock, REQUEST_SETTINGS),
     ]
     asking[2].add_argument(

@@ -1,9 +1,8 @@
-"""The commands that get the Python package for a PyTorch."""
+"""The commands that get the Python package for PyTorch."""
 
 from __future__ import annotations
 
 import os
-import shlex
 from pathlib import Path
 
 from fa_cache.cli.command import (
@@ -16,11 +15,12 @@ from fa_cache.cli.command import (
     show,
 )
 from fa_cache.cli.obtain import plan_document, with_session
-from fa_cache.pytorch.environment import probe
+from fa_cache.pytorch.environment import check_can_run, check_is_the_users, find_environment
 from fa_cache.recipes import package_recipe
 from fa_cache.session import Session
 from fa_cache.upkeep.publisher import Publisher
 from fa_cache.util import files, log
+from fa_cache.util.locks import locked
 
 
 def _is_in_a_uv_project(python: str) -> bool:
@@ -29,76 +29,75 @@ def _is_in_a_uv_project(python: str) -> bool:
 
 @with_session()
 def install(arguments: Arguments, session: Session) -> None:
-    """Install the package for a Python and its PyTorch, and check that it imports."""
-    from packaging.utils import parse_wheel_filename
-
+    """Install the package in a Python environment, and check that it loads."""
     from fa_cache.wheels.assemble import Packing
     from fa_cache.wheels.install import install_wheel
     from fa_cache.wheels.obtain import obtain_wheel
-    from fa_cache.wheels.records import neighbours
+    from fa_cache.wheels.site_packages import site_packages
 
-    recipe, interpreter = package_recipe(session.settings.package), probe(arguments.python)
-    python, request = interpreter.executable, recipe.request(session, interpreter=interpreter)
-    theirs = tuple(neighbours(python, request.wheel).parts)
-    with files.temporary(session.local.scratch) as folder:
-        packing = Packing(stays_here=True, label="", left_out=theirs)
-        path, plan = obtain_wheel(request, session, folder, packing)
-        log.say(f"installing {path.name}")
-        install_wheel(path, request.wheel, interpreter)
+    environment = find_environment(arguments.python)
+    if not arguments.python:
+        check_is_the_users(environment)
+    check_can_run(environment)
+    python, form = environment.executable, package_recipe(session.settings.package).wheel
+    folder, packing = site_packages(python), Packing(stays_here=True, label="")
+    with files.temporary(session.local.scratch) as scratch:
+        wheel, plan = obtain_wheel(environment, session, scratch, packing)
+        with locked(
+            session.local.lock(f"install-{files.digest(str(folder), 12)}"), "another install"
+        ):
+            install_wheel(wheel, form, python, folder)
+    if not environment.torch:
+        log.say(f"{form.name} also needs a CUDA build of PyTorch, as from `pip install torch`")
     if _is_in_a_uv_project(python):
         log.warn("`uv sync` may remove this: to keep it, run `fa-cache sdist` and add that file")
-    version = str(parse_wheel_filename(path.name)[1])
-    document = {**plan_document(plan, session), "version": version, "python": python}
-    show(arguments, document, [f"installed {request.wheel.name} {version} for {python}"])
+    document = {**plan_document(plan, session), "version": wheel.version, "python": python}
+    show(arguments, document, [f"installed {form.name} {wheel.version} for {python}"])
 
 
 @with_session()
 def wheel(arguments: Arguments, session: Session) -> None:
-    """Make the package's wheel for a Python and its PyTorch, and print its path.
+    """Make the package's wheel, and print its path.
 
     With --publish, the wheel is published too, and a failure to publish is an error.
     """
-    from fa_cache.wheels import index as wheel_index
+    from fa_cache.wheels import publish
     from fa_cache.wheels.assemble import Packing
-    from fa_cache.wheels.obtain import obtain_wheel
+    from fa_cache.wheels.obtain import write_wheel
 
     publisher = Publisher(session) if arguments.publish else None
-    recipe = package_recipe(session.settings.package)
-    request = recipe.request(session, interpreter=probe(arguments.python))
+    environment = find_environment(arguments.python)
     packing = Packing(label="" if arguments.no_label else None)
-    path, plan = obtain_wheel(request, session, arguments.out.absolute(), packing)
+    path, plan = write_wheel(environment, session, arguments.out.absolute(), packing)
     if publisher:
         publisher.send(plan.manifests)
-        wheel_index.publish(publisher.target.store, path, request)
+        publish.send_wheel(publisher.target.store, path, plan, environment, session.settings)
     show(arguments, {**plan_document(plan, session), "wheel": path}, [path])
 
 
 @with_session()
 def sdist(arguments: Arguments, session: Session) -> None:
-    """Write a small file that a uv or pip project can depend on, and print its path.
+    """Write a small file that a pip, uv, Poetry or pixi project can depend on, and print its path.
 
     Commit it, and add it with `uv add PATH`, or with --for-pip. Installing it gets the package as
     `fa-cache install` does, with these settings, on any machine.
     """
     from fa_cache.wheels.sdist import write_sdist
 
-    recipe, interpreter = package_recipe(session.settings.package), probe(arguments.python)
-    out, has_label = arguments.out, not arguments.no_label
-    made = write_sdist(recipe, interpreter, session, out.absolute(), has_label=has_label)
+    environment, out = find_environment(arguments.python), arguments.out
+    made = write_sdist(environment, session, out.absolute(), has_label=not arguments.no_label)
     path = os.path.join(os.curdir, out, made.path.name)  # noqa: PTH118  (pip needs the `./`)
-    pinned = [f"--find-links {shlex.quote(str(out))}", f"{recipe.wheel.name}=={made.version}"]
-    requirements = pinned if has_label else [path]
-    document = {"sdist": made.path, "version": made.version, "requirements": requirements}
-    # The lines are appended to a file, whose last one may have no end.
-    show(arguments, document, ["", *requirements] if arguments.for_pip else [path])
+    document = {"sdist": made.path, "version": made.version, "requirements": [path]}
+    # The line is appended to a file, whose last one may have no end.
+    show(arguments, document, ["", path] if arguments.for_pip else [path])
 
 
 def add_commands(commands: Commands) -> None:
-    for_wheels = (*COMPILE_SETTINGS, *PUBLISH_SETTINGS, "upstream-wheels")
+    for_wheels = (*COMPILE_SETTINGS, *PUBLISH_SETTINGS, "binding", "upstream-wheels")
     parsers = [
         add_command(commands, "install", install, for_wheels),
         add_command(commands, "wheel", wheel, for_wheels),
-        add_command(commands, "sdist", sdist, COMPILE_SETTINGS),
+        add_command(commands, "sdist", sdist, (*COMPILE_SETTINGS, "binding")),
     ]
     for parser in parsers:
         parser.add_argument("--python", metavar="PATH", help=PYTHON_HELP)
@@ -107,8 +106,10 @@ def add_commands(commands: Commands) -> None:
             "--out", type=Path, metavar="DIR", default=folder, help=f"default: {folder}"
         )
         parser.add_argument(
-            "--no-label", action="store_true", help="give it upstream's version, with no +label"
+            "--no-label",
+            action="store_true",
+            help="with a native binding: add no +label to the version",
         )
     parsers[2].add_argument(
-        "--for-pip", action="store_true", help="print the lines for requirements.txt instead"
+        "--for-pip", action="store_true", help="print the line for requirements.txt instead"
     )

@@ -29,7 +29,7 @@ from fa_cache.cli.pieces import ordered, piece_rows, requirements
 from fa_cache.config.values import split_format
 from fa_cache.model.manifest import Manifest
 from fa_cache.session import Session, open_session
-from fa_cache.stores.base import Can, Entry, StoreError
+from fa_cache.stores.base import Can, StoreError
 from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.listing import Listing
 from fa_cache.upkeep import publish as publishing
@@ -225,16 +225,18 @@ def index(arguments: Arguments) -> None:
     catalog = filled_store(session, location)
     catalog.check_format()
     url = redact(arguments.url or catalog.url)
-    wheels, simple = list(wheel_index.stored(catalog.store)), {}
-    can_serve_pip = arguments.url or Can.SERVE_PIP in catalog.store.can
-    for path, projects in wheel_index.write_indexes(catalog.store).items():
-        pair, commands = path.rpartition("/")[2], []
-        newest = {w.name: Entry(w.name, w.size, w.modified) for w in wheels if w.pair == pair}
+    simple, can_serve_pip = {}, arguments.url or Can.SERVE_PIP in catalog.store.can
+    for path, wheels in wheel_index.write_indexes(catalog.store).items():
+        commands = []
         if can_serve_pip:
             at = f"{url.rstrip('/')}/{path}" if arguments.url else catalog.store.public_url(path)
-            options = ["--no-deps", "--index-url", redact(at)]
-            commands = [shlex.join(["pip", "install", project, *options]) for project in projects]
-        simple[f"{url}/{path}"] = page.WheelIndex(pair, commands, sorted(newest.values()))
+            options, projects = (
+                ["--no-deps", "--index-url", redact(at)],
+                {w.project for w in wheels},
+            )
+            commands = [shlex.join(["pip", "install", each, *options]) for each in sorted(projects)]
+        name = path.partition("/")[2] or "every PyTorch"
+        simple[f"{url}/{path}"] = page.WheelIndex(name, commands, sorted(w.file for w in wheels))
     if simple and not can_serve_pip:
         log.say(f"pip cannot read {url}: use `fa-cache install`, or give a site's address as --url")
     shown = url if arguments.url else redact(_for_readers(catalog, location))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fa_cache.artifact import binary
 from fa_cache.compile import forecast
 from fa_cache.compile.runner import Build
+from fa_cache.config.locations import csrc_dir
 from fa_cache.model import keys
 from fa_cache.model.match import Mismatch
 from fa_cache.model.request import Project
@@ -31,6 +32,10 @@ if(STATIC_LIBSTDCXX AND NOT WIN32)
     probe PRIVATE -static-libstdc++ "LINKER:--as-needed,--gc-sections,--version-script=exports.map"
   )
 endif()
+if(OLD_GLIBC)
+  include("${OLD_GLIBC}")
+  fa_link_for_old_glibc(probe)
+endif()
 install(TARGETS probe DESTINATION lib)
 """
 
@@ -40,6 +45,7 @@ class Probe(NamedTuple):
 
     source: str  # C++ that defines the C function `probe`
     is_static: bool  # it has its own copy of libstdc++
+    is_for_old_glibc: bool
 
 
 def _is_like_this_machine(host: Host) -> bool:
@@ -59,6 +65,8 @@ def _build_probe(
         (folder / "CMakeLists.txt").write_text(_LISTS)
         (folder / "probe.cpp").write_text(probe.source)
         arguments = [f"-DSTATIC_LIBSTDCXX={probe.is_static}", "-DCMAKE_BUILD_TYPE="]
+        if probe.is_for_old_glibc:
+            arguments.append(f"-DOLD_GLIBC={csrc_dir().as_posix()}/common/old_glibc.cmake")
         project = Project(folder, arguments, Toolchain(dict(variables), dict(pinned)))
         build = Build(project, folder / "build", job_budget())
         try:

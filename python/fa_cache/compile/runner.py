@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TextIO
@@ -32,6 +33,17 @@ def enabled_languages(folder: Path) -> list[str]:
     paths = folder.glob("CMakeFiles/*/CMake*Compiler.cmake")
     found = sorted({path.stem.removeprefix("CMake").removesuffix("Compiler") for path in paths})
     return [*found, "CUDA_HOST"] if "CUDA" in found else found
+
+
+def _staged_in(lines: Iterator[str], waiting: list[str]) -> Iterator[str]:
+    """Shows Ninja's progress, and takes each label out of `waiting` as its piece is staged."""
+    with log.progress("compiling") as show:
+        for line in lines:
+            if step := _STEP.match(line):
+                show(int(step[1]), int(step[2]))
+            elif (staged := _STAGED.fullmatch(line)) and staged[1] in waiting:
+                waiting.remove(staged[1])
+                yield staged[1]
 
 
 class Build:
@@ -76,9 +88,9 @@ class Build:
                 labels=self.project.labels,
             )
 
-    def _observed(self, step: Step, command: Sequence[str], output: TextIO) -> Iterator[str]:
+    def _observed(self, step: Step, command: Sequence[str], output: TextIO) -> Generator[str]:
         start = partial(self._lines, output=output, doing=step)
-        return self.project.observer.run(step, command, start)
+        yield from self.project.observer.run(step, command, start)
 
     def _in_users_terms(self, line: str) -> str:
         """`line` with the files that a user would edit in place of their copies."""
@@ -116,8 +128,13 @@ class Build:
             pass
         marker.write_text(tools)
 
-    def run(self, labels: Sequence[str]) -> Iterator[str]:
-        """Configures and builds, and yields each label as soon as its piece is staged."""
+    def run(
+        self, labels: Sequence[str], meanwhile: Callable[[], object] = lambda: None
+    ) -> Iterator[str]:
+        """Configures and builds, and yields each label as soon as its piece is staged.
+
+        `meanwhile` is called once Ninja has started, and what that prints waits in its pipe.
+        """
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         waiting = list(labels)
         with self.log_file.open("w", encoding="utf-8") as output:
@@ -126,13 +143,10 @@ class Build:
             jobs = self.budget.jobs + (_LINK_JOBS if len(labels) > 1 else 0)
             ninja = [build_tool("ninja"), "-C", str(self.folder), f"-j{jobs}"]
             ninja += components.targets_of(self.project.components, self.folder)
-            with log.progress("compiling") as show:
-                for line in self._observed("compiling", ninja, output):
-                    if step := _STEP.match(line):
-                        show(int(step[1]), int(step[2]))
-                    elif (staged := _STAGED.fullmatch(line)) and staged[1] in waiting:
-                        waiting.remove(staged[1])
-                        yield staged[1]
+            with closing(self._observed("compiling", ninja, output)) as lines:
+                next(lines, None)  # which names the folder
+                meanwhile()
+                yield from _staged_in(lines, waiting)
             for label in waiting:
                 self._install(label, output)
                 yield label

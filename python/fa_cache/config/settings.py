@@ -9,9 +9,11 @@ from typing import Annotated, Any, NamedTuple
 
 from fa_cache.config.values import (
     FLASH_ATTN,
+    PORTABLE,
     RELEASE,
     Mode,
     Typed,
+    parse_binding,
     parse_items,
     parse_mode,
     parse_package,
@@ -129,6 +131,16 @@ class Settings:
             kept=Kept.CALL | Kept.SDIST | Kept.WORKERS,
         ),
     ] = "all"
+    binding: Annotated[
+        str,
+        Definition(
+            parse_binding,
+            "`portable` serves every PyTorch and Python where the source allows it, and `native` "
+            "is compiled against one",
+            see="installing.md#the-native-binding",
+            kept=Kept.SDIST | Kept.REINSTALL,
+        ),
+    ] = PORTABLE
     stores: Annotated[
         tuple[str, ...],
         Definition(

@@ -12,6 +12,7 @@ from fa_cache.util import log, wording
 
 Mode = Literal["auto", "require", "rebuild", "off"]
 MODES = ["auto", "require", "rebuild", "off"]
+PORTABLE, NATIVE = BINDINGS = ["portable", "native"]
 # What a setting is given as: text, or the items of a list in a TOML file.
 Typed = str | Sequence[str]
 
@@ -121,6 +122,13 @@ def parse_mode(typed: Typed, base: Path) -> str:
     if mode not in MODES:
         raise ValueError(wording.suggest(mode, MODES))
     return mode
+
+
+def parse_binding(typed: Typed, base: Path) -> str:
+    binding = parse_text(typed, base).lower()
+    if binding not in BINDINGS:
+        raise ValueError(wording.suggest(binding, BINDINGS))
+    return binding
 
 
 def parse_switch(typed: Typed, base: Path) -> bool:

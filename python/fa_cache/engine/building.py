@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -118,7 +118,7 @@ def _with_its_cost(known: Known, seconds: float) -> Known:
     return known._replace(origin=replace(known.origin, facts=facts))
 
 
-def _compile(job: Job, folder: Path) -> None:
+def _compile(job: Job, folder: Path, meanwhile: Callable[[], object]) -> None:
     """Compiles the missing pieces in `folder`, and deletes it unless a later build can use it."""
     plan, session, tree, publish = job.plan, job.session, job.tree, job.publisher()
     request, mode = plan.request, session.settings.mode
@@ -135,7 +135,7 @@ def _compile(job: Job, folder: Path) -> None:
     build = Build(project, folder / "build", plan.budget())
     with closing(project.observer):
         start, cpu_at_start = time.monotonic(), _cpu_of_programs()
-        for count, label in enumerate(build.run(list(pieces)), start=1):
+        for count, label in enumerate(build.run(list(pieces), meanwhile), start=1):
             piece, form, stage = pieces[label], forms[label], build.stage(label)
             _check_files(request, form, stage)
             observed, flaw, obstacle = project.observer.finish(stage)
@@ -177,14 +177,14 @@ def check_can_compile(job: Job) -> None:
         raise
 
 
-def compile_missing(job: Job) -> None:
-    """Compiles, caches and stages what the plan still lacks."""
+def compile_missing(job: Job, meanwhile: Callable[[], object] = lambda: None) -> None:
+    """Compiles, caches and stages what the plan still lacks. `meanwhile` runs beside a compile."""
     if not job.plan.missing:
         return
     with _build_folder(job) as folder:
         fetch_hits(job.offline())  # a build that we waited for may have made them
         if job.plan.missing:
             with job.reporter.compiling(job.plan):
-                _compile(job, folder.resolve())
+                _compile(job, folder.resolve(), meanwhile)
         else:
             job.reporter.built_meanwhile(job.plan)

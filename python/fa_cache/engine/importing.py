@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from fa_cache.compile.pack import pack_imported
@@ -13,9 +14,13 @@ from fa_cache.engine.fetch import fetch_hits
 from fa_cache.engine.job import Job
 from fa_cache.lookup import offers
 from fa_cache.model.piece import Piece
-from fa_cache.model.request import Importer, Offer
+from fa_cache.model.request import Finish, Importer, Offer
+from fa_cache.target.budget import job_budget
 from fa_cache.util import files
 from fa_cache.util.locks import locked
+from fa_cache.util.parallel import in_parallel
+
+_MOST_PACKED_AT_ONCE = 4  # each takes about 70 MB
 
 
 def import_missing(job: Job) -> None:
@@ -25,57 +30,71 @@ def import_missing(job: Job) -> None:
         offer = offers.ask(importer, plan, session)
         if not offer.pieces:
             continue
-        if not _stage_prerequisites(offer, importer, job):
+        first = _prerequisites(offer, importer, job)
+        is_forbidden = first.plan.missing and session.settings.mode != "auto"
+        if is_forbidden:
             offers.record(offer, importer, plan)
+        else:
+            _import(importer, offer.pieces, first, job)
+        for piece in set(first.plan.pieces) - set(plan.pieces):  # another shard's
+            plan.hits.pop(piece, None)
+            plan.built.pop(piece, None)
+        if is_forbidden:
             return
-        first = {piece: job.tree.folder_of(piece) for piece in offer.needs_first}
-        _import(importer, offer.pieces, first, job)
 
 
-def _stage_prerequisites(offer: Offer, importer: Importer, job: Job) -> bool:
-    """Stages what an import is checked against. False if that takes a compile that is forbidden."""
-    if not offer.needs_first:
-        return True
-    plan = job.plan
+def _prerequisites(offer: Offer, importer: Importer, job: Job) -> Job:
+    """The job for what an import is checked against, with its hits staged.
+
+    Its plan shares its hits and its builds with that of `job`.
+    """
     offered = dict.fromkeys(offer.pieces, importer.name)
-    # This plan shares its hits and its builds with the job's.
-    first = replace(plan, pieces=list(offer.needs_first), offered=offered, can_fall_back=False)
-    job = job._replace(plan=first)
-    fetch_hits(job)
-    if first.missing and job.session.settings.mode == "auto":
-        building.check_can_compile(job)
-        job.reporter.compiling_for_import(first)
-        building.compile_missing(job)
-    is_ready = not first.missing
-    for piece in set(first.pieces) - set(plan.pieces):  # another shard's
-        plan.hits.pop(piece, None)
-        plan.built.pop(piece, None)
-    return is_ready
+    plan = replace(job.plan, pieces=list(offer.needs_first), offered=offered, can_fall_back=False)
+    if offer.needs_first:
+        fetch_hits(job._replace(plan=plan))
+    return job._replace(plan=plan)
 
 
-def _cache(
-    importer: Importer, pieces: Sequence[Piece], first: Mapping[Piece, Path], job: Job
-) -> None:
+def _compile(first: Job, meanwhile: Callable[[], object]) -> None:
+    if first.plan.missing:
+        building.check_can_compile(first)
+        first.reporter.compiling_for_import(first.plan)
+        building.compile_missing(first, meanwhile)
+
+
+def _cache(importer: Importer, pieces: Sequence[Piece], first: Job, job: Job, work: Path) -> None:
     """Packs those of `pieces` that `importer` has. A search then says whether they run here."""
-    plan, local = job.plan, job.session.local
-    with (
-        offers.surviving_faults(importer, plan, job.session),
-        files.temporary(local.scratch) as scratch,
-    ):
-        scratch.mkdir()
-        for imported in importer.unpack(pieces, plan.request, scratch, first):
-            pack_imported(plan.request, imported, local)
-            plan.cache_grew = True
+    plan, session = job.plan, job.session
+
+    @cache
+    def unpack() -> Finish | None:
+        with offers.surviving_faults(importer, plan, session):
+            work.mkdir()
+            return importer.unpack(pieces, plan.request, work)
+        return None
+
+    _compile(first, meanwhile=unpack)
+    if not (finish := unpack()):
+        return
+    imported = []
+    with offers.surviving_faults(importer, plan, session):
+        for each in finish({piece: job.tree.folder_of(piece) for piece in first.plan.pieces}):
+            imported.append(each)  # one by one, as it may go on to say which others it lacks
+    plan.cache_grew |= bool(imported)
+    with offers.surviving_faults(importer, plan, session):
+        threads = min(job_budget().cores, _MOST_PACKED_AT_ONCE)
+        in_parallel(
+            lambda each: pack_imported(plan.request, each, session.local), imported, threads
+        )
 
 
-def _import(
-    importer: Importer, pieces: Sequence[Piece], first: Mapping[Piece, Path], job: Job
-) -> None:
+def _import(importer: Importer, pieces: Sequence[Piece], first: Job, job: Job) -> None:
     plan, session, start = job.plan, job.session, time.monotonic()
     with locked(session.local.lock(f"import-{files.digest(importer.name, 8)}"), "another import"):
         fetch_hits(job.offline())  # an import that we waited for may have brought them
         if wanted := [piece for piece in pieces if piece in plan.missing]:
-            _cache(importer, wanted, first, job)
+            with files.temporary(session.local.scratch) as work:
+                _cache(importer, wanted, first, job, work)
     fetch_hits(job.offline())
     if imported := plan.hits.keys() & wanted:
         for piece in imported:

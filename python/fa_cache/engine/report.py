@@ -66,10 +66,23 @@ class BuildStepReporter(Reporter):
             super().announce(plan, session)
 
 
-class FirstCallReporter(Reporter):
-    """The reporter of a first call. The program's user gets one line, and only for a compile."""
+class SilentReporter(Reporter):
+    """The reporter of a small job within another, which gives no verdict of its own."""
 
-    counts_local_hits = False  # every process takes its kernels from the local cache again
+    counts_local_hits = False  # it takes the same pieces from the local cache again and again
+
+    def announce(self, plan: Plan, session: Session) -> None:
+        pass
+
+    def cannot_compile(self, plan: Plan, session: Session) -> None:
+        pass
+
+    def built_meanwhile(self, plan: Plan) -> None:
+        pass
+
+
+class FirstCallReporter(SilentReporter):
+    """The reporter of a first call. The program's user gets one line, and only for a compile."""
 
     def __init__(self, wanted: str) -> None:
         super().__init__()
@@ -78,15 +91,6 @@ class FirstCallReporter(Reporter):
     def subject(self, plan: Plan) -> str:
         return self._wanted
 
-    def announce(self, plan: Plan, session: Session) -> None:
-        pass
-
-    def cannot_compile(self, plan: Plan, session: Session) -> None:
-        pass
-
     def compiling(self, plan: Plan) -> AbstractContextManager[None]:
         log.say(f"compiling {self._wanted} for its first call, {estimate.duration(plan)}")
         return log.only_warnings()
-
-    def built_meanwhile(self, plan: Plan) -> None:
-        pass

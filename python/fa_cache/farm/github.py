@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 
 from fa_cache.config.settings import Settings
 from fa_cache.farm.matrix import Cell, Matrix
@@ -47,19 +48,22 @@ def _shard_jobs(
 
 
 def _wheel_jobs(cells: Sequence[Cell]) -> list[object]:
-    """A job for each cell, or if there would be too many, for a few that share a toolkit."""
-    by_toolkit: dict[tuple[str, str], list[str]] = {}
+    """A job for each wheel, or if there would be too many, for a few that share a toolkit."""
+    by_toolkit: dict[tuple[str, str], dict[str, list[str]]] = {}
     for cell in cells:
-        by_toolkit.setdefault((cell.vendor, cell.toolkit), []).append(cell.name)
+        wheel = cell.source if cell.shared_toolkit else cell.name
+        by_toolkit.setdefault((cell.vendor, cell.builder), {}).setdefault(wheel, []).append(
+            cell.name
+        )
     for size in range(1, len(cells) + 2):
         jobs: list[object] = [
             {
-                "cell": CELL_SEPARATOR.join(names[at : at + size]),
+                "cell": CELL_SEPARATOR.join(chain(*list(wheels.values())[at : at + size])),
                 "vendor": vendor,
                 "toolkit": toolkit,
             }
-            for (vendor, toolkit), names in by_toolkit.items()
-            for at in range(0, len(names), size)
+            for (vendor, toolkit), wheels in by_toolkit.items()
+            for at in range(0, len(wheels), size)
         ]
         if len(jobs) <= MAX_JOBS:
             return jobs

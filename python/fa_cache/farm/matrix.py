@@ -32,13 +32,19 @@ _KEYS = [*_AXES, "package", "archs", "kernels", "exclude"]
 
 @dataclass(frozen=True, order=True)
 class Cell:
-    """One wheel to build, or with no `python`, the kernels alone."""
+    """An environment to get a wheel for and import it in, or with no `python`, kernels alone."""
 
     source: str
     vendor: str
     toolkit: str
     python: str = ""
     torch: str = ""
+    shared_toolkit: str = ""  # if it shares its source's portable wheel, the CUDA that builds that
+
+    @property
+    def builder(self) -> str:
+        """The version of the toolkit that its kernels are built with."""
+        return self.shared_toolkit or self.toolkit
 
     @property
     def name(self) -> str:

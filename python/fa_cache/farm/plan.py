@@ -20,8 +20,10 @@ from fa_cache.target.host import target_host
 from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, UsageError
-from fa_cache.wheels import index as wheel_index
-from fa_cache.wheels import pytorch
+from fa_cache.wheels import publish, pytorch
+from fa_cache.wheels.requests import is_portable
+
+_IMPORT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def cell_settings(cell: Cell, matrix: Matrix, settings: Settings) -> Settings:
         kernels=matrix.kernels or settings.kernels,
         target=(
             *(t for t in settings.target if not t.startswith("driver")),
-            f"{cell.vendor}={cell.toolkit}",
+            f"{cell.vendor}={cell.builder}",
         ),
     )
 
@@ -95,27 +97,33 @@ def make_plan(matrix: Matrix, session: Session, store: Catalog) -> FarmPlan:
         raise UsageError(
             f"CUDA {toolkit} cannot compile {package}", f"name {recipe.oldest_cuda} or newer"
         )
-    stored = {each.identity for each in wheel_index.stored(store.store)}
-    # One build of the kernels serves every toolkit of a CUDA major; the oldest makes it.
+    stored = publish.identities(store.store)
+    # The oldest CUDA builds a source's one portable wheel, and the kernels for its whole major.
+    oldest: dict[str, str] = {}
     requests: dict[tuple[str, str, int], PackageRequest] = {}
     for wanted in sorted(matrix.cells(host), key=lambda each: Version.parse(each.toolkit)):
         cell = _as_published(wanted, settings.torch_index, host.machine)
         if cell is None:
             plan.dropped.append(wanted)
             continue
-        build = (cell.source, cell.vendor, Version.parse(cell.toolkit).major)
+        if cell.python and is_portable(replace(settings, package=package), cell.abi, cell.torch):
+            cell = replace(cell, shared_toolkit=oldest.setdefault(cell.source, cell.toolkit))
+        build = (cell.source, cell.vendor, Version.parse(cell.builder).major)
         if build not in requests:
             for_cell = replace(session, settings=cell_settings(cell, matrix, settings))
             requests[build] = recipe.request(for_cell)
-            alone = replace(cell, python="", torch="")
+            alone = Cell(cell.source, cell.vendor, cell.builder)
             kernels = _kernel_build(alone, requests[build], session, store)
             plan.kernels += [kernels] if kernels.missing else []
             plan.seconds += kernels.seconds
         if not cell.python or cell in plan.present + plan.wheels:
             continue
-        if wheel_index.identity(requests[build], cell.abi, cell.torch, cell.toolkit) in stored:
+        if (
+            publish.identity(requests[build], settings, cell.abi, cell.torch, cell.toolkit)
+            in stored
+        ):
             plan.present.append(cell)
         else:
             plan.wheels.append(cell)
-            plan.seconds += requests[build].wheel.binding_seconds
+            plan.seconds += _IMPORT_SECONDS if cell.shared_toolkit else recipe.wheel.binding_seconds
     return plan

@@ -13,7 +13,7 @@ import lzma
 import re
 import shutil
 import tarfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from fa_cache.compile.runner import Build
 from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.piece import InstallTree, Piece
-from fa_cache.model.request import Imported, Offer, Request
+from fa_cache.model.request import Finish, Imported, Offer, Request
 from fa_cache.session import Session
 from fa_cache.source.revision import Revision
 from fa_cache.stores.base import AbsentError, Store
@@ -170,9 +170,7 @@ class PaddleStore:
         is_possible = _stem(request.source.revision) and request.archs[0].vendor == "cuda"
         return Offer([piece for piece in pieces if is_possible and _is_the_commit(piece.key)])
 
-    def unpack(
-        self, pieces: Sequence[Piece], request: Request, scratch: Path, first: Mapping[Piece, Path]
-    ) -> Iterator[Imported]:
+    def unpack(self, pieces: Sequence[Piece], request: Request, scratch: Path) -> Finish:
         (piece,), stem = pieces, _stem(request.source.revision)
         in_order = "-".join(dict.fromkeys(arch.bare for arch in sorted(request.archs)))
         for archs in dict.fromkeys([request.facts()[keys.ARCHS_AS_GIVEN], in_order]):
@@ -183,7 +181,7 @@ class PaddleStore:
             raise AbsentError(f"cu{in_order}/{stem}.tar")
         cuda = _check_libraries(piece, libraries)
         tree = _install_tree(request, piece, libraries, scratch)
-        yield Imported(piece, tree, {"cuda": cuda}, {keys.IMPORTED: self.kind})
+        return lambda _: [Imported(piece, tree, {"cuda": cuda}, {keys.IMPORTED: self.kind})]
 
     def _send(
         self,

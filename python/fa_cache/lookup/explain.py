@@ -129,9 +129,7 @@ def refusal(plan: Plan, session: Session) -> ExplainedMissError:
 def describe_compile_for_import(plan: Plan) -> str:
     """Why there is about to be a compile, though an importer has offered the slow pieces."""
     origins, names = _origins(plan.offered.values()), ", ".join(p.label for p in plan.missing)
-    return (
-        f"{title(plan.request)}: taking {origins[0]}\n  before that, for {names}: {workload(plan)}"
-    )
+    return f"{title(plan.request)}: taking {origins[0]}\n  meanwhile, for {names}: {workload(plan)}"
 
 
 def describe_compile(plan: Plan, session: Session, advice: str = "") -> str:

@@ -86,6 +86,11 @@ class Imported(NamedTuple):
     is_publishable: bool = False  # it is as good as a piece that was compiled here
 
 
+# The last step of an import: checks what was unpacked against the pieces that its offer needed
+# first, which are in these folders, and gives the pieces that pass.
+Finish = Callable[[Mapping[Piece, Path]], Iterable[Imported]]
+
+
 class Importer(Protocol):
     """A place that has binaries which someone else built, in a format that is not ours.
 
@@ -100,13 +105,11 @@ class Importer(Protocol):
     def offer(self, pieces: Sequence[Piece], request: Request) -> Offer:
         """Which of `pieces` it is worth asking for. This may fetch the source."""
 
-    def unpack(
-        self, pieces: Sequence[Piece], request: Request, scratch: Path, first: Mapping[Piece, Path]
-    ) -> Iterator[Imported]:
-        """Yields those of `pieces` that it has, each in a folder of its own in `scratch`.
+    def unpack(self, pieces: Sequence[Piece], request: Request, scratch: Path) -> Finish:
+        """Brings those of `pieces` that it has into `scratch`, while other pieces still compile.
 
-        `first` gives the folder of each piece that its offer needed first. Raises AbsentError to
-        say what it looked for in vain, and any other FaCacheError for a fault.
+        It and its result raise AbsentError to say what they looked for in vain, and any other
+        FaCacheError for a fault.
         """
 
 

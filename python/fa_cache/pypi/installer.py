@@ -103,6 +103,11 @@ class Installer(NamedTuple):
     def install(self, *arguments: str | Path, fix: str = "") -> None:
         output([*self.command, "--quiet", *arguments], self.env, fix)
 
+    def uninstall(self, name: str) -> None:
+        command = ["uninstall" if word == "install" else word for word in self.command]
+        confirmed = ["--yes"] if "-m" in command else []  # uv does not ask
+        output([*(word for word in command if word != "--no-index"), *confirmed, name], self.env)
+
 
 def installer_for(python: str) -> Installer | None:
     """An installer for `python`: its pip, uv, or our pip. One that has a mirror is preferred."""

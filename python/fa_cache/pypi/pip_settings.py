@@ -104,8 +104,12 @@ def read() -> IndexSettings:
     return _settings(_options([active, sys.prefix], ["download", "global", "install"]))
 
 
-def seen_by(python: str) -> IndexSettings:
-    """The settings that `pip install` finds by itself when the interpreter `python` runs it."""
+def options_seen_by(python: str) -> dict[str, str]:
+    """The options that `pip install` finds by itself when the interpreter `python` runs it."""
     folder = Path(python).parent
     environment = folder.parent if folder.name in ("bin", "Scripts") else folder
-    return _settings(_options([str(environment)], ["global", "install"]))
+    return _options([str(environment)], ["global", "install"])
+
+
+def seen_by(python: str) -> IndexSettings:
+    return _settings(options_seen_by(python))

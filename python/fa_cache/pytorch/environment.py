@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from fa_cache.pytorch.interpreter import Interpreter, describe_python, find_executable
+from fa_cache.pytorch.interpreter import Environment, Interpreter, describe_python, find_executable
 from fa_cache.util.errors import FaCacheError
 
 _GET_TORCH = (
@@ -16,10 +17,8 @@ _GET_TORCH = (
 )
 # Before 1.13, PyTorch's Philox state is not what csrc/binding/prelude.h converts.
 _TOO_OLD = {f"1.{minor}" for minor in range(13)}
-_ACTIVATE = (
-    "activate one that has a CUDA build of PyTorch (https://pytorch.org/get-started), or name it "
-    "with --python; in a new uv project, first run `uv add torch`"
-)
+# What uv and pipx leave in a tool's environment, or in the cache that holds one for a single run.
+_MARKS_OF_A_TOOL = ("uv-receipt.toml", "pipx_metadata.json", "../../CACHEDIR.TAG")
 
 
 def _active_environment() -> str | None:
@@ -44,25 +43,47 @@ def choose_python(python: str | None) -> str:
     return find_executable(python)
 
 
-def probe(python: str | None = None, env: Mapping[str, str] | None = None) -> Interpreter:
-    """Describes the interpreter that `choose_python` gives, which must have PyTorch for CUDA."""
-    executable, found = describe_python(choose_python(python), env)
-    if "error" in found:
-        cause = f"{executable} cannot import torch ({found['error']})"
-        if python is None and not _active_environment():  # ours may be a tool's, not the user's
-            raise FaCacheError(f"no environment is active, and {cause}", _ACTIVATE)
-        raise FaCacheError(cause, _GET_TORCH)
-    interpreter = Interpreter(executable, **found)
-    if not interpreter.cuda:
-        kind = "a ROCm build, for which fa-cache has no binding" if interpreter.hip else "CPU-only"
+def find_environment(
+    python: str | None = None, variables: Mapping[str, str] | None = None
+) -> Environment:
+    """Describes the interpreter that `choose_python` gives. It need not have PyTorch."""
+    executable, found = describe_python(choose_python(python), variables, "quick_probe.py")
+    return Environment(executable=executable, variables=variables, **found)
+
+
+def check_is_the_users(environment: Environment) -> None:
+    """Raises an error if `environment` exists only to run fa-cache as a tool."""
+    is_a_tools = any(Path(sys.prefix, name).exists() for name in _MARKS_OF_A_TOOL)
+    if is_a_tools and environment.executable == sys.executable and not environment.torch:
         raise FaCacheError(
-            f"{executable} has torch {interpreter.torch}, which is {kind}", _GET_TORCH
+            f"no environment is active, and {sys.prefix} is only fa-cache's own",
+            "activate one, or name it with --python",
         )
-    if interpreter.torch_minor in _TOO_OLD:
+
+
+def check_can_run(environment: Environment) -> None:
+    """Raises an error if no binding works with this Python, or with the PyTorch that it has."""
+    has = f"{environment.executable} has torch {environment.torch}, which is"
+    if environment.torch and not environment.cuda:
+        kind = "a ROCm build, for which fa-cache has no binding" if environment.hip else "CPU-only"
+        raise FaCacheError(f"{has} {kind}", _GET_TORCH)
+    if environment.torch_minor in _TOO_OLD:
         raise FaCacheError(
-            f"{executable} has torch {interpreter.torch}, which is too old for the binding",
+            f"{has} too old for the binding",
             "install a current PyTorch there, or name another environment with --python",
         )
-    if interpreter.implementation != "cpython":
-        raise FaCacheError(f"{executable} is not CPython", "the binding is a CPython extension")
+    if environment.implementation != "cpython":
+        raise FaCacheError(
+            f"{environment.executable} is not CPython", "the binding is a CPython extension"
+        )
+
+
+def probe(environment: Environment) -> Interpreter:
+    """Imports the environment's PyTorch, to learn all that a native binding depends on."""
+    executable, found = describe_python(environment.executable, environment.variables)
+    if "error" in found:
+        check_is_the_users(environment)
+        raise FaCacheError(f"{executable} cannot import torch ({found['error']})", _GET_TORCH)
+    interpreter = Interpreter(executable=executable, variables=environment.variables, **found)
+    check_can_run(interpreter)
     return interpreter

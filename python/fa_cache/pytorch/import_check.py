@@ -6,6 +6,7 @@ imports the package first, and the module then takes its place.
 
 import importlib.util
 import json
+import os
 import re
 import shlex
 import sys
@@ -51,6 +52,10 @@ def _load() -> None:
             + shlex.join(["fa-cache", "install", *chain(*flags.items())]),
             name=__name__,
         )
+    if record["programs"]:  # a first call runs the wheel's own fa-cache, if it finds no other
+        programs = package.parent / record["programs"]
+        os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}{os.pathsep}{programs}"
+        os.environ["_FA_CACHE_PYTHON"] = sys.executable
     spec = importlib.util.spec_from_file_location(__name__, package.parent / record["file"])
     assert spec and spec.loader
     del sys.modules[__name__]  # or the module would be taken for loaded

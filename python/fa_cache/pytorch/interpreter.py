@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,26 +35,28 @@ WORDINGS = {
 _TORCH_HEADERS = ("ATen", "c10", "pybind11", "torch")  # in an include folder that others may share
 
 
-@dataclass(frozen=True)
-class Interpreter:
+def is_at_least(torch: str, oldest: str) -> bool:
+    """Whether a PyTorch is `oldest`, such as 2.1, or later. No prerelease of that version is."""
+    own, needed = Version.parse(".".join(torch.split(".")[:2])), Version.parse(oldest)
+    return own > needed or (own == needed and _is_release(torch))
+
+
+def _is_release(torch: str) -> bool:
+    return bool(re.fullmatch(r"[\d.]+", torch.partition("+")[0]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """A Python, and the version of its PyTorch. A portable binding depends on no more."""
+
     executable: str
     implementation: str
     python: str  # "313"
     abi_flags: str  # "t" when free-threaded
-    suffix: str
-    python_include: str
-    torch: str  # "2.14.1+cu130"
-    distribution: str  # the version that pip knows it by, which may lack the label
-    identity: Mapping[str, str]  # see `identify` in probe.py
+    torch: str  # "2.14.1+cu130", or "" if it has none
     cuda: str
     hip: str
-    cxx11_abi: bool
-    pybind: Mapping[str, str | None]
-    torch_dir: str
-    torch_includes: Sequence[str]
-    torch_libraries: Mapping[str, str]
-    cudart: str
-    libstdcxx: str
+    variables: Mapping[str, str] | None = field(default=None, repr=False)  # to run it with
 
     @property
     def abi(self) -> str:
@@ -63,6 +65,31 @@ class Interpreter:
     @property
     def torch_minor(self) -> str:
         return ".".join(self.torch.split(".")[:2])
+
+    def as_host(self, host: Host) -> Host:
+        """`host`, with PyTorch's CUDA for a guess at its driver."""
+        if not self.cuda:
+            return host
+        # Never below the local toolkit, or what is built here could not hit here.
+        toolkit = max(Version.parse(self.cuda).major_minor, host.toolkit or Version())
+        return replace(host, toolkit=toolkit)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interpreter(Environment):
+    """An environment with all that a native binding is compiled against."""
+
+    suffix: str
+    python_include: str
+    distribution: str  # the version that pip knows PyTorch by, which may lack the label
+    identity: Mapping[str, str]  # see `identify` in probe.py
+    cxx11_abi: bool
+    pybind: Mapping[str, str | None]
+    torch_dir: str
+    torch_includes: Sequence[str]
+    torch_libraries: Mapping[str, str]
+    cudart: str
+    libstdcxx: str
 
     @property
     def torch_requirement(self) -> str:
@@ -86,7 +113,7 @@ class Interpreter:
         """The fields that this adds to a binding's key. PyTorch keeps no C++ ABI between builds."""
         public, commit = self.torch.partition("+")[0], self.identity["commit"][:12]
         return {
-            TORCH: f"{public} ({commit})" if commit and not self.is_release else public,
+            TORCH: f"{public} ({commit})" if commit and not _is_release(public) else public,
             TORCH_BUILD: self.custom_build or commit,
             TORCH_CUDA: self.cuda.partition(".")[0],
             keys.CXX11_ABI: str(int(self.cxx11_abi)),
@@ -94,16 +121,10 @@ class Interpreter:
             **{PYBIND_PREFIX + name: value for name, value in self.pybind.items() if value},
         }
 
-    @property
-    def is_release(self) -> bool:
-        return bool(re.fullmatch(r"[\d.]+", self.torch.partition("+")[0]))
-
     def as_host(self, host: Host) -> Host:
-        """`host` as this Python sees it: with its own libstdc++, and PyTorch's CUDA for a guess."""
+        """`host` as this Python sees it, which may be with a libstdc++ of its own."""
         versions = {**host.versions, **libstdcxx_versions(self.libstdcxx)}
-        # Never below the local toolkit, or what is built here could not hit here.
-        toolkit = max(Version.parse(self.cuda).major_minor, host.toolkit or Version())
-        return replace(host, versions=versions, toolkit=toolkit)
+        return replace(super().as_host(host), versions=versions)
 
 
 def find_executable(python: str | None) -> str:
@@ -120,16 +141,16 @@ def find_executable(python: str | None) -> str:
 
 
 def describe_python(
-    python: str | None, env: Mapping[str, str] | None = None
+    python: str | None, env: Mapping[str, str] | None = None, script: str = "probe.py"
 ) -> tuple[str, dict[str, Any]]:
     """The interpreter that `python` names, and what it says of itself and of its PyTorch.
 
-    That is the rest of an `Interpreter`'s fields, or if PyTorch cannot be imported, Python's own
-    and `error`.
+    With the default `script`, that is the rest of an `Interpreter`'s fields, or if PyTorch cannot
+    be imported, Python's own and `error`.
     """
     executable = find_executable(python)
     printed = output(
-        [executable, Path(__file__).with_name("probe.py")], env, fix="is it Python 3.9 or newer?"
+        [executable, Path(__file__).with_name(script)], env, fix="is it Python 3.9 or newer?"
     )
     try:
         line = next(line for line in reversed(printed.splitlines()) if line[:1] == "{")

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from fa_cache.config.settings import Settings
 from fa_cache.engine.call import Call
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.request import Facts, Request
+from fa_cache.pytorch.interpreter import PYTHON, TORCH, Environment, Interpreter, is_at_least
 from fa_cache.recipes.digests import RecipeFiles
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.target.arch import Arch
 from fa_cache.target.budget import MEMORY_PER_COMPILE
 from fa_cache.target.version import Version
-
-if TYPE_CHECKING:
-    from fa_cache.pytorch.interpreter import Interpreter
 
 
 class Recipe(ABC):
@@ -49,7 +48,9 @@ class WheelFormat(NamedTuple):
     texts: str  # the pieces' folder with the README and the licences
     # Where upstream's own wheel is below `upstream-url`, for a release, interpreter and machine.
     upstream_path: Callable[[str, Interpreter, str], str] | None
-    binding_seconds: int  # a guess at the binding's compile
+    binding_seconds: int  # a guess at the native binding's compile
+    # Upstream's folders that now belong to another package. A wheel leaves them out.
+    ceded: tuple[str, ...] = ()
 
     @property
     def extension_path(self) -> str:
@@ -73,21 +74,50 @@ class BindingFit(NamedTuple):
     def exactly(cls, interpreter: Interpreter) -> BindingFit:
         return cls(interpreter.suffix, f"cp{interpreter.python}-{interpreter.abi}")
 
+    @property
+    def key(self) -> dict[str, str]:
+        """The fields that a binding for every later PyTorch adds to its key."""
+        return {TORCH: f"{self.oldest_torch} or later", PYTHON: self.tag.partition("-")[2]}
+
+    def why_not_for(self, abi: str, torch: str) -> str:
+        """Why this abi3 binding does not serve a Python, such as cp313t, or its PyTorch."""
+        if abi.endswith("t"):
+            return "free-threaded Python has no stable ABI"
+        if int(re.sub(r"\D", "", abi)) < int(self.tag[2:].partition("-")[0]):
+            return f"Python is older than 3.{self.tag[3:].partition('-')[0]}"
+        if torch and not is_at_least(torch, self.oldest_torch):
+            return f"torch {torch} is older than {self.oldest_torch}"
+        return ""
+
 
 @dataclass(frozen=True, kw_only=True)
 class PackageRequest(Request):
     """A request that settings alone describe, so that other machines can build parts of it."""
 
     wheel: WheelFormat
-    interpreter: Interpreter | None = None  # adds the pieces that a wheel for it needs
+    # Adds the pieces of a wheel: with a native binding for an `Interpreter`, else a portable one.
+    environment: Environment | None = None
 
-    def binding_fit(self, interpreter: Interpreter, facts: Facts) -> BindingFit:
-        """What else the binding for `interpreter` works with."""
-        return BindingFit.exactly(interpreter)
+    @property
+    def interpreter(self) -> Interpreter | None:
+        """What a native binding is compiled against."""
+        return self.environment if isinstance(self.environment, Interpreter) else None
+
+    @property
+    def is_portable(self) -> bool:
+        return bool(self.environment and not self.interpreter)
+
+    @abstractmethod
+    def binding_fit(self, facts: Facts) -> BindingFit:
+        """The Pythons and PyTorches that the wheel's binding works with."""
+
+    def binding_to_try(self) -> PackageRequest | None:
+        """The request for the portable binding alone, unless the source is known to allow one."""
+        return None
 
     @abstractmethod
     def wheel_identity(self) -> list[object]:
-        """All that decides the wheel but its interpreter. Stores name wheels by a digest of it."""
+        """All that decides the wheel but its environment. Stores name wheels by a digest of it."""
 
 
 class FirstCall(NamedTuple):
@@ -113,12 +143,14 @@ class PackageRecipe(Recipe):
 
     wheel: ClassVar[WheelFormat]
     has_c_api: ClassVar[bool] = False  # so that pip and CMake can get it, with no PyTorch
+    portable_fit: ClassVar[BindingFit | None] = None  # if it has a portable binding
+    gpu_archs: ClassVar[Sequence[Arch]]  # all that its NVIDIA kernels are built for
     oldest_cuda: ClassVar[Version] = Version()  # that can compile any of its pieces
     memory_per_compile: ClassVar[int] = MEMORY_PER_COMPILE  # for a typical file of its kernels
 
     @abstractmethod
     def request(
-        self, session: Session, call: Call | None = None, interpreter: Interpreter | None = None
+        self, session: Session, call: Call | None = None, environment: Environment | None = None
     ) -> PackageRequest:
         """The request that the settings describe, with a CMake `call` if there is one."""
 

@@ -26,13 +26,14 @@ VERSIONS = {
     "kernels/rocm": RecipeVersion("7ceb0ea01bf0a1a8", "78f24dbe9ab7589e"),
     "loader/rocm": RecipeVersion("c59808606418dce6", "aa7f5f00edcbb75b"),
     "cubins": RecipeVersion("b830a32c0186c939", "5770f0f38c426b3a"),
-    "launcher": RecipeVersion("1ecee4ea97cdd57a", "86559b23746d947b"),
-    "binding": RecipeVersion("6060f376a0655916", "ae3d972e908622f4"),
+    "launcher": RecipeVersion("1ecee4ea97cdd57a", "573890a0c1f19b0f"),
+    "binding": RecipeVersion("6060f376a0655916", "bef19716649e8686"),
+    "portable": RecipeVersion("f13dd1d64862cbd8", "f13dd1d64862cbd8"),
     "python": RecipeVersion("2bfb0ba1377cca46", "a0088af01c781b90"),
     "extra": RecipeVersion("9bbf7f414c5469e3", "acbbf257a799cc92"),
     "hopper/kernels": RecipeVersion("c5373dddeafa63ba", "032df53891261d64"),
     "hopper/loader": RecipeVersion("89d380122760313c", "778c966b6cb1ae6a"),
-    "hopper/binding": RecipeVersion("5b6ce76f35db5f97", "3ab01c07c350f97a"),
+    "hopper/binding": RecipeVersion("5b6ce76f35db5f97", "3b6fa9025c5637e4"),
     "hopper/python": RecipeVersion("0d3b52709d0b1211", "0d3b52709d0b1211"),
 }
 # The module that decides the environment of every compile.

@@ -18,7 +18,9 @@ THREADS = 16
 _CHUNKS_AHEAD = 4  # of the slowest reader
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], most: int = THREADS
+) -> list[Result]:
     """Runs `work` on each item, and returns the results in order. An error cancels the rest.
 
     After Ctrl-C the process can end at once. With an executor, it would wait for stalled work.
@@ -38,7 +40,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
                 except BaseException as error:
                     errors[number] = error
 
-    threads = [threading.Thread(target=run, daemon=True) for _ in items[:THREADS]]
+    threads = [threading.Thread(target=run, daemon=True) for _ in items[:most]]
     try:
         for thread in threads:
             thread.start()

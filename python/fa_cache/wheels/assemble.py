@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
-
-from installer.records import Hash, RecordEntry
-from installer.utils import copyfileobj_with_hashing
+from typing import NamedTuple
 
 from fa_cache.artifact import binary
 from fa_cache.config.locations import PACKAGE
@@ -24,6 +18,8 @@ from fa_cache.recipes.base import BindingFit, PackageRequest, WheelFormat
 from fa_cache.target.host import Host
 from fa_cache.target.version import Version
 from fa_cache.util import files
+from fa_cache.wheels.own_copy import ENGINE_FOLDER, copy_of_fa_cache
+from fa_cache.wheels.wheel import Member, Wheel
 
 # A manylinux tag promises a libstdc++ too: the oldest glibc whose distributions all have each.
 _GLIBC_WITH = {
@@ -37,8 +33,13 @@ _GLIBC_WITH = {
     },
     "cxxabi": {(1, 3, 7): 17, (1, 3, 11): 28, (1, 3, 12): 31, (1, 3, 13): 34, (1, 3, 15): 39},
 }
+_PIXIS_GLIBC = (2, 28)  # by default it refuses a later manylinux, even one that it has just built
 BUILT_FOR = "built-for.json"  # beside the import check, which reads it
 _WHEEL = "Wheel-Version: 1.0\nGenerator: fa-cache\nRoot-Is-Purelib: false\nTag: {tag}\n"
+_RUN_THE_COPY = f"""\
+#!/bin/sh
+exec "$_FA_CACHE_PYTHON" "${{0%/*}}/../{ENGINE_FOLDER}/engine.py" "$@"
+"""
 
 
 class Packing(NamedTuple):
@@ -46,11 +47,10 @@ class Packing(NamedTuple):
 
     stays_here: bool = False  # it is about to be installed, so it may name this machine's folders
     label: str | None = None  # of its version, in place of `local_label`; "" for none
-    left_out: tuple[str, ...] = ()  # folders and files that another package has installed
-    is_locked: bool = False  # it is built from a project's sdist, which fixes PyTorch's version
+    is_locked: bool = False  # it is built from a project's sdist, on the machine that installs it
 
 
-def platform_tag(minimums: Mapping[str, Version], host: Host) -> str:
+def platform_tag(minimums: Mapping[str, Version], host: Host, *, is_locked: bool = False) -> str:
     """The oldest manylinux that the binaries load on, or plain `linux` if none says it."""
     minor = max(17, minimums.get("glibc", (2, 17))[1])
     for name, table in _GLIBC_WITH.items():
@@ -58,7 +58,8 @@ def platform_tag(minimums: Mapping[str, Version], host: Host) -> str:
             minor, min((g for v, g in table.items() if v >= minimums.get(name, ())), default=999)
         )
     # A conda environment can have a newer libstdc++ than its glibc promises, and pip would refuse.
-    if host.os != "linux" or minor == 999 or (2, minor) > host.versions.get("glibc", (2, minor)):
+    newest = min(host.versions.get("glibc", (2, 998)), _PIXIS_GLIBC if is_locked else (2, 998))
+    if host.os != "linux" or (2, minor) > newest:
         return f"linux_{host.machine}"
     return f"manylinux_2_{minor}_{host.machine}"
 
@@ -102,38 +103,39 @@ def metadata(wheel: WheelFormat, version: str, torch: str, licences: Sequence[st
 
 
 def _import_check(
-    wheel: WheelFormat,
-    interpreter: Interpreter,
+    request: PackageRequest,
     fit: BindingFit,
     packing: Packing,
     install: Mapping[str, str],
-) -> dict[str, Path | bytes]:
+    programs: str,
+) -> dict[str, Member]:
     """The package that stands in front of the binding: see pytorch/import_check.py."""
+    wheel, interpreter = request.wheel, request.interpreter
     record = {
         "name": wheel.name,
         "file": Path(wheel.extension_path).name + fit.suffix,
-        "torch": None if fit.oldest_torch else interpreter.identity,
+        "torch": interpreter.identity if interpreter and not fit.oldest_torch else None,
         "oldest torch": fit.oldest_torch,
         "install": install,
         "is_locked": packing.is_locked,
+        "programs": programs.removeprefix(f"{wheel.extension_path.rpartition('/')[0]}/"),
     }
-    return {
-        f"{wheel.extension_path}/__init__.py": PACKAGE / "pytorch" / "import_check.py",
-        f"{wheel.extension_path}/{BUILT_FOR}": json.dumps(record, indent=1).encode(),
-        f"{wheel.extension_path}/probe.py": PACKAGE / "pytorch" / "probe.py",
-    }
+    scripts = {"__init__.py": "import_check.py", "probe.py": "probe.py"}
+    held = {name: (PACKAGE / "pytorch" / ours).read_bytes() for name, ours in scripts.items()}
+    held[BUILT_FOR] = json.dumps(record, indent=1).encode()
+    return {f"{wheel.extension_path}/{name}": data for name, data in sorted(held.items())}
 
 
 def _members(
     root: Path, wheel: WheelFormat, version: str, tag: str, torch: str
-) -> dict[str, Path | bytes]:
+) -> dict[str, Member]:
     """The files of the pieces, and then those of the `.dist-info` but its RECORD."""
     places = {"python/": "", "lib/": f"{wheel.libraries}/"}
-    members: dict[str, Path | bytes] = {
+    members: dict[str, Member] = {
         place + name.removeprefix(folder): root / name
         for name in files.walk(root)
         for folder, place in places.items()
-        if name.startswith(folder)
+        if name.startswith(folder) and not name.removeprefix(folder).startswith(wheel.ceded)
     }
     modules = {re.split(r"[./]", name)[0] for name in members}
     info, texts = f"{wheel.name}-{version}.dist-info", root / wheel.texts
@@ -148,51 +150,41 @@ def _members(
     }
 
 
-def _add(archive: zipfile.ZipFile, name: str, content: Path | bytes) -> RecordEntry:
-    """Adds a file with no trace of this machine or this moment."""
-    entry = zipfile.ZipInfo(name, (1980, 1, 1, 0, 0, 0))
-    entry.create_system, entry.compress_type = 3, archive.compression
-    entry.external_attr = (0o100755 if name.endswith(".so") else 0o100644) << 16
-    entry.file_size = len(content) if isinstance(content, bytes) else content.stat().st_size
-    with (
-        io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as source,
-        archive.open(entry, "w") as target,
-    ):
-        digest, size = copyfileobj_with_hashing(source, cast("BinaryIO", target), "sha256")
-    return RecordEntry(name, Hash("sha256", digest), size)
+def _for_first_calls(folder: str) -> dict[str, Member]:
+    """A copy of fa-cache in the wheel's `folder`, for a machine that has none installed."""
+    copy = {**copy_of_fa_cache(), "bin/fa-cache": _RUN_THE_COPY.encode()}
+    return {f"{folder}/{name}": data for name, data in copy.items()}
+
+
+def _torch_and_label(
+    request: PackageRequest, plan: Plan, fit: BindingFit, packing: Packing
+) -> tuple[str, str]:
+    """The versions of PyTorch that the wheel requires, and the label that says so."""
+    if not (interpreter := request.interpreter):
+        return f">={fit.oldest_torch}", ""
+    if fit.oldest_torch and not packing.is_locked:
+        return f">={fit.oldest_torch}", _cuda_label(plan, interpreter)
+    return interpreter.torch_requirement, local_label(interpreter)
 
 
 def assemble(
-    root: Path,
-    request: PackageRequest,
-    plan: Plan,
-    out: Path,
-    packing: Packing,
-    install: Mapping[str, str],
-) -> Path:
-    """Writes the wheel of the pieces in `root` into the folder `out`, and returns its path.
+    root: Path, request: PackageRequest, plan: Plan, packing: Packing, install: Mapping[str, str]
+) -> Wheel:
+    """The wheel of the pieces in `root`.
 
     `install` is the flags with which `fa-cache install` gets the same for another PyTorch.
     """
-    wheel, interpreter, facts = request.wheel, request.interpreter, plan.facts()
-    assert interpreter
-    fit = request.binding_fit(interpreter, facts)
-    is_for_any = fit.oldest_torch and not packing.is_locked
-    torch = f">={fit.oldest_torch}" if is_for_any else interpreter.torch_requirement
-    label = _cuda_label(plan, interpreter) if is_for_any else local_label(interpreter)
+    wheel, facts = request.wheel, plan.facts()
+    fit = request.binding_fit(facts)
+    torch, label = _torch_and_label(request, plan, fit, packing)
     version = labelled(_version_in(facts), label if packing.label is None else packing.label)
-    tag = f"{fit.tag}-{platform_tag(binary.inspect(root).minimums, request.host)}"
-    members = _import_check(wheel, interpreter, fit, packing, install)
-    members |= _members(root, wheel, version, tag, torch)
-    members = {
-        name: each for name, each in members.items() if not name.startswith(packing.left_out)
-    }
-    path = out / f"{wheel.name}-{version}-{tag}.whl"
-    compression = zipfile.ZIP_STORED if packing.stays_here else zipfile.ZIP_DEFLATED
-    with files.atomic_write(path) as file, zipfile.ZipFile(file, "w", compression) as archive:
-        entries = [_add(archive, name, content) for name, content in members.items()]
-        entries.append(RecordEntry(f"{wheel.name}-{version}.dist-info/RECORD", None, None))
-        record = io.StringIO()
-        csv.writer(record, lineterminator="\n").writerows(entry.to_row() for entry in entries)
-        _add(archive, entries[-1].path, record.getvalue().encode())
-    return path
+    minimums = binary.inspect(root).minimums
+    tag = f"{fit.tag}-{platform_tag(minimums, request.host, is_locked=packing.is_locked)}"
+    members = _members(root, wheel, version, tag, torch)
+    record = f"{wheel.libraries}/fa_kernels/on-demand"
+    has_a_copy = f"{record}/request.json" in members and not packing.stays_here
+    copy = _for_first_calls(record) if has_a_copy else {}
+    check = _import_check(request, fit, packing, install, f"{record}/bin" if has_a_copy else "")
+    return Wheel(
+        f"{wheel.name}-{version}-{tag}.whl", check | copy | members, is_portable=request.is_portable
+    )

@@ -1,126 +1,105 @@
-"""Wheels in a store, and the simple indexes through which pip and uv find them."""
+"""The simple indexes through which pip and uv find a store's wheels."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from html import escape
-from itertools import product
-from pathlib import Path
 from urllib.parse import quote
 
-from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 
-from fa_cache.recipes.base import PackageRequest
 from fa_cache.stores.base import Store
-from fa_cache.stores.names import PREFIX
 from fa_cache.stores.overwriting import may_replace
-from fa_cache.util import files
+from fa_cache.util import log
+from fa_cache.wheels.publish import WHEELS, StoredWheel, stored
 
-_WHEELS, _SIMPLE = f"{PREFIX}wheels/", "simple/"
-_PATH = re.compile(rf"{_WHEELS}(\w[\w.-]*)/([0-9a-f]{{16}})-([0-9a-f]{{64}})/([\w.+-]+)")
-_PAGE_NAME = re.compile(rf"{_SIMPLE}cu\d+-torch[^/]+/([^/]+/)?index\.html")
+MAIN = "simple"  # the index of the wheels for every PyTorch. Each group has another below it.
+_PAGE_NAME = re.compile(rf"{MAIN}/((cu\d+-torch|sm\d)[^/]*/)?(flash-attn[^/]*/)?index\.html")
 # What `_page` writes in every release: links to our wheels, or to the folders of projects.
-_LINK = rf'<a href="(\.\./\.\./\.\./{_WHEELS}[^"]+|[\w.-]+/)">[^<]+</a><br>\n'
+_LINK = rf'<a href="((\.\./){{2,3}}{WHEELS}[^"]+|[\w.-]+/)">[^<]+</a><br>\n'
 _OUR_PAGE = re.compile(rf"<!doctype html>\n<html><body>\n({_LINK})+</body></html>\n".encode())
 
 
-@dataclass(frozen=True)
-class StoredWheel:
-    path: str
-    pair: str  # cu130-torch2.14.1
-    identity: str
-    sha256: str
-    name: str
-    project: str
-    size: int
-    modified: float
-
-
-def identity(request: PackageRequest, abi: str, torch: str, cuda: str) -> str:
-    """A name for a wheel that is known before any environment with that PyTorch is made."""
-    return files.digest([*request.wheel_identity(), abi, torch, cuda], 16)
-
-
-def stored(store: Store) -> Iterator[StoredWheel]:
-    """The wheels in `store`, oldest first."""
-    for entry in sorted(store.list(_WHEELS), key=lambda entry: (entry.modified, entry.name)):
-        if match := _PATH.fullmatch(entry.name):
-            with suppress(InvalidWheelFilename):  # such as a file that is still being written
-                pair, wheel_identity, sha256, name = match.groups()
-                project = parse_wheel_filename(name)[0]
-                yield StoredWheel(
-                    entry.name,
-                    pair,
-                    wheel_identity,
-                    sha256,
-                    name,
-                    project,
-                    entry.size,
-                    entry.modified,
-                )
-
-
-def publish(store: Store, wheel: Path, request: PackageRequest) -> None:
-    """Sends the wheel that was made for `request`, unless `store` has it."""
-    interpreter = request.interpreter
-    assert interpreter
-    torch = "-".join(filter(None, [interpreter.torch_requirement, interpreter.custom_build]))
-    pair = f"cu{interpreter.cuda.replace('.', '')}-torch{torch}"
-    wanted = identity(request, interpreter.abi, torch, interpreter.cuda)
-    name = f"{_WHEELS}{pair}/{wanted}-{files.checksum(wheel)}/{wheel.name}"
-    if [entry.size for entry in store.list(name)] != [wheel.stat().st_size]:
-        store.write(name, wheel)
-
-
-def _page(links: dict[str, str]) -> bytes:
+def _page(links: Mapping[str, str]) -> bytes:
     lines = [
         f'<a href="{escape(url)}">{escape(text)}</a><br>' for text, url in sorted(links.items())
     ]
     return "\n".join(["<!doctype html>", "<html><body>", *lines, "</body></html>", ""]).encode()
 
 
-def _replaces(newer: str, older: str) -> bool:
-    """Whether the wheel `newer` is for every Python, and pip would prefer one of its version."""
-    (_, version, _, tags), (_, its_version, _, its_tags) = map(parse_wheel_filename, (newer, older))
-    return version.public == its_version.public and any(
-        tag.abi == "abi3" and not its.abi.endswith("t") and _machine(tag) == _machine(its)
-        for tag, its in product(tags, its_tags)
-    )
+def _audience(wheel: StoredWheel) -> tuple[str, str]:
+    """Its project, version and machine, and then its Python ABI."""
+    project, version, _, tags = parse_wheel_filename(wheel.file.name)
+    tag = min(tags, key=str)
+    machine = re.sub(r"^(many)?linux_(\d+_\d+_)?", "", tag.platform)
+    return f"{project} {version.public} {machine}", tag.abi
 
 
-def _machine(tag: Tag) -> str:
-    return re.sub(r"^(many)?linux_(\d+_\d+_)?", "", tag.platform)
+def _serves_users_of(newer: StoredWheel, older: StoredWheel) -> bool:
+    (release, abi), (its_release, its_abi) = _audience(newer), _audience(older)
+    return release == its_release and (abi == its_abi or (abi == "abi3" and its_abi[-1] != "t"))
 
 
-def write_indexes(store: Store) -> dict[str, list[str]]:
-    """Writes an index for each torch and CUDA pair, in which the newest wheel of each name wins.
+def _offered(index: str, wheels: Iterable[StoredWheel]) -> list[StoredWheel]:
+    """Those of `wheels`, which come oldest first, that an index offers.
 
-    Returns the projects of each index, by its path in the store. A page of the user's is kept, and
-    its project left out.
+    pip cannot tell wheels apart by their kernels. So a wheel is left out unless it has all those of
+    the earlier ones whose users would get it.
     """
-    indexes: dict[str, dict[str, dict[str, str]]] = {}
+    offered: list[StoredWheel] = []
+    for wheel in wheels:
+        rivals = [each for each in offered if _serves_users_of(wheel, each)]
+        if lacking := sorted(frozenset().union(*(each.kernels for each in rivals)) - wheel.kernels):
+            log.warn(
+                f"{index} leaves out {wheel.path}, which lacks {lacking[0]}, and keeps the earlier "
+                f"{rivals[0].path}; publish one wheel with the kernels of both, or delete either"
+            )
+            continue
+        # pip would prefer a wheel for its own Python. One for another glibc may still be needed.
+        abi, name = _audience(wheel)[1], wheel.file.name
+        replaced = [each for each in rivals if each.file.name == name or _audience(each)[1] != abi]
+        offered = [*(each for each in offered if each not in replaced), wheel]
+    return offered
+
+
+def _pages(index: str, wheels: list[StoredWheel]) -> dict[str, bytes]:
+    top, projects = "../" * (index.count("/") + 2), {wheel.project for wheel in wheels}
+    pages = {f"{index}/index.html": _page({name: f"{name}/" for name in projects})}
+    for project in projects:
+        links = {
+            wheel.file.name: f"{top}{quote(wheel.path)}#sha256={wheel.sha256}"
+            for wheel in wheels
+            if wheel.project == project
+        }
+        pages[f"{index}/{project}/index.html"] = _page(links)
+    return pages
+
+
+def write_indexes(store: Store) -> dict[str, list[StoredWheel]]:
+    """Writes the indexes, and returns the wheels that each offers, by its path in the store.
+
+    A page of the user's is kept, and its project left out.
+    """
+    listed: dict[str, list[StoredWheel]] = {}
     for wheel in stored(store):
-        links = indexes.setdefault(_SIMPLE + wheel.pair, {}).setdefault(wheel.project, {})
-        for name in [name for name in links if _replaces(wheel.name, name)]:
-            del links[name]
-        links[wheel.name] = f"../../../{quote(wheel.path)}#sha256={wheel.sha256}"
-    pages = {}
-    for index, projects in indexes.items():
-        pages[f"{index}/index.html"] = _page({name: f"{name}/" for name in projects})
-        pages |= {f"{index}/{name}/index.html": _page(links) for name, links in projects.items()}
-    existing = {each.name for each in store.list(_SIMPLE) if _PAGE_NAME.fullmatch(each.name)}
+        for index in [MAIN] * wheel.is_for_any_torch + [f"{MAIN}/{each}" for each in wheel.groups]:
+            listed.setdefault(index, []).append(wheel)
+    indexes = {index: _offered(index, wheels) for index, wheels in sorted(listed.items())}
+    pages = {name: page for each in indexes.items() for name, page in _pages(*each).items()}
+    existing = {each.name for each in store.list(f"{MAIN}/") if _PAGE_NAME.fullmatch(each.name)}
     for name in sorted(existing | pages.keys()):
-        if not may_replace(store, name, _OUR_PAGE.fullmatch, "pip finds none of our wheels there"):
+        with log.only_warnings() if name in pages else log.quiet():
+            is_free = may_replace(
+                store, name, _OUR_PAGE.fullmatch, "pip finds none of our wheels there"
+            )
+        if not is_free:
             pages.pop(name, None)
         elif name in pages:
             store.write(name, pages[name])
         else:
             store.delete(name)
     return {
-        index: [name for name in sorted(projects) if f"{index}/{name}/index.html" in pages]
-        for index, projects in sorted(indexes.items())
+        index: [wheel for wheel in wheels if f"{index}/{wheel.project}/index.html" in pages]
+        for index, wheels in indexes.items()
     }

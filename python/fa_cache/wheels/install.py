@@ -1,89 +1,102 @@
-"""Installs a package's wheel, and leaves the environment's other packages alone."""
+"""Installs a package's wheel, and leaves the environment's other packages alone.
+
+It does so by itself, since pip would copy the kernels twice, and may be set to refuse the version.
+"""
 
 from __future__ import annotations
 
-import json
-import shlex
-import zipfile
-from contextlib import suppress
-from itertools import chain
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from fa_cache.pypi.installer import has_module, installer_for
-from fa_cache.pytorch.interpreter import Interpreter
+from fa_cache.pypi.installer import Installer, has_module, installer_for
 from fa_cache.recipes.base import WheelFormat
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError
-from fa_cache.util.programs import output
-from fa_cache.wheels.assemble import BUILT_FOR
-from fa_cache.wheels.records import neighbours, records
-
-_ORIGIN = "direct_url.json"  # in a `.dist-info`: the file that the package was installed from
-# The working folder is dropped from the path: it may be a checkout of the package.
-_IMPORT = """
-import sys
-sys.path[:1] = sys.argv[1:]
-import torch, {wheel.extension}, {wheel.interface}
-assert all({wheel.extension}.__file__.startswith(folder) for folder in sys.argv[1:])
-print({wheel.extension}.__file__)
-"""
+from fa_cache.wheels.import_checks import check_import, check_loads
+from fa_cache.wheels.site_packages import Ownership
+from fa_cache.wheels.wheel import Wheel
 
 
-def check_import(wheel: WheelFormat, python: str, folder: Path | None = None) -> Path:
-    """Imports the installed package, or the one unpacked in `folder`, and says where it is."""
-    try:
-        printed = output([python, "-c", _IMPORT.format(wheel=wheel), *([folder] if folder else [])])
-    except FaCacheError as error:
-        last = error.cause.splitlines()[-1].strip().removeprefix("ImportError: ")
-        if last.startswith(f"{wheel.name} was built for"):  # it names its own fix
-            raise FaCacheError(last) from None
-        fix = "if it was built for another PyTorch, run `fa-cache install` again"
-        raise FaCacheError(f"{wheel.name} does not import: {last}", fix) from None
-    return Path(printed.splitlines()[-1]).parents[wheel.extension.count(".")]
+def _installer(python: str, job: str) -> Installer:
+    if installer := installer_for(python):
+        return installer
+    raise FaCacheError(f"{python} has no pip, and uv is not on PATH", f"install either, to {job}")
 
 
-def reinstall_command(folder: Path, wheel: WheelFormat, python: str) -> str:
-    """The command that installs again what is in `folder`, less its archs."""
-    flags: dict[str, str] = {}
-    with suppress(FileNotFoundError):  # an earlier release wrote none
-        flags = json.loads((folder / wheel.extension_path / BUILT_FOR).read_bytes())["install"]
-        del flags["--archs"]
-    return shlex.join(["fa-cache", "install", *chain(*flags.items()), "--python", python])
-
-
-def _protect_neighbours(path: Path, wheel: WheelFormat, python: str) -> None:
-    """Keeps other packages' files from going with the old install, and warns of any replaced."""
-    others = neighbours(python, wheel)
-    with zipfile.ZipFile(path) as archive:
-        replaced = {others.guests[name] for name in archive.namelist() if name in others.guests}
-    for part, owner in others.parts.items():
-        if owner not in replaced:
+def _without_others_files(wheel: Wheel, form: WheelFormat, ownership: Ownership) -> Wheel:
+    """`wheel` less other packages' files in its subfolders. One anywhere else is an error."""
+    parts = ownership.parts(form.name)
+    for name in sorted(wheel.members.keys() & ownership.others.keys()):
+        if name.count("/") <= 1:
+            owner = ownership.others[name]
+            raise FaCacheError(
+                f"{name} belongs to the installed package {owner}, and would be replaced",
+                f"run `pip uninstall {owner}` first",
+            )
+        if not name.startswith(tuple(parts)):
+            parts[name] = ownership.others[name]
+    for part, owner in parts.items():
+        if any(name.startswith(part) for name in wheel.members):
             log.say(f"leaving {part} to {owner}, which installed it")
-    for owner in sorted({*others.rivals, *replaced}):
-        log.warn(f"this replaces files of {owner}: uninstalling either one will break the other")
-    if others.guests:
-        for record in (each for each in records(python) if each.owner == wheel.name):
-            record.forget(others.guests)
+    kept = {name: each for name, each in wheel.members.items() if not name.startswith(tuple(parts))}
+    return replace(wheel, members=kept | {f"{wheel.info_folder}/INSTALLER": b"fa-cache\n"})
 
 
-def _forget_origin(wheel: WheelFormat, python: str) -> None:
-    """Makes `pip freeze` give the package's version, and not a file that is about to be deleted."""
-    for record in (each for each in records(python) if each.owner == wheel.name):
-        record.forget([f"{record.path.parent.name}/{_ORIGIN}"])
-        files.remove(record.path.with_name(_ORIGIN))
+def _with_bytecode(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    for path in (folder / name for name in names):
+        yield path
+        if path.suffix == ".py":
+            yield from path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc")
 
 
-def install_wheel(path: Path, wheel: WheelFormat, interpreter: Interpreter) -> None:
-    """Installs the file `path` and whichever of its requirements are absent, and imports it."""
-    python = interpreter.executable
-    if not (installer := installer_for(python)):
-        raise FaCacheError(f"{python} has no pip, and uv is not on PATH", "install either")
-    for name in wheel.requirements:
+def _remove_empty_folders(paths: Iterable[Path], top: Path) -> None:
+    below = {folder for path in paths for folder in path.parents if top in folder.parents}
+    for folder in sorted(below, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+@contextmanager
+def _replacing(old: Iterable[str], wheel: Wheel, folder: Path) -> Iterator[None]:
+    """Puts `wheel` in place of the files `old`. An error, even in the block, undoes that."""
+    with files.temporary(folder) as work, ExitStack() as undo:
+
+        def put_back(source: Path, target: Path) -> None:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)
+
+        def move(source: Path, target: Path) -> None:
+            put_back(source, target)
+            undo.callback(put_back, target, source)
+
+        new = wheel.move_into(work / "new")
+        replaced = list(dict.fromkeys(_with_bytecode(folder, [*old, *new])))
+        undo.callback(_remove_empty_folders, replaced, folder)
+        for number, path in enumerate(filter(os.path.lexists, replaced)):
+            move(path, work / str(number))
+        _remove_empty_folders(replaced, folder)
+        for name in new:
+            move(work / "new" / name, folder / name)
+        yield
+        undo.pop_all()
+
+
+def install_wheel(wheel: Wheel, form: WheelFormat, python: str, folder: Path) -> None:
+    """Installs `wheel` in the `site_packages` folder, with any requirement that is absent.
+
+    It then imports the package. A portable binding is only loaded, which needs no PyTorch.
+    """
+    ownership = Ownership.read(folder, form)
+    wheel = _without_others_files(wheel, form, ownership)
+    for name in form.requirements:
         if not has_module(python, name):
-            installer.install("--no-deps", name, fix=f"{wheel.name} needs {name}: install it first")
-    _protect_neighbours(path, wheel, python)
-    # Forced, because another set of kernels has the same version.
-    fix = "`fa-cache wheel` writes the wheel, to install by other means"
-    installer.install("--no-deps", "--force-reinstall", path, fix=fix)
-    _forget_origin(wheel, python)
-    check_import(wheel, python)
+            fix = f"{form.name} needs {name}: install it first"
+            _installer(python, f"get {name}").install("--no-deps", name, fix=fix)
+    if any(folder.glob(f"{form.name}-*.egg*")) or (folder / f"{form.name}.egg-info").exists():
+        _installer(python, "remove what setup.py installed").uninstall(form.name)
+    with _replacing(ownership.ours, wheel, folder):
+        check_loads(form, python, folder) if wheel.is_portable else check_import(form, python)

@@ -7,17 +7,20 @@ from pathlib import Path
 
 from fa_cache.config.kept import settings_to_write
 from fa_cache.config.settings import Kept, Settings
+from fa_cache.engine.call import Call
 from fa_cache.engine.provide import provide
 from fa_cache.engine.report import Reporter
 from fa_cache.lookup.plan import Plan
 from fa_cache.lookup.search import find
+from fa_cache.pytorch.interpreter import Environment
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session
 from fa_cache.source.git import pinned_to
 from fa_cache.util import files, log
 from fa_cache.util.redaction import printable
-from fa_cache.wheels import upstream
 from fa_cache.wheels.assemble import Packing, assemble
+from fa_cache.wheels.requests import as_binding_needs, wheel_request, with_either_binding
+from fa_cache.wheels.wheel import Wheel
 
 _ADVICE = "--upstream-wheels would first try the wheel that upstream may have for this environment"
 
@@ -40,19 +43,40 @@ def _install_flags(request: PackageRequest, settings: Settings, packing: Packing
 
 
 def obtain_wheel(
-    request: PackageRequest, session: Session, out: Path, packing: Packing
-) -> tuple[Path, Plan]:
-    """Puts the wheel for the request's interpreter in the folder `out`, and returns its path."""
-    interpreter, settings = request.interpreter, session.settings
-    assert interpreter
-    if settings.upstream_wheels and session.reads_caches:
-        plan = find(replace(request, importers=()), session)
-        if plan.missing and (theirs := upstream.try_wheel(request, interpreter, session, out)):
-            plan.notes["wheel"] = "upstream's wheel"
-            return theirs, plan
-    could_ask = request.wheel.upstream_path and not settings.upstream_wheels
-    reporter = Reporter(_ADVICE if could_ask else "")
-    with files.temporary(session.local.scratch) as root:
+    environment: Environment,
+    session: Session,
+    scratch: Path,
+    packing: Packing,
+    call: Call | None = None,
+) -> tuple[Wheel, Plan]:
+    """The wheel for `environment`, with its files in the new folder `scratch`."""
+
+    def from_pieces(request: PackageRequest) -> tuple[Wheel, Plan]:
+        could_ask = request.wheel.upstream_path and environment.cuda and not asks_upstream
+        reporter, root = Reporter(_ADVICE if could_ask else ""), scratch / "pieces"
         plan = provide(request, session, root, reporter=reporter, stays_here=packing.stays_here)
         install = _install_flags(request, session.as_asked, packing)
-        return assemble(root, request, plan, out, packing, install), plan
+        return assemble(root, request, plan, packing, install), plan
+
+    request = wheel_request(session, as_binding_needs(environment, session), call)
+    if (asks_upstream := session.settings.upstream_wheels) and session.reads_caches:
+        from fa_cache.wheels.upstream import try_wheel
+
+        plan = find(replace(request, importers=()), session)
+        if plan.missing and (theirs := try_wheel(request, environment, session, scratch)):
+            plan.notes["wheel"] = "upstream's wheel"
+            return theirs, plan
+    return with_either_binding(request, session, from_pieces, call)
+
+
+def write_wheel(
+    environment: Environment,
+    session: Session,
+    out: Path,
+    packing: Packing,
+    call: Call | None = None,
+) -> tuple[Path, Plan]:
+    """Puts the wheel for `environment` in the folder `out`, and returns its path."""
+    with files.temporary(session.local.scratch) as scratch:
+        wheel, plan = obtain_wheel(environment, session, scratch, packing, call)
+        return wheel.save(out), plan

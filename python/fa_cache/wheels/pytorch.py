@@ -13,8 +13,8 @@ from packaging.version import Version
 
 from fa_cache.pypi import package_index
 from fa_cache.pypi.installer import find_uv
-from fa_cache.pytorch.environment import probe
-from fa_cache.pytorch.interpreter import Interpreter
+from fa_cache.pytorch.environment import find_environment
+from fa_cache.pytorch.interpreter import Environment
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output
 
@@ -57,7 +57,7 @@ def newest(template: str, torch: str, label: str, abi: str, machine: str) -> str
     return max(found).public if found else None
 
 
-def make_environment(folder: Path, python: str, torch: str, index: str) -> Interpreter:
+def make_environment(folder: Path, python: str, torch: str, index: str) -> Environment:
     """Makes a new environment in `folder`, with these versions of Python and PyTorch."""
     uv = find_uv()
     if uv is None:
@@ -70,4 +70,4 @@ def make_environment(folder: Path, python: str, torch: str, index: str) -> Inter
         [*install, "--prerelease=if-necessary-or-explicit", f"torch=={torch}"],
         {**os.environ, "UV_INDEX": first, "UV_DEFAULT_INDEX": index},
     )
-    return probe(str(folder))
+    return find_environment(str(folder))

@@ -12,37 +12,36 @@ import json
 import re
 import tarfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fa_cache.config.kept import settings_to_write
-from fa_cache.config.locations import PACKAGE, cmake_dir, csrc_dir
+from fa_cache.config.locations import cmake_dir
 from fa_cache.config.settings import Kept
-from fa_cache.pytorch.interpreter import Interpreter
-from fa_cache.recipes.base import PackageRecipe
+from fa_cache.pytorch.interpreter import Environment, Interpreter
+from fa_cache.recipes import package_recipe
 from fa_cache.session import Session
-from fa_cache.source.content import source_files
 from fa_cache.source.git import pinned_to
 from fa_cache.util import files, log
-from fa_cache.util.errors import UsageError
+from fa_cache.util.errors import FaCacheError, UsageError
 from fa_cache.util.redaction import printable, redact
 from fa_cache.wheels.assemble import labelled, metadata, requirements
+from fa_cache.wheels.own_copy import ENGINE_FOLDER, copy_of_fa_cache
+from fa_cache.wheels.requests import as_binding_needs, native_after, try_binding
 
 TABLE = "fa-cache-sdist"  # in its pyproject.toml, under `tool`: what no setting can override
+# Its build backend. With build isolation off, nobody has installed what fa-cache needs.
+_START = """\
+import engine
+engine.provide_dependencies()
+from fa_cache.cli.sdist_backend import *
+"""
 
 
 class Sdist(NamedTuple):
     path: Path
     version: str
-
-
-def _copy_of_fa_cache() -> dict[str, bytes]:
-    """The package's files as its wheel has them, less any kernels."""
-    modules = [name for name in source_files(PACKAGE) if name.endswith((".py", "/pins.json"))]
-    paths = {name: PACKAGE / name for name in modules}
-    for folder in (cmake_dir(), csrc_dir()):
-        paths |= {f"{folder.name}/{name}": folder / name for name in source_files(folder)}
-    return {f"backend/fa_cache/{name}": path.read_bytes() for name, path in sorted(paths.items())}
 
 
 def _toml(tables: Mapping[str, Mapping[str, str | list[str]]]) -> bytes:
@@ -88,36 +87,53 @@ def _check_source(source: str) -> None:
         log.warn(f"another machine may not have the source {source}: {fix}")
 
 
-def write_sdist(
-    recipe: PackageRecipe, interpreter: Interpreter, session: Session, out: Path, *, has_label: bool
-) -> Sdist:
-    """Writes the sdist for the session's settings and the interpreter's PyTorch into `out`."""
-    settings, wheel, torch = session.as_asked, recipe.wheel, interpreter.torch_requirement
+def _with_its_binding(environment: Environment, session: Session) -> Environment:
+    """`environment`, as an `Interpreter` if the sdist needs a native binding. No kernel is got."""
+    recipe, environment = (
+        package_recipe(session.settings.package),
+        as_binding_needs(environment, session),
+    )
+    if isinstance(environment, Interpreter):
+        return environment
+    any_arch = replace(session.settings, archs=str(recipe.gpu_archs[0]))
+    request = recipe.request(replace(session, settings=any_arch), None, environment)
+    try:
+        try_binding(request, session)
+    except FaCacheError as error:
+        if interpreter := native_after(error, environment):
+            return interpreter
+        log.warn(f"whether this source allows the portable binding is not known: {error.cause}")
+    return environment
+
+
+def write_sdist(environment: Environment, session: Session, out: Path, *, has_label: bool) -> Sdist:
+    """Writes the sdist for the session's settings into `out`."""
+    recipe, settings = package_recipe(session.settings.package), session.as_asked
     _check_source(settings.source)
-    source = recipe.open_source(session)
-    fixed = {
-        "package": settings.package,
-        "source": pinned_to(settings.source, source.revision),
-        "torch": interpreter.distribution,
-    }
+    wheel, source = recipe.wheel, recipe.open_source(session)
+    fixed = {"package": settings.package, "source": pinned_to(settings.source, source.revision)}
+    native, label = _with_its_binding(environment, session), ""
+    if isinstance(native, Interpreter):
+        fixed["torch"], torch = native.distribution, native.torch_requirement
+        label = f"torch{native.torch_minor}" if has_label else ""
+    else:
+        assert recipe.portable_fit
+        torch = f">={recipe.portable_fit.oldest_torch}"
     kept = settings_to_write(settings, Kept.SDIST, "where it is installed")
     told = "; ".join(f"{name}={value}" for name, value in (fixed | kept).items())
     no_archs = "" if "archs" in kept else ", and no archs, so each machine gets its own GPUs'"
     log.say(f"the sdist has {told}{no_archs}")
 
-    members = _copy_of_fa_cache()
-    # pip keeps the wheel that it built from a file of one name, so another sdist needs another.
-    copy = {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
-    digest = files.digest([fixed, kept, copy], 8)
-    label = f"torch{interpreter.torch_minor}.fa{digest}" if has_label else ""
     version = labelled(recipe.version_of(source), label)
+    members = {f"backend/{name}": data for name, data in copy_of_fa_cache().items()}
+    members["backend/start.py"] = _START.encode()
     members["PKG-INFO"] = metadata(wheel, version, torch).encode()
     members["pyproject.toml"] = _toml(
         {
             "build-system": {
                 "requires": (cmake_dir() / "detail" / "requirements.txt").read_text().splitlines(),
-                "build-backend": "fa_cache.cli.sdist_backend",
-                "backend-path": ["backend"],
+                "build-backend": "start",
+                "backend-path": ["backend", f"backend/{ENGINE_FOLDER}"],
             },
             "project": {
                 "name": wheel.name,
@@ -128,6 +144,8 @@ def write_sdist(
             f"tool.{TABLE}": fixed,
         }
     )
-    stem = f"{wheel.name}-{version}" if has_label else f"{wheel.name}_{digest}"
-    _write(out / f"{stem}.tar.gz", f"{wheel.name}-{version}", members)
-    return Sdist(out / f"{stem}.tar.gz", version)
+    # Its name has no version, or pip would keep the first wheel that it builds, whatever its archs.
+    digest = files.digest({n: hashlib.sha256(data).hexdigest() for n, data in members.items()}, 8)
+    path = out / f"{wheel.name}_{digest}.tar.gz"
+    _write(path, f"{wheel.name}-{version}", members)
+    return Sdist(path, version)

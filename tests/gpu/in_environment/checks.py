@@ -106,6 +106,51 @@ def threads():
         list(pool.map(work, range(together.parties)))
 
 
+def dropout_beside_other_threads():
+    """Each call reserves random numbers of its own, while PyTorch's kernels reserve theirs."""
+    import flash_attn_2_cuda
+
+    q, k, v = tensors(batch=1, rows=8, keys=8, heads=1, heads_k=1)
+    generator, values = torch.cuda.default_generators[0], torch.empty(8, device="cuda")
+
+    def attend():
+        return flash_attn_2_cuda.fwd(q, k, v, None, None, 0.5, 1, False, -1, -1, 0, False, None)[3]
+
+    def repeat(work):
+        return [work() for _ in range(20000)]
+
+    works = [attend, values.uniform_] * 2
+    start = generator.get_offset()
+    list(map(repeat, works))
+    alone = generator.get_offset() - start
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(repeat, works))
+    assert generator.get_offset() - start == 2 * alone
+    assert len(torch.stack(results[0] + results[2])[:, 1].unique()) == 40000
+
+
+def wrong_arguments():
+    """Each of these ends the process, or CUDA's use in it, with the native binding."""
+    import flash_attn_2_cuda as binding
+
+    q, k, v = tensors()
+    out, lse, _, state = binding.fwd(q, k, v, None, None, 0.5, 1, False, -1, -1, 0, False, None)
+
+    def backward(state):
+        binding.bwd(
+            out, q, k, v, out, lse, *[None] * 4, 0.5, 1, False, -1, -1, 0, False, None, state
+        )
+
+    for attempt, message in (
+        (lambda: backward(None), "needs the rng_state"),
+        (lambda: backward(state.cpu()), "same CUDA device"),
+        (lambda: flash_attn_func(q, k[:, :, :0], v[:, :, :0]), "number of heads"),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            attempt()
+    assert_right(flash_attn_func(q, k, v), q, k, v)
+
+
 def while_another_thread_waits():
     """With on-demand kernels: a kernel that is ready keeps running while another is compiled."""
     ready, other = tensors(width=32), tensors(width=96)

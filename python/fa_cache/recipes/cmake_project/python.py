@@ -40,7 +40,7 @@ def project_python(python: str, *, is_keyword: bool) -> ProjectPython:
         abi = "cp" if found["implementation"] == "cpython" else found["implementation"]
         key = {PYTHON: abi + found["python"] + found["abi_flags"]}
         return ProjectPython(executable, is_keyword, key, (headers,))
-    interpreter = Interpreter(executable, **found)
+    interpreter = Interpreter(executable=executable, **found)
     rocm = {_TORCH_ROCM: ".".join(interpreter.hip.split(".")[:2])} if interpreter.hip else {}
     torch = Path(interpreter.torch_dir)
     watched = tuple(torch.glob("version.py"))

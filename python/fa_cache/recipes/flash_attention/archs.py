@@ -23,6 +23,9 @@ def _built_for(number: int) -> int:
     return number if number in TEGRA else number // 10 * 10
 
 
+ARCHS = tuple(map(Arch.cuda, sorted(set(map(_built_for, _CAPABILITIES)))))
+
+
 def _rocm_archs(archs: Sequence[Arch]) -> tuple[Arch, ...]:
     """The supported archs, less their features, so that a piece runs in every mode of its GPU."""
     plain = sorted({Arch(0, arch.name.partition(":")[0]) for arch in archs})

@@ -32,6 +32,7 @@ _PYTORCH_STUBS = (
     *in_folder("common/stubs", "c10/cuda/CUDAException.h torch/csrc/stable/macros.h"),
 )
 _NVCC_FLAGS, _UPSTREAM = in_folder("common", "nvcc_flags.cmake upstream.cmake")
+_OLD_GLIBC = in_folder("common", "old_glibc.cmake old_glibc.cpp")
 _COMPOSABLE_KERNEL = in_folder(
     "kernels/rocm", "composable_kernel.cmake forward_call.h backward_call.h"
 )
@@ -92,18 +93,28 @@ LAUNCHER = _files(
     *in_folder("launcher", "cubins.cpp cubins.h launch.cpp launch.h sum_heads.cpp"),
     *in_folder("launcher", "entries.cpp entries.h on_demand.cpp on_demand.h"),
     *in_folder("loader/common", "driver.cpp driver.h helper.cpp helper.h"),
+    *_OLD_GLIBC,
     *_CUDA_LOADER,
 )
 BINDING = _files(
     "binding",
     "cuda pytorch binding extra upstream",
-    *in_folder("binding", "binding.cpp prelude.h"),
+    *in_folder("binding", "binding.cpp launches.h prelude.h"),
     _NVCC_FLAGS,
     _UPSTREAM,
     "include/fa_kernels.h",
     "common/philox_state.h",
 )
+PORTABLE = _files(
+    "portable",
+    "extra upstream",
+    *in_folder("portable", "binding.cpp prelude.h module.h generator.h device.h tensor.h call.h"),
+    *in_folder("portable", "handle.h layout.h python.h pytorch.py"),
+    *in_folder("loader/common", "driver.cpp driver.h failure.h"),
+    *("binding/launches.h", "common/philox_state.h", "include/fa_kernels.h", _UPSTREAM),
+    *_OLD_GLIBC,
+)
 PYTHON = RecipeFiles(  # only copied, so no compiler's environment matters
     "python", _modules("python"), (TOP, "python/CMakeLists.txt")
 )
-ALL = (*KERNELS.values(), *LOADER.values(), CUBINS, EXTRA, LAUNCHER, BINDING, PYTHON)
+ALL = (*KERNELS.values(), *LOADER.values(), CUBINS, EXTRA, LAUNCHER, BINDING, PORTABLE, PYTHON)

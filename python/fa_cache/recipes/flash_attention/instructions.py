@@ -29,7 +29,7 @@ from fa_cache.recipes.flash_attention.variables import (
     upstream,
 )
 from fa_cache.recipes.shared.buildable import Instructions
-from fa_cache.recipes.shared.kinds import Binding, Loader, PythonPackage
+from fa_cache.recipes.shared.kinds import Loader, NativeBinding, PortableBinding, PythonPackage
 from fa_cache.recipes.shared.variables import pytorch
 
 
@@ -68,7 +68,12 @@ def instructions(
             return Instructions(csrc.LAUNCHER, head_dims | variables)
         case Loader():
             return Instructions(csrc.LOADER[vendor], head_dims | _upstream(layout))
-        case Binding() if request.interpreter:
+        case PortableBinding():
+            variables = extra.variables(units.of_binding, ())
+            return Instructions(
+                csrc.PORTABLE, variables | _upstream(layout, units.possible_entries())
+            )
+        case NativeBinding() if request.interpreter:
             variables = pytorch.variables(request.interpreter)
             variables |= binding.variables(links_extra=bool(units.extra))
             variables |= extra.variables(units.of_binding, piece.archs)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fa_cache.model.piece import Kind
 from fa_cache.recipes.flash_attention.variables.kernels import features_of
 from fa_cache.recipes.shared.kernel_sets import FAMILIES
-from fa_cache.recipes.shared.kinds import Linked, Loader
+from fa_cache.recipes.shared.kinds import ForOldGlibc, Linked, Loader
 
 DTYPES = ("fp16", "bf16")
 CUBIN_FILES = ("plain.cubin", "features.txt")  # that every such piece has
@@ -100,7 +100,7 @@ class Extra(Linked):
 
 
 @dataclass(frozen=True)
-class Launcher(Loader):
+class Launcher(Loader, ForOldGlibc):
     """libfa_kernels with upstream's host code in it, so that it runs cubins and libraries."""
 
     why_other_recipe = "it has no launcher, or one from another version of fa-cache"

@@ -19,7 +19,7 @@ from fa_cache.config.values import RELEASE
 from fa_cache.lookup.explain import name_together
 from fa_cache.model import keys, match
 from fa_cache.model.piece import Piece
-from fa_cache.model.request import Imported, Importer, Offer, Request
+from fa_cache.model.request import Finish, Imported, Importer, Offer, Request
 from fa_cache.recipes.flash_attention.kinds import Cubins, Kernel
 from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.flash_attention.releases import open_source
@@ -111,30 +111,32 @@ class _Prebuilt(ABC):
             raise DamagedError(f"it is named for {self._release(request)}, but holds {version}")
         return library, f"{path.name} sha256:{package.sha256 or files.checksum(path)}"
 
-    def unpack(
-        self, pieces: Sequence[Piece], request: Request, scratch: Path, first: Mapping[Piece, Path]
-    ) -> Iterator[Imported]:
+    def unpack(self, pieces: Sequence[Piece], request: Request, scratch: Path) -> Finish:
         from fa_cache.recipes.flash_attention.extraction import sort_cubins
         from fa_cache.recipes.flash_attention.kernel_names import KernelList, Switches
 
         assert isinstance(request, FlashRequest)
-        expected = KernelList(request.kernel_list(first))
         library, origin = self._library(request, scratch)
-        switches, refused = Switches(request.source.tree), {}
+        switches = Switches(request.source.tree)
         every = sort_cubins(library, pieces, switches, scratch)
         library.unlink()
-        for found in every:
-            try:
-                piece, cuda = found.check_and_finish(expected, switches)
-                if why := _why_driver_fails(cuda, piece, request):
-                    raise DamagedError(why)
-            except DamagedError as error:
-                refused[found.piece] = error.cause
-                continue
-            facts = {keys.PREBUILT: origin}
-            yield Imported(piece, found.folder, {"cuda": cuda}, facts, is_publishable=True)
-        if refused:
-            raise AbsentError.because(_summary(refused))
+
+        def finish(first: Mapping[Piece, Path]) -> Iterator[Imported]:
+            expected, refused = KernelList(request.kernel_list(first)), {}
+            for found in every:
+                try:
+                    piece, cuda = found.check_and_finish(expected, switches)
+                    if why := _why_driver_fails(cuda, piece, request):
+                        raise DamagedError(why)
+                except DamagedError as error:
+                    refused[found.piece] = error.cause
+                    continue
+                facts = {keys.PREBUILT: origin}
+                yield Imported(piece, found.folder, {"cuda": cuda}, facts, is_publishable=True)
+            if refused:
+                raise AbsentError.because(_summary(refused))
+
+        return finish
 
 
 class _Pinned(_Prebuilt):

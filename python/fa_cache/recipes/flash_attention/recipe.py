@@ -13,12 +13,12 @@ from fa_cache.engine.call import Call
 from fa_cache.model.manifest import Content
 from fa_cache.model.request import Importer
 from fa_cache.recipes.flash_attention import csrc, kernel_sets
-from fa_cache.recipes.flash_attention.archs import kernel_archs
+from fa_cache.recipes.flash_attention.archs import ARCHS, kernel_archs
 from fa_cache.recipes.flash_attention.kinds import PEAK_MEMORY
 from fa_cache.recipes.flash_attention.layout import Layout, package_version
 from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.recipes.flash_attention.request import FlashRequest
-from fa_cache.recipes.flash_attention.wheel import WHEEL
+from fa_cache.recipes.flash_attention.wheel import PORTABLE_FIT, WHEEL
 from fa_cache.recipes.shared.recipe import UpstreamRecipe
 from fa_cache.session import Session
 from fa_cache.source.base import Source
@@ -49,6 +49,8 @@ class FlashAttention(UpstreamRecipe):
     syntax = kernel_sets.SYNTAX
     request_type = FlashRequest
     has_c_api = True
+    portable_fit = PORTABLE_FIT
+    gpu_archs = ARCHS
     memory_per_compile = max(PEAK_MEMORY.values())
 
     def check_supported(

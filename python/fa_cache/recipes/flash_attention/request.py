@@ -12,7 +12,7 @@ from fa_cache.model import keys
 from fa_cache.model.manifest import Content, piece_label
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Facts, Project
-from fa_cache.pytorch.interpreter import Interpreter
+from fa_cache.recipes.base import BindingFit
 from fa_cache.recipes.flash_attention import composable_kernel, csrc, kernel_sets
 from fa_cache.recipes.flash_attention.archs import archs_served
 from fa_cache.recipes.flash_attention.inventory import Inventory
@@ -27,9 +27,17 @@ from fa_cache.recipes.flash_attention.kinds import (
     Launcher,
 )
 from fa_cache.recipes.flash_attention.layout import Layout
+from fa_cache.recipes.flash_attention.releases import is_a_known_release
 from fa_cache.recipes.flash_attention.variables import rocm
+from fa_cache.recipes.flash_attention.wheel import PORTABLE_FIT
 from fa_cache.recipes.shared.buildable import Instructions
-from fa_cache.recipes.shared.kinds import Binding, Loader, PythonPackage
+from fa_cache.recipes.shared.kinds import (
+    Binding,
+    Loader,
+    NativeBinding,
+    PortableBinding,
+    PythonPackage,
+)
 from fa_cache.recipes.shared.request import UpstreamRequest, not_on_demand
 from fa_cache.source.checkout import Checkout
 from fa_cache.target.arch import Arch
@@ -45,6 +53,7 @@ from fa_cache.util.errors import UsageError
 OLDEST_FOR_CUBINS = Version(12, 0)
 _OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
 _LAUNCHER_SECONDS = (25, 25)
+_PORTABLE_SECONDS = (5,)
 _EXTRA_SECONDS = (120,)  # nothing is known of its files
 # The ways in which a toolchain file gives nvcc a flag.
 _SETS_FLAGS = re.compile(rb"(?i)CUDA_?FLAGS|\badd_(compile_options|(compile_)?definitions)\s*\(")
@@ -137,30 +146,48 @@ class FlashRequest(UpstreamRequest):
 
     def _extra_pieces(self, inventory: Inventory) -> list[Piece]:
         """`extra`, if it is wanted. The binding is linked to it, so a wheel always has it."""
-        is_wanted = self.interpreter or kernel_sets.wants_extra(self.kernels)
+        is_wanted = self.environment or kernel_sets.wants_extra(self.kernels)
         if not (inventory.has_extra and is_wanted) or self.host.os == "windows":
             return []
         key, files = self.key_for(csrc.EXTRA), ("lib/libfa_extra.so",)
         return [Piece(Extra(), key, frozenset(self.archs), files=files, seconds=_EXTRA_SECONDS)]
 
-    def _wheel_pieces(self, interpreter: Interpreter, inventory: Inventory) -> list[Piece]:
-        binding = Piece(
-            Binding(),
-            self.key_for(csrc.BINDING) | interpreter.key,
+    def binding_fit(self, facts: Facts) -> BindingFit:
+        return BindingFit.exactly(self.interpreter) if self.interpreter else PORTABLE_FIT
+
+    def _binding(self, facts: Facts) -> Piece:
+        fit, inventory = self.binding_fit(facts), Inventory.from_facts(self.vendor, facts)
+        module = (f"python/{self.wheel.extension}{fit.suffix}",)
+        if not self.interpreter:
+            key = self.key_for(csrc.PORTABLE) | fit.key
+            return Piece(PortableBinding(), key, files=module, seconds=_PORTABLE_SECONDS)
+        return Piece(
+            NativeBinding(),
+            self.key_for(csrc.BINDING) | self.interpreter.key,
             frozenset(self.archs if inventory.has_kernels_in_binding else ()),
-            files=(f"python/{self.wheel.extension}{interpreter.suffix}",),
+            files=module,
             keyed_libraries=("libtorch", "libc10", "libcudart", "libfa_extra"),
             seconds=(self.wheel.binding_seconds,),
         )
+
+    def binding_to_try(self) -> FlashRequest | None:
+        def binding_alone(pieces: list[Piece]) -> list[Piece]:
+            return [piece for piece in pieces if isinstance(piece.kind, Binding)]
+
+        is_known = not self.is_portable or is_a_known_release(self.source)
+        return None if is_known else replace(self, share=binding_alone, importers=())
+
+    def _wheel_pieces(self, facts: Facts) -> list[Piece]:
         package = (f"python/{self.wheel.name}/__init__.py",)
-        return [binding, Piece(PythonPackage(), {keys.RECIPE: csrc.PYTHON.key}, files=package)]
+        python = Piece(PythonPackage(), {keys.RECIPE: csrc.PYTHON.key}, files=package)
+        return [self._binding(facts), python]
 
     def all_pieces(self, facts: Facts) -> list[Piece]:
         inventory = Inventory.from_facts(self.vendor, facts)
         if not inventory.head_dims:
             return []
         pieces = self._kernel_pieces(inventory) + self._extra_pieces(inventory)
-        pieces += self._wheel_pieces(self.interpreter, inventory) if self.interpreter else []
+        pieces += self._wheel_pieces(facts) if self.environment else []
         return sorted([*pieces, self.loader], key=lambda piece: -sum(piece.seconds))
 
     @cached_property
@@ -209,7 +236,7 @@ class FlashRequest(UpstreamRequest):
 
     def needed_for_import(self, missing: Sequence[Piece]) -> list[Piece]:
         """The pieces to get before importing kernels, which are checked against the launcher."""
-        # The binding is not needed, but it has a core to itself while the launcher compiles.
+        # The others are not needed, but they too can compile during the download.
         others = [piece for piece in missing if not isinstance(piece.kind, Kernel)]
         return list(dict.fromkeys([self.loader, *others]))
 

@@ -6,7 +6,7 @@ import sys
 from itertools import product
 
 from fa_cache.pytorch.interpreter import Interpreter
-from fa_cache.recipes.base import WheelFormat
+from fa_cache.recipes.base import BindingFit, WheelFormat
 
 _METADATA = """\
 Summary: Flash Attention: Fast and Memory-Efficient Exact Attention
@@ -52,4 +52,6 @@ WHEEL = WheelFormat(
     texts="share/flash-attention",
     upstream_path=_upstream_path,
     binding_seconds=45,
+    ceded=("flash_attn/cute/",),  # to flash-attn-4
 )
+PORTABLE_FIT = BindingFit(".abi3.so", "cp310-abi3", oldest_torch="2.1")

@@ -28,7 +28,7 @@ def instructions(
             )
             return Instructions(csrc.KERNELS, variables)
         case Api() if request.interpreter:
-            fit = request.binding_fit(request.interpreter, request.facts())
+            fit = request.binding_fit(request.facts())
             api = layout.api_file(is_stable=kind.is_stable)
             variables = pytorch.variables(request.interpreter, has_own_runtime=piece.links_runtime)
             variables |= binding.variables(api, layout.templates, layout.own_files, piece.archs)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fa_cache.model.piece import Kind
 from fa_cache.recipes.flash_attention_3.archs import AMPERE, HOPPER
-from fa_cache.recipes.shared.kinds import Binding
+from fa_cache.recipes.shared.kinds import NativeBinding
 from fa_cache.target.arch import Arch
 
 DTYPES = ("fp16", "bf16", "fp8")
@@ -91,7 +91,7 @@ def kernels_named(text: str) -> Attention | Helper | None:
 
 
 @dataclass(frozen=True)
-class Api(Binding):
+class Api(NativeBinding):
     """The binding, with the one of upstream's API files that it is made from."""
 
     is_stable: bool  # flash_api_stable.cpp, and else flash_api.cpp

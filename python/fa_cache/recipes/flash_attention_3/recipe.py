@@ -13,7 +13,7 @@ from fa_cache.engine.call import Call
 from fa_cache.model.manifest import Content
 from fa_cache.recipes.base import WheelFormat
 from fa_cache.recipes.flash_attention_3 import csrc
-from fa_cache.recipes.flash_attention_3.archs import HOPPER, kernel_archs
+from fa_cache.recipes.flash_attention_3.archs import ARCHS, HOPPER, kernel_archs
 from fa_cache.recipes.flash_attention_3.kernel_sets import SYNTAX
 from fa_cache.recipes.flash_attention_3.kinds import ATTENTION_COSTS
 from fa_cache.recipes.flash_attention_3.layout import HopperLayout, package_version
@@ -51,6 +51,7 @@ class FlashAttention3(UpstreamRecipe):
     files = csrc.ALL
     syntax = SYNTAX
     request_type = HopperRequest
+    gpu_archs = ARCHS
     oldest_cuda = OLDEST_TOOLKIT
     memory_per_compile = ATTENTION_COSTS[HOPPER].memory
     wheel = WheelFormat(

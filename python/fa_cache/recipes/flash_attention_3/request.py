@@ -11,7 +11,7 @@ from fa_cache.model import keys
 from fa_cache.model.manifest import Content, piece_label
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Facts
-from fa_cache.pytorch.interpreter import PYTHON, TORCH, Interpreter
+from fa_cache.pytorch.interpreter import Interpreter, is_at_least
 from fa_cache.recipes.base import BindingFit
 from fa_cache.recipes.flash_attention_3 import csrc, kernel_sets
 from fa_cache.recipes.flash_attention_3.archs import HOPPER
@@ -30,11 +30,7 @@ _LOADER_CONTENT = Content(*[files.digest("no file of the source")] * 2)
 
 
 def _has_stable_abi(interpreter: Interpreter, oldest: str) -> bool:
-    """Whether its PyTorch is `oldest` or later. One of that very version must be a release."""
-    if not oldest:
-        return False
-    own, needed = Version.parse(interpreter.torch_minor), Version.parse(oldest)
-    return own > needed or (own == needed and interpreter.is_release)
+    return bool(oldest) and is_at_least(interpreter.torch, oldest)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +60,9 @@ class HopperRequest(UpstreamRequest):
             memory=kind.cost(arch).memory,
         )
 
-    def binding_fit(self, interpreter: Interpreter, facts: Facts) -> BindingFit:
+    def binding_fit(self, facts: Facts) -> BindingFit:
+        interpreter = self.interpreter
+        assert interpreter
         exact, inventory = BindingFit.exactly(interpreter), HopperInventory.from_facts(facts)
         oldest = inventory.oldest_stable_torch
         if inventory.own_files or not _has_stable_abi(interpreter, oldest):
@@ -74,11 +72,10 @@ class HopperRequest(UpstreamRequest):
         return BindingFit(".abi3.so", "cp39-abi3", oldest)
 
     def _wheel_pieces(self, interpreter: Interpreter, facts: Facts) -> list[Piece]:
-        fit, inventory = self.binding_fit(interpreter, facts), HopperInventory.from_facts(facts)
-        for_any = {TORCH: f"{fit.oldest_torch} or later", PYTHON: fit.tag.partition("-")[2]}
+        fit, inventory = self.binding_fit(facts), HopperInventory.from_facts(facts)
         binding = Piece(
             Api(is_stable=_has_stable_abi(interpreter, inventory.oldest_stable_torch)),
-            self.key_for(csrc.BINDING) | (for_any if fit.oldest_torch else interpreter.key),
+            self.key_for(csrc.BINDING) | (fit.key if fit.oldest_torch else interpreter.key),
             frozenset(self.archs if inventory.own_files == "gpu" else ()),
             files=(f"python/{self.wheel.extension_path}{fit.suffix}",),
             keyed_libraries=("libtorch", "libc10", "libcudart"),

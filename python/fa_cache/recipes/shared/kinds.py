@@ -13,6 +13,10 @@ class Linked(Kind):
     """A library that shares the system's libstdc++ with PyTorch. Any other has its own copy."""
 
 
+class ForOldGlibc(Kind):
+    """A library that is linked to load with glibc 2.17: see csrc/common/old_glibc.cmake."""
+
+
 @dataclass(frozen=True)
 class Loader(Kind):
     """The library that finds the kernels for the current device."""
@@ -21,13 +25,27 @@ class Loader(Kind):
 
 
 @dataclass(frozen=True)
-class Binding(Linked):
+class Binding(Kind):
     """The extension module, made from upstream's API file."""
 
     name = "binding"
 
     def wording(self, field: str) -> keys.Wording:
         return interpreter.WORDINGS.get(field) or super().wording(field)
+
+
+@dataclass(frozen=True)
+class NativeBinding(Binding, Linked):
+    """A binding that is compiled against PyTorch's headers."""
+
+    why_other_recipe = "it is the portable binding, or from another version of fa-cache"
+
+
+@dataclass(frozen=True)
+class PortableBinding(Binding, ForOldGlibc):
+    """A binding that reaches PyTorch through Python. It needs no toolkit to compile."""
+
+    why_other_recipe = "it is a native binding, or from another version of fa-cache"
 
 
 @dataclass(frozen=True)

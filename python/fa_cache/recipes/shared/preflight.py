@@ -9,8 +9,16 @@ from fa_cache.compile.host_code import Probe, host_code_refusal
 from fa_cache.compile.toolkits import ToolkitNeed, check_toolkit
 from fa_cache.model import keys
 from fa_cache.model.piece import Piece
+from fa_cache.pytorch.compiler import check_compiler
 from fa_cache.recipes.shared.buildable import BuildableRequest
-from fa_cache.recipes.shared.kinds import Linked, Loader, PythonPackage
+from fa_cache.recipes.shared.kinds import (
+    ForOldGlibc,
+    Linked,
+    Loader,
+    NativeBinding,
+    PortableBinding,
+    PythonPackage,
+)
 from fa_cache.target.compilers import named_command
 from fa_cache.target.host import normal_machine
 from fa_cache.target.toolchain import Toolchain
@@ -34,10 +42,10 @@ extern "C" float probe(const char *name, float number) {
 
 
 def toolkit_need(request: BuildableRequest, pieces: Sequence[Piece]) -> ToolkitNeed | None:
-    """What compiling `pieces` asks of a toolkit, or None if they need no compiler."""
-    if all(isinstance(piece.kind, PythonPackage) for piece in pieces):
+    """What compiling `pieces` asks of a toolkit, or None if they need none."""
+    if all(isinstance(piece.kind, PythonPackage | PortableBinding) for piece in pieces):
         return None
-    vendor, host, torch = request.archs[0].vendor, request.host, request.interpreter
+    vendor, host, torch = request.archs[0].vendor, request.host, request.environment
     return ToolkitNeed(
         vendor,
         sorted({arch for piece in pieces for arch in piece.archs}),
@@ -46,8 +54,8 @@ def toolkit_need(request: BuildableRequest, pieces: Sequence[Piece]) -> ToolkitN
         request.toolkits,
         oldest=request.oldest_toolkit(pieces),
         headers_only=not any(piece.archs or piece.links_runtime for piece in pieces),
-        framework="PyTorch" if torch else "",
-        framework_cuda=Version.parse(torch.cuda) if torch else None,
+        framework="PyTorch",
+        framework_cuda=Version.parse(torch.cuda) if torch and torch.cuda else None,
         # The parent's own code needs what its compiler's does, so it must be for another machine.
         only_warns=bool(request.toolchain.compiler(vendor)) and vendor not in host.stated,
     )
@@ -56,7 +64,7 @@ def toolkit_need(request: BuildableRequest, pieces: Sequence[Piece]) -> ToolkitN
 def _probe_for(piece: Piece) -> Probe:
     result = "std::sqrt(number)" if isinstance(piece.kind, Loader) else "number"
     is_static = not isinstance(piece.kind, Linked)
-    return Probe(_PROBE.replace("RESULT", result), is_static)
+    return Probe(_PROBE.replace("RESULT", result), is_static, isinstance(piece.kind, ForOldGlibc))
 
 
 def _linking(piece: Piece, toolchain: Toolchain) -> Toolchain:
@@ -68,8 +76,10 @@ def _linking(piece: Piece, toolchain: Toolchain) -> Toolchain:
 
 
 def check_host_code(request: BuildableRequest, pieces: Sequence[Piece]) -> None:
-    """Raises an error if a library among `pieces` would not load on the request's host."""
+    """Raises an error if a library among `pieces` would not compile, or not load on the host."""
     host, toolchain = request.host, request.toolchain
+    if request.interpreter and any(isinstance(piece.kind, NativeBinding) for piece in pieces):
+        check_compiler(request.interpreter, toolchain)
     # A toolchain file may call its CPU anything, and still build what its project wants.
     declared = toolchain.file and toolchain.variables.get("CMAKE_SYSTEM_PROCESSOR")
     is_declared = normal_machine(declared or "") == host.machine
@@ -88,4 +98,4 @@ def check(request: BuildableRequest, pieces: Sequence[Piece]) -> None:
     """Raises an error if compiling `pieces` would be in vain. Nothing is downloaded."""
     if need := toolkit_need(request, pieces):
         check_toolkit(need)
-        check_host_code(request, pieces)
+    check_host_code(request, pieces)

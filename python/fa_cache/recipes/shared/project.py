@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fa_cache.compile.toolkits import require_toolkit
@@ -13,12 +13,14 @@ from fa_cache.model.request import Project
 from fa_cache.recipes.digests import TOP, RecipeFiles
 from fa_cache.recipes.shared import preflight
 from fa_cache.recipes.shared.buildable import BuildableRequest
+from fa_cache.recipes.shared.kinds import PythonPackage
 from fa_cache.recipes.shared.observer import CompilerObserver
 from fa_cache.recipes.shared.record import InstalledSource
 from fa_cache.recipes.shared.variables import project
 from fa_cache.source import snapshot
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
+from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.cmake_text import cmake_set
 
@@ -84,13 +86,14 @@ def write_project(
     files.write_if_changed(pieces_file, "".join(lines))
 
     arguments, toolchain = project.arguments(pieces_file), request.toolchain
-    need = preflight.toolkit_need(request, pieces)
-    if need is None:
+    if all(isinstance(piece.kind, PythonPackage) for piece in pieces):
         return Project(folder, [*arguments, "-DFA_LANGUAGES=NONE"], toolchain)
     preflight.check_host_code(request, pieces)
-    toolkit = require_toolkit(need)
-    arguments += request.toolkit_arguments(toolkit, need.archs)
+    needs: Mapping[str, Version] = {}
+    if need := preflight.toolkit_need(request, pieces):
+        toolkit = require_toolkit(need)
+        arguments, needs = arguments + request.toolkit_arguments(toolkit, need.archs), toolkit.needs
+    else:
+        arguments.append("-DFA_LANGUAGES=CXX")
     copies, observer = {tree: request.source.tree}, CompilerObserver(request, pieces)
-    return Project(
-        folder, arguments, toolchain, toolkit.needs, labels, copies=copies, observer=observer
-    )
+    return Project(folder, arguments, toolchain, needs, labels, copies=copies, observer=observer)

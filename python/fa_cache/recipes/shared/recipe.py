@@ -13,7 +13,7 @@ from fa_cache.engine.call import Call
 from fa_cache.model import keys
 from fa_cache.model.manifest import Content, Manifest, piece_label
 from fa_cache.model.request import Importer
-from fa_cache.pytorch.interpreter import PYTHON, TORCH, WORDINGS, Interpreter
+from fa_cache.pytorch.interpreter import PYTHON, TORCH, WORDINGS, Environment
 from fa_cache.recipes.base import FirstCall, MachineCode, PackageRecipe
 from fa_cache.recipes.shared.kernel_sets import Syntax, parts_of
 from fa_cache.recipes.shared.record import InstalledSource, SourceRecord, is_on_demand
@@ -64,7 +64,7 @@ class UpstreamRecipe(PackageRecipe):
         return bool(self.syntax.parse(settings.kernels) or parts_of(settings.kernels))
 
     def request(
-        self, session: Session, call: Call | None = None, interpreter: Interpreter | None = None
+        self, session: Session, call: Call | None = None, environment: Environment | None = None
     ) -> UpstreamRequest:
         settings, toolchain = session.settings, toolchain_of(call)
         if not self.wants_pieces(settings):
@@ -72,9 +72,9 @@ class UpstreamRecipe(PackageRecipe):
             raise UsageError("kernels is none, which leaves nothing to build", fix)
         archs = self.kernel_archs(require_archs(settings.archs, toolchain.variables))
         vendor = archs[0].vendor
-        refine = interpreter.as_host if interpreter else None
+        refine = environment.as_host if environment else None
         host = target_host(settings.target, archs, toolchain.compiler(vendor), refine)
-        self.check_supported(settings, call, host, vendor, is_wheel=bool(interpreter))
+        self.check_supported(settings, call, host, vendor, is_wheel=bool(environment))
         return self.request_type(
             package=self.package,
             source=self.open_location(settings.source, session.local.sources, vendor),
@@ -87,7 +87,7 @@ class UpstreamRecipe(PackageRecipe):
             importers=self.importers(session) if vendor == "cuda" else (),
             wheel=self.wheel,
             recipe_files=self.files,
-            interpreter=interpreter,
+            environment=environment,
         )
 
     def first_call(self, call: FirstCall, session: Session) -> MachineCode:

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
+from fa_cache.pytorch.compiler import cxx_standard
 from fa_cache.pytorch.interpreter import Interpreter
 from fa_cache.util.errors import FaCacheError
-
-
-def _standard(torch: Path) -> str:
-    """The C++ standard that PyTorch compiles its own extensions with."""
-    helper = (torch / "utils" / "cpp_extension.py").read_text(encoding="utf-8")
-    return max(re.findall(r"-std=c\+\+(\d\d)", helper), default="17")
 
 
 def variables(interpreter: Interpreter, *, has_own_runtime: bool = False) -> dict[str, object]:
@@ -22,7 +16,8 @@ def variables(interpreter: Interpreter, *, has_own_runtime: bool = False) -> dic
     if not (python_include / "Python.h").is_file():
         raise FaCacheError(
             f"compiling the binding needs Python.h, which {python_include} lacks",
-            "install this Python's development files, such as python3-dev",
+            "install this Python's development files, such as python3-dev; or with no root, use a "
+            "Python from uv or conda, which has them",
         )
     includes = [*interpreter.torch_includes, python_include]
     runtime: object = "CUDA::cudart_static" if has_own_runtime else "CUDA::cudart"
@@ -30,10 +25,12 @@ def variables(interpreter: Interpreter, *, has_own_runtime: bool = False) -> dic
         runtime = cudart
         if (cudart.parent.parent / "include" / "cuda_runtime.h").is_file():
             includes.append(cudart.parent.parent / "include")
+    # ATen includes cuSPARSE's and cuBLAS's headers. For CUDA 12, each comes in a folder of its own.
+    includes += sorted(torch.parent.glob("nvidia/cu[sb]*/include"))
     pybind = interpreter.pybind
     return {
         "FA_PYTHON_SUFFIX": interpreter.suffix,
-        "FA_TORCH_STANDARD": _standard(torch),
+        "FA_TORCH_STANDARD": cxx_standard(interpreter),
         "FA_TORCH_CXX11_ABI": int(interpreter.cxx11_abi),
         "FA_TORCH_DEFINITIONS": [f'PYBIND11_{name}="{v}"' for name, v in pybind.items() if v],
         "FA_TORCH_INCLUDES": includes,

@@ -1,0 +1,71 @@
+# flash_attn_2_cuda for every PyTorch and Python. It needs a C++ compiler and nothing else.
+# FA_FILES are what the source has besides flash_api.cpp that needs PyTorch.
+#
+# A source that uses more than prelude.h has must fail to compile or to link, and not to load.
+cmake_minimum_required(VERSION 3.25)
+include(../common/old_glibc.cmake)
+include(../common/upstream.cmake)
+
+set(
+  replaced
+  ATen/core/Tensor.h
+  ATen/cuda/CUDAContext.h
+  ATen/cuda/CUDAGeneratorImpl.h
+  ATen/cuda/CUDAGraphsUtils.cuh
+  ATen/cuda/PhiloxCudaState.h
+  ATen/cuda/detail/UnpackRaw.cuh
+  c10/cuda/CUDAGuard.h
+  c10/cuda/CUDAStream.h
+  cuda.h
+  cuda_runtime.h
+  cutlass/numeric_types.h
+  torch/extension.h
+  torch/nn/functional.h
+  torch/python.h
+)
+foreach(header IN LISTS replaced)
+  file(CONFIGURE OUTPUT "replaced/${header}" CONTENT "")
+endforeach()
+file(READ pytorch.py script)
+file(CONFIGURE OUTPUT pytorch.inc CONTENT "R\"python(@script@)python\"" @ONLY)
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit_*; local: *; };")
+
+list(TRANSFORM FA_FILES PREPEND "${FA_SOURCE_DIR}/")
+add_library(${FA_PIECE} MODULE binding.cpp ../loader/common/driver.cpp ${FA_FILES})
+fa_describe_upstream(${FA_PIECE})
+fa_link_for_old_glibc(${FA_PIECE})
+set_source_files_properties(
+  ${FA_FILES}
+  PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/prelude.h"
+)
+set_target_properties(
+  ${FA_PIECE}
+  PROPERTIES
+    PREFIX ""
+    OUTPUT_NAME flash_attn_2_cuda
+    SUFFIX .abi3.so
+    CXX_STANDARD 17
+    CXX_VISIBILITY_PRESET hidden
+    SKIP_BUILD_RPATH ON
+)
+# With -Werror=undef, no `#if` can take a missing header's macro for zero.
+target_compile_options(${FA_PIECE} PRIVATE -O2 -fno-plt -Werror=undef)
+target_compile_definitions(${FA_PIECE} PRIVATE NDEBUG TORCH_EXTENSION_NAME=flash_attn_2_cuda)
+target_include_directories(
+  ${FA_PIECE}
+  PRIVATE
+    ../include
+    "${CMAKE_CURRENT_BINARY_DIR}/replaced"
+    "${FA_SOURCE_DIR}/csrc/flash_attn"
+    "${FA_SOURCE_DIR}/csrc/flash_attn/src"
+)
+target_link_options(
+  ${FA_PIECE}
+  PRIVATE
+    -static-libstdc++
+    -s
+    "LINKER:--no-undefined,--as-needed,--gc-sections"
+    "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map"
+)
+
+install(TARGETS ${FA_PIECE} LIBRARY DESTINATION python)

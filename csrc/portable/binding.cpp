@@ -1,0 +1,19 @@
+// Upstream's flash_api.cpp, unchanged, as a module for every PyTorch and Python.
+#include "prelude.h"
+
+#include "flash.h"
+
+template <class Params>
+static void prepare_launch(const Params& params) {
+    fa::Call::current().check_pointers(params);
+}
+
+#include "../binding/launches.h"
+#include "flash_api.cpp"
+
+extern "C" __attribute__((visibility("default"))) PyObject* PyInit_flash_attn_2_cuda() {
+    constexpr const char* kScript =
+#include "pytorch.inc"
+        ;
+    return fa::Module::create("flash_attn_2_cuda", kScript, fill_module);
+}

@@ -1,0 +1,77 @@
+"""Whether an installed package imports, and the command that would install it again."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from fa_cache.recipes.base import WheelFormat
+from fa_cache.util.errors import FaCacheError
+from fa_cache.util.programs import output
+from fa_cache.wheels.assemble import BUILT_FOR
+
+# The working folder is dropped from the path: it may be a checkout of the package.
+_IMPORT = """
+import sys
+sys.path[:1] = sys.argv[1:]
+import torch, {wheel.extension}, {wheel.interface}
+assert all({wheel.extension}.__file__.startswith(folder) for folder in sys.argv[1:])
+print({wheel.extension}.__file__)
+"""
+_LOAD = """
+import sys
+del sys.path[0]
+import ctypes, importlib.util
+for library in sys.argv[1:]:
+    ctypes.CDLL(library)
+for name in "{wheel.extension}", "{wheel.interface}":
+    print(importlib.util.find_spec(name).origin)
+"""
+
+
+def _last_line(error: FaCacheError) -> str:
+    return error.cause.splitlines()[-1].strip().removeprefix("ImportError: ")
+
+
+def check_import(wheel: WheelFormat, python: str, folder: Path | None = None) -> Path:
+    """Imports the installed package, or the one unpacked in `folder`, and says where it is."""
+    try:
+        printed = output([python, "-c", _IMPORT.format(wheel=wheel), *([folder] if folder else [])])
+    except FaCacheError as error:
+        if (last := _last_line(error)).startswith(f"{wheel.name} was built for"):
+            raise FaCacheError(last) from None  # it names its own fix
+        fix = "if it was built for another PyTorch, run `fa-cache install` again"
+        if last.endswith("No module named 'torch'"):
+            fix = "install a CUDA build of PyTorch there (https://pytorch.org/get-started)"
+        raise FaCacheError(f"{wheel.name} does not import: {last}", fix) from None
+    return Path(printed.splitlines()[-1]).parents[wheel.extension.count(".")]
+
+
+def check_loads(wheel: WheelFormat, python: str, folder: Path) -> None:
+    """Raises an error unless `python` finds the package in `folder`, and can load its libraries."""
+    libraries = [
+        *folder.glob(f"{wheel.extension}.abi3.so"),
+        *folder.glob(f"{wheel.libraries}/*.so"),
+    ]
+    try:
+        printed = output([python, "-c", _LOAD.format(wheel=wheel), *libraries])
+    except FaCacheError as error:
+        raise FaCacheError(f"{wheel.name} does not load: {_last_line(error)}") from None
+    for found in map(Path, printed.splitlines()[-2:]):
+        if found.parents[1].resolve() != folder.resolve():
+            raise FaCacheError(
+                f"{python} would import {found}, and not the {wheel.name} in {folder}",
+                "uninstall that copy, or take its folder out of PYTHONPATH",
+            )
+
+
+def reinstall_command(folder: Path, wheel: WheelFormat, python: str) -> str:
+    """The command that installs again what is in `folder`, less its archs."""
+    flags: dict[str, str] = {}
+    with suppress(FileNotFoundError):  # an earlier release wrote none
+        flags = json.loads((folder / wheel.extension_path / BUILT_FOR).read_bytes())["install"]
+        del flags["--archs"]
+    return shlex.join(["fa-cache", "install", *chain(*flags.items()), "--python", python])

@@ -1,0 +1,130 @@
+"""The request for a wheel: which binding it has, and with no GPU to ask, which archs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from fa_cache.config.settings import Settings
+from fa_cache.config.values import NATIVE
+from fa_cache.engine.call import Call
+from fa_cache.engine.provide import provide
+from fa_cache.engine.report import SilentReporter
+from fa_cache.lookup.search import find
+from fa_cache.pytorch.environment import probe
+from fa_cache.pytorch.interpreter import Environment, Interpreter
+from fa_cache.recipes import package_recipe
+from fa_cache.recipes.base import PackageRequest
+from fa_cache.session import Session
+from fa_cache.target.arch import TEGRA, spell
+from fa_cache.target.archs import find_archs
+from fa_cache.target.host import target_host
+from fa_cache.util import files, log
+from fa_cache.util.errors import CompileError, FaCacheError, UsageError
+
+Result = TypeVar("Result")
+
+
+def _native(environment: Environment, why: str) -> Interpreter:
+    log.say(f"using the native binding, which is for one PyTorch and Python, because {why}")
+    return probe(environment)
+
+
+def is_portable(settings: Settings, abi: str, torch: str) -> bool:
+    """Whether a Python, such as cp312, and its PyTorch can have the portable binding."""
+    fit = package_recipe(settings.package).portable_fit
+    return bool(fit and settings.binding != NATIVE and not fit.why_not_for(abi, torch))
+
+
+def as_binding_needs(environment: Environment, session: Session) -> Environment:
+    """`environment` for a portable binding, or else the `Interpreter` that a native one needs."""
+    fit = package_recipe(session.settings.package).portable_fit
+    if not fit or session.settings.binding == NATIVE:
+        return probe(environment)
+    why = fit.why_not_for(environment.abi, environment.torch)
+    return _native(environment, why) if why else environment
+
+
+def wheel_request(
+    session: Session, environment: Environment, call: Call | None = None
+) -> PackageRequest:
+    """The request for a wheel. With no archs and no GPU, it has each arch that needs no compile."""
+    recipe, settings = package_recipe(session.settings.package), session.settings
+
+    def for_archs(archs: str) -> PackageRequest:
+        chosen = replace(session, settings=replace(settings, archs=archs))
+        return recipe.request(chosen, call, environment)
+
+    if find_archs(settings.archs) or not session.reads_caches:
+        return for_archs(settings.archs)
+    is_arm = target_host(settings.target).machine == "aarch64"
+    every = {arch for arch in recipe.gpu_archs if is_arm or arch.number not in TEGRA}
+    with log.only_warnings():
+        missing = find(for_archs(spell(every)), session).missing
+    if not (ready := every.difference(*(piece.archs for piece in missing))):
+        raise UsageError(
+            "no arch was given and no GPU was found, and every arch would need a compile",
+            "set archs, or FA_CACHE_ARCHS, to your GPU or its arch, such as H100, RTX4090 or 80",
+        )
+    log.say(
+        f"no arch was given and no GPU was found, so this takes all that need no compile: "
+        f"{spell(ready)}. The setting archs chooses others"
+    )
+    return for_archs(spell(ready))
+
+
+def try_binding(request: PackageRequest, session: Session) -> None:
+    """Gets a fork's portable binding alone, since its failure would stop every other compile."""
+    if session.settings.mode != "require" and (binding := request.binding_to_try()):
+        with files.temporary(session.local.scratch) as scratch:
+            provide(binding, session, scratch, reporter=SilentReporter())
+
+
+def native_after(error: FaCacheError, environment: Environment) -> Interpreter | None:
+    """What a native binding needs, if `error` is that the portable one does not compile."""
+    if not isinstance(error, CompileError) or error.label != "binding":
+        return None
+    found = re.search(r"(?m)^\s*(.*(?:error:|undefined reference).*)", error.cause)
+    complaint = re.sub(r"\S*/(?=\S+:)", "", found[1])[:200] if found else error.fix
+    return _native(environment, f"this source needs more than the portable one has: {complaint}")
+
+
+def with_either_binding(
+    request: PackageRequest,
+    session: Session,
+    work: Callable[[PackageRequest], Result],
+    call: Call | None = None,
+) -> Result:
+    """Does `work` for `request`, or for the native binding if the portable one cannot be had."""
+    environment = request.environment
+    assert environment
+
+    def request_for(interpreter: Interpreter) -> PackageRequest:
+        settings = replace(session.settings, archs=spell(request.archs))
+        return wheel_request(replace(session, settings=settings), interpreter, call)
+
+    def cached_native() -> PackageRequest | None:
+        with suppress(FaCacheError):
+            native = request_for(probe(environment))
+            if not find(native, session).missing:
+                return native
+        return None
+
+    try:
+        try_binding(request, session)
+        return work(request)
+    except FaCacheError as error:
+        if not request.is_portable or isinstance(error, UsageError):
+            raise
+        session.raise_if_cache_fault(error)
+        if interpreter := native_after(error, environment):
+            native = request_for(interpreter)
+        elif environment.cuda and session.reads_caches and (cached := cached_native()):
+            log.say("using the native binding, because only that one needs no compile")
+            native = cached
+        else:
+            raise
+    return work(native)

@@ -1,0 +1,96 @@
+"""A wheel's files, whether or not they are in a zip file yet."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import shutil
+import zipfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fa_cache.util import files
+from fa_cache.util.parallel import in_parallel
+
+Member = Path | bytes  # a file, or its content
+
+
+def is_executable(name: str) -> bool:
+    return name.endswith((".so", "/bin/fa-cache"))
+
+
+def _chunks(member: Member) -> Iterable[bytes]:
+    return [member] if isinstance(member, bytes) else files.chunks(member)
+
+
+def _record_row(item: tuple[str, Member]) -> tuple[str, str, str]:
+    (name, member), digest, size = item, hashlib.sha256(), 0
+    for chunk in _chunks(member):
+        digest.update(chunk)
+        size += len(chunk)
+    encoded = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    return name, f"sha256={encoded}", str(size)
+
+
+@dataclass(frozen=True)
+class Wheel:
+    file_name: str
+    members: Mapping[str, Member]  # by their paths in it, with no RECORD
+    archive: Path | None = None  # the zip file that they came from
+    is_portable: bool = False  # its binding loads with no PyTorch
+
+    @classmethod
+    def unpack(cls, archive: Path, folder: Path) -> Wheel:
+        """Reads the file `archive` into the new folder `folder`."""
+        from fa_cache.imports.package_reader import unpack_wheel
+
+        unpack_wheel(archive, folder)
+        names = (name for name in files.walk(folder) if not name.endswith(".dist-info/RECORD"))
+        return cls(archive.name, {name: folder / name for name in names}, archive)
+
+    @property
+    def version(self) -> str:
+        return self.file_name.split("-")[1]
+
+    @property
+    def info_folder(self) -> str:
+        return next(name.partition("/")[0] for name in self.members if ".dist-info/" in name)
+
+    def with_record(self) -> dict[str, Member]:
+        """The members, and then the RECORD of their hashes."""
+        name, text = f"{self.info_folder}/RECORD", io.StringIO()
+        rows = [*in_parallel(_record_row, list(self.members.items())), (name, "", "")]
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        return {**self.members, name: text.getvalue().encode()}
+
+    def save(self, out: Path) -> Path:
+        """Writes it into the folder `out`, with no trace of this machine or this moment."""
+        with files.atomic_write(out / self.file_name) as file:
+            if self.archive:
+                file.writelines(files.chunks(self.archive))
+            else:
+                with zipfile.ZipFile(file, "w") as archive:
+                    for name, member in self.with_record().items():
+                        _add(archive, name, member)
+        return out / self.file_name
+
+    def move_into(self, folder: Path) -> list[str]:
+        """Makes the new folder `folder` hold its files, and names them. It uses the members up."""
+        members = self.with_record()
+        for name, member in members.items():
+            (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with files.naming(path):
+                path.write_bytes(member) if isinstance(member, bytes) else shutil.move(member, path)
+        return list(members)
+
+
+def _add(archive: zipfile.ZipFile, name: str, member: Member) -> None:
+    entry = zipfile.ZipInfo(name, (1980, 1, 1, 0, 0, 0))
+    entry.create_system, entry.compress_type = 3, zipfile.ZIP_DEFLATED
+    entry.external_attr = (0o100755 if is_executable(name) else 0o100644) << 16
+    entry.file_size = len(member) if isinstance(member, bytes) else member.stat().st_size
+    with archive.open(entry, "w") as target:
+        target.writelines(_chunks(member))
