@@ -19,7 +19,7 @@ inputs:
   publish:
     description: true sends whatever had to be built or imported to the first writable store
   python:
-    description: The Python or environment that has PyTorch, if not the `python` on PATH
+    description: The Python or environment to install for, if not the `python` on PATH
     default: python
   extras:
     description: The extras of fa-cache that the stores need, such as az

@@ -1,28 +1,23 @@
-"""Times a newcomer's first steps, each in a new environment and with an empty cache.
+"""Times the way to `import flash_attn`, beside the latest release of fa-cache.
 
-    python benchmarks/first_result.py PYTHON-WITH-A-CUDA-PYTORCH [pip] [install]
+    python benchmarks/first_result.py PYTHON-WITH-A-CUDA-PYTORCH [ROUNDS]
 
-The settings are fa-cache's own, so with no GPU set FA_CACHE_ARCHS. Attention runs if there is one.
+Each run has a new environment with that PyTorch, and first an empty cache and then the full one.
+The two versions take turns. The settings are fa-cache's own, so with no GPU set FA_CACHE_ARCHS.
 """
 
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import psutil
 
-REPOSITORY = Path(__file__).resolve().parents[1]
-FIRST_CALL = """
-import time, torch, flash_attn
-if torch.cuda.is_available():
-    q = torch.ones(1, 1024, 8, 128, dtype=torch.bfloat16, device="cuda")
-    torch.cuda.synchronize()
-    start = time.monotonic()
-    assert torch.equal(flash_attn.flash_attn_func(q, q, q, causal=True).cpu(), q.cpu())
-    print(f"the first call, to its result: {time.monotonic() - start:.3f} s")
-"""
+REPOSITORY, RELEASE = Path(__file__).resolve().parents[1], "bc00130"
 
 
 def memory_of(process):
@@ -33,38 +28,61 @@ def memory_of(process):
         return 0
 
 
-def timed(step, *command):
+def timed(*command):
+    """The seconds and the peak gigabytes of a command."""
     start, peak = time.monotonic(), 0
-    process = psutil.Popen(list(map(str, command)))
-    while process.poll() is None:
-        peak = max(peak, memory_of(process))
-        time.sleep(0.2)
-    if process.returncode:
-        sys.exit(f"{step} failed")
-    print(f"{step}: {time.monotonic() - start:.0f} s, {peak / 1e9:.1f} GB at most", flush=True)
+    with tempfile.TemporaryFile("w+") as said:
+        process = psutil.Popen(list(map(str, command)), stdout=said, stderr=said)
+        while process.poll() is None:
+            time.sleep(0.01)
+            if time.monotonic() - start > 2:  # a shorter run would be slowed by the sampling
+                peak = max(peak, memory_of(process))
+                time.sleep(0.09)
+        if process.returncode:
+            sys.exit(said.seek(0) or said.read())
+    return time.monotonic() - start, peak / 1e9
 
 
-def pip(folder, _torch_python):
-    command = [folder / "bin/python", "-m", "pip", "install", "--quiet", REPOSITORY]
-    timed("pip install .", *command, "-C", f"fa.dir={folder}/cache")
+def tool_from(source, folder):
+    """Installs fa-cache as a user would, and returns its program."""
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    timed(folder / "bin/pip", "install", source, "-C", "fa.kernels=none")
+    return folder / "bin/fa-cache"
 
 
-def install(folder, torch_python):
+def install_and_import(tool, torch_python, cache, folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    subprocess.run([torch_python, "-m", "venv", "--without-pip", folder], check=True)
     (packages,) = folder.glob("lib/python*/site-packages")
     where = [torch_python, "-c", "import site; print(*site.getsitepackages(), sep='\\n')"]
     (packages / "torch.pth").write_bytes(subprocess.check_output(where))
-    command = [sys.executable, "-m", "fa_cache", "install", "--python", folder]
-    timed("fa-cache install", *command, "--dir", folder / "cache")
-    timed("a program that imports it and attends", folder / "bin/python", "-c", FIRST_CALL)
+    installing, memory = timed(tool, "install", "--python", folder, "--dir", cache)
+    importing, _ = timed(folder / "bin/python", "-c", "import flash_attn")
+    return {
+        "install (s)": installing,
+        "and import (s)": installing + importing,
+        "peak (GB)": memory,
+    }
 
 
 def main():
-    torch_python, *steps = sys.argv[1:] or sys.exit(__doc__)
-    for step in steps or ["pip", "install"]:
-        with tempfile.TemporaryDirectory() as folder:
-            without_pip = ["--without-pip"] if step == "install" else []  # PyTorch's has one
-            subprocess.run([torch_python, "-m", "venv", *without_pip, folder], check=True)
-            {"pip": pip, "install": install}[step](Path(folder), torch_python)
+    torch_python, rounds, *_ = [*(sys.argv[1:] or sys.exit(__doc__)), 3]
+    results = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        timed("git", "-C", REPOSITORY, "archive", "--output", work / "old.tar", RELEASE)
+        shutil.unpack_archive(work / "old.tar", work / "old")
+        tools = [tool_from(REPOSITORY, work / "now"), tool_from(work / "old", work / "then")]
+        for tool in tools * int(rounds):
+            shutil.rmtree(work / "cache", ignore_errors=True)
+            for start in ["from nothing"] + ["from the local cache"] * 3:
+                found = install_and_import(tool, torch_python, work / "cache", work / "env")
+                for figure in found if start == "from nothing" else list(found)[:2]:
+                    results[f"{start}: {figure}"][tool].append(found[figure])
+    print(f"{'median':38}   now {RELEASE}  ratio")
+    for row, by_tool in results.items():
+        now, then = map(statistics.median, by_tool.values())
+        print(f"{row:38} {now:5.2f} {then:7.2f} {now / then:6.2f}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from fa_cache.pytorch.environment import probe
+from fa_cache.pytorch.environment import find_environment, probe
 from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.target.archs import VARIABLES
 from fa_cache.target.environment import FLAGS, OPTIONS
@@ -20,7 +20,7 @@ from support.machine import REPOSITORY, Machine, part
 from support.pieces import without_loader
 from support.projects import HOST_ONLY, Parent, tiny_call, tiny_repository
 from support.registry import running_registry
-from support.release import RELEASES, used_release
+from support.release import DEMO, LATEST, RELEASES, used_release
 from support.servers import WebServer, running_minio
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -31,9 +31,9 @@ CLOUDS = ("AWS_", "AZURE_", "GOOGLE_", "HF_", "FSSPEC_", "GITHUB_")  # their var
 # A test gets the mark if it uses one of these fixtures, even through another, or is in a folder of
 # that name. Other tests are marked by hand. pyproject.toml says what each mark means.
 MARKS_OF_FIXTURES = {
-    "nvcc": {"nvcc", "cuda_store", "demo", "library_store", "release"},
-    "torch": {"torch", "library_store", "release"},
-    "network": {"sources", "hopper", "demo", "imported", "library_store", "release"},
+    "nvcc": {"nvcc", "cuda_store", "demo", "library_store", "native", "release"},
+    "torch": {"torch", "built", "library_store", "native", "release"},
+    "network": {"sources", "hopper", "demo", "imported", "library_store", "native", "release"},
     "tools": {"minio", "registry", "guarded_registry", "demo"},
     "integration": {"shared", "cluster", "each_fault"},
 }
@@ -282,15 +282,17 @@ def imported(shared):
 
 @pytest.fixture(scope="session")
 def torch(isolated):
-    return probe(part("FA_TEST_TORCH_PYTHON"))
+    return probe(find_environment(part("FA_TEST_TORCH_PYTHON")))
 
 
 @pytest.fixture(scope="session")
-def built(shared, demo, torch):
+def built(shared, demo):
+    """The `demo` set's wheel, made where there is no PyTorch, and a store with its pieces."""
+
     def make(folder):
         builder = Machine(folder)
         shutil.copytree(demo.store, folder / "store")
-        ran = builder.cli("wheel", *demo.flags, "--python", torch.executable, "--json")
+        ran = builder.without_compiler().cli("wheel", *demo.flags, "--json")
         (folder / "states").write_text(str({p["name"]: p["state"] for p in ran.json["pieces"]}))
         builder.cli("publish", "--to", folder / "store")
 
@@ -298,3 +300,15 @@ def built(shared, demo, torch):
     (wheel,) = folder.glob("dist/*.whl")
     flags = [*demo.flags, "--stores", folder / "store"]
     return SimpleNamespace(wheel=wheel, states=(folder / "states").read_text(), flags=flags)
+
+
+@pytest.fixture(scope="session")
+def native(shared, torch):
+    """The same with the native binding, which the latest release compiled and stored."""
+    flags = [*DEMO, "--binding", "native", "--stores", used_release(LATEST).store]
+
+    def make(folder):
+        Machine(folder).cli("wheel", *flags, "--python", torch.executable, "--mode", "require")
+
+    (wheel,) = shared("native-wheel", make).glob("dist/*.whl")
+    return SimpleNamespace(wheel=wheel, flags=flags)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 
 #include "layout.h"
 
@@ -26,6 +27,12 @@ namespace fa {
 class Handle {
   public:
     explicit Handle(const Object& tensor) : tensor_(tensor) {}
+    Handle(const Handle&) = default;
+    Handle& operator=(const Handle&) = default;
+
+    ~Handle() {
+        if (!Py_IsInitialized()) tensor_.release();  // a fork's static tensor outlives Python
+    }
 
     const Object& tensor() const { return tensor_; }
 
@@ -64,20 +71,28 @@ class Handle {
         if (!ask(kZero)) FA_PYTORCH(zero)(tensor_);
     }
 
-    void sum_into(const Handle& out, const at::IntArrayRef& dims) const {
+    // Sums its data, laid out as `layout`, unknown to autograd. False if Python must do that.
+    bool sum_into(const Handle& out, const Layout& layout, const at::IntArrayRef& dims) const {
         struct OptionalArrayRef {
             const int64_t* values;
             size_t size;
             bool has_value;
         };
         using Sum = void (*)(void*, OptionalArrayRef, bool, std::optional<int8_t>, void*);
-        try {
-            if (const auto sum = reinterpret_cast<Sum>(table()[kSum])) {
-                return sum(in_cxx(), {dims.begin(), dims.size(), true}, false, {}, out.in_cxx());
-            }
-        } catch (const std::exception&) {
+        const auto sum = reinterpret_cast<Sum>(table()[kSum]);
+        const auto& [sizes, strides] = layout;
+        void* view;
+        if (!sum ||
+            !ask(kView, int64_t(sizes.size()), sizes.begin(), strides.begin(), int64_t(0), &view)) {
+            return false;
         }
-        FA_PYTORCH(sum_into)(out.tensor_, tensor_, dims.object());
+        const std::shared_ptr<void> owner(view,
+                                          reinterpret_cast<int32_t (*)(void*)>(table()[kDelete]));
+        try {
+            return sum(view, {dims.begin(), dims.size(), true}, false, {}, out.in_cxx()), true;
+        } catch (const std::exception&) {
+            return false;
+        }
     }
 
   private:
@@ -92,6 +107,8 @@ class Handle {
         kDeviceIndex,
         kDataPtr,
         kZero,
+        kView,
+        kDelete,
         kSum
     };
 
@@ -110,10 +127,10 @@ class Handle {
     void* in_cxx() const { return reinterpret_cast<char*>(tensor_.get()) + table()[kOffset]; }
 
     // Calls a function of the stable C API, and says whether that worked.
-    template <class... Answer>
-    bool ask(Row row, Answer*... answer) const {
-        const auto function = reinterpret_cast<int32_t (*)(void*, Answer*...)>(table()[row]);
-        return function && function(in_cxx(), answer...) == 0;
+    template <class... Arguments>
+    bool ask(Row row, Arguments... arguments) const {
+        const auto function = reinterpret_cast<int32_t (*)(void*, Arguments...)>(table()[row]);
+        return function && function(in_cxx(), arguments...) == 0;
     }
 
     Object tensor_;

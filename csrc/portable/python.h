@@ -35,6 +35,7 @@ FA_PYTHON PyObject _Py_NoneStruct;
 FA_PYTHON PyObject *PyExc_IndexError, *PyExc_RuntimeError, *PyExc_TypeError;
 FA_PYTHON void Py_IncRef(PyObject*);
 FA_PYTHON void Py_DecRef(PyObject*);
+FA_PYTHON int Py_IsInitialized();
 FA_PYTHON PyObject* Py_CompileString(const char*, const char*, int);
 FA_PYTHON PyObject* PyCapsule_New(void*, const char*, void*);
 FA_PYTHON void* PyCapsule_GetPointer(PyObject*, const char*);

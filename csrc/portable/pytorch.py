@@ -85,14 +85,18 @@ def _offset_of_cdata() -> int:
 _IS_KNOWN = [int(each) for each in re.findall(r"\d+", torch.__version__)[:2]] <= [2, 16]
 _OFFSET = _offset_of_cdata()
 _GETTERS = "dim", "sizes", "strides", "dtype", "device_type", "device_index", "data_ptr"
+_C_API = [f"get_{name}" for name in _GETTERS] + [
+    "zero_",
+    "_reinterpret_tensor",
+    "delete_tensor_object",
+]
 _SUM = (
     "_ZN2at4_ops15sum_IntList_out4callERKNS_6TensorEN3c1016OptionalArrayRefIlEEb"
     "St8optionalINS5_10ScalarTypeEERS2_"
 )
 SHORTCUTS = (  # for handle.h
     _OFFSET,
-    *(_OFFSET and _address(f"aoti_torch_get_{name}") for name in _GETTERS),
-    _OFFSET and _address("aoti_torch_zero_"),
+    *(_OFFSET and _address(f"aoti_torch_{name}") for name in _C_API),
     _OFFSET and _IS_KNOWN and _address(_SUM),
 )
 

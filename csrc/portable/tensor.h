@@ -181,8 +181,14 @@ class Tensor {
         return FA_PYTORCH(fill)(object(), fa::Object::own(PyFloat_FromDouble(value))), *this;
     }
 
-    // Forgets what was read, after an operation that may have resized it.
-    void read_again() const { state() = State{fa::Handle(object())}; }
+    friend Tensor& sum_out(Tensor& out, const Tensor& tensor, const IntArrayRef& dims) {
+        const State& known = tensor.state();
+        if (!known.is_new || !known.base.sum_into(out.handle(), tensor.layout(), dims)) {
+            FA_PYTORCH(sum_into)(out.object(), tensor.object(), dims.object());
+        }
+        out.state() = State{out.handle()};  // it may have been resized
+        return out;
+    }
 
   private:
     struct State {
@@ -242,10 +248,7 @@ inline Tensor reshape(const Tensor& tensor, const IntArrayRef& sizes) {
     return tensor.reshape(sizes);
 }
 
-inline Tensor& sum_out(Tensor& out, const Tensor& tensor, const IntArrayRef& dims) {
-    tensor.handle().sum_into(out.handle(), dims);
-    return out.read_again(), out;
-}
+Tensor& sum_out(Tensor& out, const Tensor& tensor, const IntArrayRef& dims);
 
 }  // namespace at
 

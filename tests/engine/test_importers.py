@@ -27,7 +27,10 @@ class Shelf:
     def offer(self, pieces, request):
         return Offer(pieces)
 
-    def unpack(self, pieces, request, scratch, first):
+    def unpack(self, pieces, request, scratch):
+        return lambda _first: self._finish(pieces, request, scratch)
+
+    def _finish(self, pieces, request, scratch):
         for piece in (each for each in pieces if each.name in self.names):
             (folder := scratch / piece.name).mkdir()
             (folder / f"{piece.name}.bin").write_bytes(request.data(piece.name))

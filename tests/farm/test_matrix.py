@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +17,7 @@ from fa_cache.recipes import package_recipe
 from support.machine import REPOSITORY, from_conda_forge, part, run
 from support.pieces import session_in, without_loader
 from support.projects import write
+from support.pytorch import forwarding_wheel
 
 MATRIX = """
 python = [3.10, 3.13]
@@ -54,7 +56,40 @@ def matrix(machine, serve, sources):
     return call
 
 
-def test_the_plan_has_what_pytorch_publishes_and_one_kernel_build_a_cuda(matrix):
+def test_a_source_has_one_portable_wheel_which_the_oldest_cuda_builds_in_one_job(matrix):
+    text = MATRIX.replace("3.13]", '3.13, "3.13t"]')
+    plan = matrix(text, "--json").json
+    assert [each["cell"] for each in plan["kernels"]] == ["2.8.3 cuda12.8"]
+    jobs = matrix(text, "--github", "--json").json["wheels"]
+    assert [(job["toolkit"], job["cell"].count("\n") + 1) for job in jobs] == [
+        ("12.8", 3),
+        ("12.8", 1),
+    ]
+    assert jobs[1]["cell"] == "2.8.3 cuda12.8 py3.13t torch2.9.1"
+
+
+def test_each_cell_imports_the_one_wheel_and_gets_an_index(machine, matrix, built):
+    """Two releases of PyTorch, which both lead to the real one."""
+    store = shutil.copytree(built.flags[-1], machine.root / "store")
+    abi = "cp{}{}".format(*sys.version_info)
+    names = [f"torch-{v}+cu130-{abi}-{abi}-manylinux_2_17_x86_64.whl" for v in ("2.13.0", "2.14.1")]
+    for name in names:
+        forwarding_wheel(machine.root / "whl/cu130/torch", name)
+    page = "".join(f'<a href="{name.replace("+", "%2B")}">{name}</a>' for name in names)
+    write(machine.root, {"whl/cu130/torch/index.html": page})
+    text = 'python = "{}.{}"\n'.format(*sys.version_info)
+    text += 'torch = [2.13, 2.14]\ncuda = 13.0\narchs = 80\nkernels = "demo"'
+    ran = matrix(text, "--run", "--out", "dist")
+    assert ran.out == "2 cells done\n" and ran.err.count("hit for") == 1
+    assert [path.name for path in store.glob("v1/wheels/*/*/*.whl")] == [built.wheel.name]
+    assert matrix(text, "--run").out == "nothing to build\n"
+    indexes = machine.cli("index", store, "--json").json["simple_indexes"]
+    groups = [each.partition("/simple")[2] for each in indexes]
+    assert groups == ["", "/cu130-torch2.13.0", "/cu130-torch2.14.1", "/sm80"]
+
+
+def test_the_plan_has_what_pytorch_publishes_and_one_kernel_build_a_cuda(machine, matrix):
+    machine.set(FA_CACHE_BINDING="native")
     plan = matrix(MATRIX, "--json").json
     assert plan["wheels"] == [
         "2.8.3 cuda12.8 py3.10 torch2.9.1",
@@ -116,7 +151,7 @@ def test_a_mistake_in_the_file_is_named(matrix, text, message):
 
 
 @pytest.mark.slow
-def test_two_pythons_by_two_torches_give_four_wheels_from_one_kernel_build(machine):
+def test_two_pythons_by_two_torches_import_one_wheel_from_one_kernel_build(machine):
     """With real PyTorch builds, about 8 GB, from the package index, whose CUDA is 13.0."""
     pip = pip_settings.read()
     mirrors = [each.url for each in pip.places if not each.is_flat]
@@ -131,8 +166,8 @@ def test_two_pythons_by_two_torches_give_four_wheels_from_one_kernel_build(machi
         from_conda_forge(folder, f"python={version}")
         machine.set(PATH=f"{machine.env['PATH']}:{folder}/bin")
     said = machine.cli(*command).err
-    assert (said.count("built fwd-"), said.count("built binding")) == (1, 4)
-    assert len(list(machine.root.glob("dist/*.whl"))) == 4
+    assert (said.count("built fwd-"), said.count("built binding")) == (1, 1)
+    assert len(list(machine.root.glob("dist/*.whl"))) == 1
     shutil.rmtree(machine.cache)
     assert machine.cli(*command).out == "nothing to build\n"
 

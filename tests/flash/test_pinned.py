@@ -30,9 +30,7 @@ def mirror(user, imported, demo, serve, tmp_path):
 
 def test_pip_installs_every_kernel_that_the_launcher_can_ask_for(imported):
     assert f"taking 36 pieces from {PINNED}" in imported.log and "197 MB" in imported.log
-    assert (
-        ".cu" not in imported.log.partition("before that, for loader")[2].partition("is ready")[0]
-    )
+    assert ".cu" not in imported.log.partition("meanwhile, for loader")[2].partition("is ready")[0]
     cubins = list(imported.prefix.glob("lib/fa_kernels/*-sm90/*.cubin"))
     held = {name for path in cubins for name in cubin.kernels_in(path.read_bytes())}
     assert (len(cubins), len(held)) == (72, 2540)

@@ -17,6 +17,7 @@ RECIPES = [each for name in (*PACKAGES, "any other") for each in recipe_for(name
 CUDA = {"kernels/cuda", "loader/cuda", "cubins", "extra", "launcher"}
 ROCM = {"kernels/rocm", "loader/rocm"}
 HOPPER = {"hopper/kernels", "hopper/loader", "hopper/binding"}
+BINDINGS = {"binding", "portable"}
 VARIABLES = "recipes/flash_attention/variables"
 
 
@@ -56,11 +57,11 @@ def keys():
         ("csrc/kernels/rocm/entry.cpp", {"kernels/rocm"}),
         ("csrc/common/stubs/c10/cuda/CUDAException.h", CUDA),
         ("csrc/common/stubs/ATen/cuda/ForAnotherLayout.h", set()),
-        ("csrc/CMakeLists.txt", {*CUDA, *ROCM, *HOPPER, "binding", "python", "hopper/python"}),
+        ("csrc/CMakeLists.txt", {*CUDA, *ROCM, *HOPPER, *BINDINGS, "python", "hopper/python"}),
         (f"{VARIABLES}/kernels.py", {"kernels/cuda", "kernels/rocm", "cubins"}),
         (f"{VARIABLES}/binding.py", {"binding"}),
         (f"{VARIABLES}/rocm.py", ROCM),
-        ("target/environment.py", {*CUDA, *ROCM, *HOPPER, "binding", "cmake project"}),
+        ("target/environment.py", {*CUDA, *ROCM, *HOPPER, *BINDINGS, "cmake project"}),
         ("recipes/cmake_project/variables.py", {"cmake project"}),
         ("recipes/flash_attention/kinds.py", set()),
     ],

@@ -1,6 +1,5 @@
 """`import flash_attn`, against a real CUDA PyTorch. tests/gpu runs the kernels."""
 
-import os
 import shutil
 import sys
 import zipfile
@@ -32,17 +31,26 @@ def test_only_the_binding_compiles_and_the_kernels_are_the_stores(built, demo):
     )
 
 
-def test_the_wheel_is_standard_and_requires_its_torch(built, torch):
+def test_the_wheel_is_standard_and_for_every_pytorch_and_python(built):
     _, version, _, (tag,) = parse_wheel_filename(built.wheel.name)
-    assert str(version) == "2.8.3+cu130torch2.14"
-    assert tag in set(tags.sys_tags()) and tag.platform.startswith("manylinux_2_")
+    assert (str(version), str(tag)) == ("2.8.3", "cp310-abi3-manylinux_2_17_x86_64")
+    assert tag in set(tags.sys_tags())
     wheel, info = zipfile.ZipFile(built.wheel), f"flash_attn-{version}.dist-info"
     metadata = message_from_bytes(wheel.read(f"{info}/METADATA"))
-    assert metadata.get_all("Requires-Dist") == ["torch==2.14.1", "einops"]
+    assert metadata.get_all("Requires-Dist") == ["torch>=2.1", "einops"]
     assert b"BSD 3-Clause" in wheel.read(f"{info}/licenses/LICENSE")
     recorded = [line.split(",")[0] for line in wheel.read(f"{info}/RECORD").decode().splitlines()]
     assert recorded == wheel.namelist() and "flash_attn/layers/rotary.py" in recorded
+    assert not [name for name in recorded if "/cute/" in name]  # which is flash-attn-4's
     WheelFile(wheel).validate_record()
+
+
+def test_a_native_wheel_names_and_requires_its_pytorch(native, torch):
+    assert native.wheel.name.startswith(f"flash_attn-2.8.3+cu130torch2.14-{torch.abi}-{torch.abi}-")
+    metadata = zipfile.ZipFile(native.wheel).read(
+        "flash_attn-2.8.3+cu130torch2.14.dist-info/METADATA"
+    )
+    assert message_from_bytes(metadata).get_all("Requires-Dist") == ["torch==2.14.1", "einops"]
 
 
 def test_another_machine_makes_the_same_wheel_with_no_compiler_or_source(machine, built, torch):
@@ -72,26 +80,25 @@ def test_install_needs_no_compiler_and_leaves_torch_alone(machine, built):
         ("true", "not a Python"),
     ],
 )
-def test_without_torch_the_error_has_the_fix(machine, python, message):
-    assert message in machine.cli("install", "--archs", "80", "--python", python, expect=False).text
-
-
-def test_with_no_environment_the_fix_is_not_to_put_pytorch_beside_the_tool(machine):
-    said = machine.cli("install", "--archs", "80", expect=1).text
-    assert "no environment is active" in said and "activate one" in said
+def test_with_no_torch_for_a_native_binding_the_error_has_the_fix(machine, python, message):
+    flags = ["--archs", "80", "--binding", "native", "--python", python]
+    assert message in machine.cli("install", *flags, expect=False).text
 
 
 def test_an_environment_wins_over_a_program_of_its_name(machine):
     machine.run(sys.executable, "-m", "venv", "--without-pip", "env")
-    said = machine.cli("install", "--archs", "80", "--python", "env", expect=1).text
+    said = machine.cli(
+        "install", "--archs=80", "--binding=native", "--python", "env", expect=1
+    ).text
     assert "env/bin/python cannot import torch" in said
 
 
 @pytest.mark.torch
 def test_a_cpu_only_torch_is_refused(machine):
-    """The real PyTorch, told that it has no CUDA."""
     python, packages = machine.environment_with_torch()
-    write(packages, {"zz.pth": "import torch; torch.version.cuda = None"})
+    write(
+        packages, {"torch/__init__.py": "", "torch/version.py": "__version__, cuda = '2.9.1', None"}
+    )
     said = machine.cli("install", "--archs", "80", "--python", python, expect=1).text
     assert "CPU-only" in said and "install a CUDA build" in said
 
@@ -129,6 +136,11 @@ def test_the_platform_tag_covers_libstdcxx_too(minimums, tag):
     assert platform_tag(minimums, Host("linux", "x86_64", {"glibc": (2, 36)})) == tag
 
 
+@pytest.mark.parametrize(("minor", "tag"), [(28, "manylinux_2_28_x86_64"), (34, "linux_x86_64")])
+def test_a_projects_own_wheel_has_a_tag_that_pixi_takes(minor, tag):
+    assert platform_tag({"glibc": (2, minor)}, Host("linux", "x86_64"), is_locked=True) == tag
+
+
 class TestUpstreamWheels:
     @pytest.fixture
     def upstream(self, machine, demo, torch, serve, sources):
@@ -142,20 +154,20 @@ class TestUpstreamWheels:
 
     def test_are_off_by_default_and_suggested(self, machine, upstream):
         assert (
-            "--upstream-wheels" in machine.without_compiler().cli(*upstream.command, expect=1).text
+            "--upstream-wheels" in machine.set(CXX="/nowhere").cli(*upstream.command, expect=1).text
         )
         assert not upstream.server.log
 
-    def test_one_that_imports_is_kept(self, machine, upstream, built):
-        shutil.copy(built.wheel, upstream.path)
+    def test_one_that_imports_is_kept(self, machine, upstream, native):
+        shutil.copy(native.wheel, upstream.path)
         path = Path(
             machine.without_compiler().cli(*upstream.command, "--upstream-wheels").out.strip()
         )
         assert path.name.startswith("flash_attn-2.8.3+cu13torch2.14cxx11abiTRUE-cp3")
-        assert path.read_bytes() == built.wheel.read_bytes()
+        assert path.read_bytes() == native.wheel.read_bytes()
 
-    def test_one_that_does_not_is_dropped(self, machine, upstream, built):
-        with zipfile.ZipFile(built.wheel) as good, zipfile.ZipFile(upstream.path, "w") as bad:
+    def test_one_that_does_not_is_dropped(self, machine, upstream, native):
+        with zipfile.ZipFile(native.wheel) as good, zipfile.ZipFile(upstream.path, "w") as bad:
             for name in good.namelist():
                 data = good.read(name)  # as if built for another torch
                 bad.writestr(name, data.replace(b"_ZN3c104cuda", b"_ZN3c104cudb"))
@@ -164,29 +176,3 @@ class TestUpstreamWheels:
         ).text
         assert "not using upstream's wheel" in said and "undefined symbol" in said
         assert not (machine.root / "dist").exists()
-
-
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_a_published_wheel_installs_from_the_stores_index_over_http(
-    machine, built, torch, serve, installer
-):
-    store = shutil.copytree(built.flags[-1], machine.root / "store")
-    machine.cli("wheel", *built.flags, "--stores", store, "--python", torch.executable, "--publish")
-    # Beside it, one for another Python, which must not be chosen.
-    (wheel,) = store.glob("v1/wheels/*/*/*.whl")
-    wheel.with_name(wheel.name.replace(f"-{torch.abi}-{torch.abi}-", "-cp399-cp399-")).touch()
-    (index,) = machine.cli("index", store, "--url", serve(store).url, "--json").json[
-        "simple_indexes"
-    ]
-    assert index.endswith("/simple/cu130-torch2.14.1")
-
-    python, _ = machine.environment_with_torch()
-    tool = {
-        "pip": ["pip", "--isolated", "--python", python, "install"],
-        "uv": ["uv", "pip", "install", "--python", python],
-    }
-    machine.set(PIP_CONFIG_FILE=os.devnull, UV_NO_CACHE=1)
-    machine.run(
-        sys.executable, "-m", *tool[installer], "flash-attn", "--no-deps", "--index-url", index
-    )
-    machine.run(python, "-c", "import flash_attn")

@@ -75,13 +75,13 @@ def test_the_stores_page_shows_it_and_its_index(machine, published):
 
 def test_pips_index_offers_it_in_shape_of_older_wheels_that_pip_would_prefer(published, tmp_path):
     store = shutil.copytree(published.store, tmp_path / "store")
-    (folder,) = store.glob("v1/wheels/*/*")
+    (folder,) = store.glob("v1/wheels/sm*/*")
     tags = ["cp311-cp311-linux_x86_64", "cp313-cp313t-linux_x86_64", "cp311-cp311-linux_aarch64"]
     older = [f"flash_attn_3-3.0.0b1+cu130torch2.14-{tag}.whl" for tag in tags]
     for name in older:
         os.utime(write(folder, {name: ""}) / name, (1, 1))
     write_indexes(open_store(str(store), 1))
-    page = next(store.glob("simple/*/flash-attn-3/index.html")).read_text()
+    page = (store / "simple/flash-attn-3/index.html").read_text()
     assert set(re.findall(r">([^<>]+)</a>", page)) == {published.wheel.name, *older[1:]}
 
 

@@ -5,7 +5,6 @@ import sys
 import zipfile
 
 import pytest
-from fa_cache.wheels.records import Neighbours
 
 from fa_cache.cli import frontend
 from fa_cache.pytorch import environment
@@ -14,10 +13,11 @@ from support.projects import write
 
 FA4 = {
     "flash_attn/cute/__init__.py": "theirs",
+    "flash_attn/layers/rotary.py": "theirs",
     "flash_attn/cute/interface.py": "theirs",
     "flash_attn_4-4.0.0.dist-info/METADATA": "Name: flash-attn-4\nVersion: 4.0.0\n",
     "flash_attn_4-4.0.0.dist-info/RECORD": (
-        "flash_attn/cute/interface.py,,\nflash_attn/cute/__init__.py,,\n"
+        "flash_attn/cute/interface.py,,\nflash_attn/cute/__init__.py,,\nflash_attn/layers/rotary.py,,\n"
     ),
 }
 
@@ -50,15 +50,86 @@ def test_another_packages_folder_outlives_a_reinstall_and_an_uninstall(machine, 
     write(packages, FA4)
     write(machine.root, {"uv.lock": ""})
     said = machine.cli("install", *built.flags, "--python", python).text
-    assert "leaving flash_attn/cute/ to flash_attn_4" in said and "`uv sync` may remove" in said
+    assert (
+        "leaving flash_attn/layers/rotary.py to flash_attn_4" in said
+        and "`uv sync` may remove" in said
+    )
     machine.run(*pip, "uninstall", "--yes", "flash-attn")
     left = {path.name: path.read_text() for path in packages.glob("flash_attn*/**/*.py")}
-    assert left == {"__init__.py": "theirs", "interface.py": "theirs"}
+    assert left == dict.fromkeys(["__init__.py", "interface.py", "rotary.py"], "theirs")
 
 
-def test_one_file_of_another_package_does_not_claim_its_folder():
-    guests = {"pkg/ops/mine.py": "a", "pkg/part/__init__.py": "b", "pkg/part/deep/c.py": "b"}
-    assert Neighbours(guests, []).parts == {"pkg/ops/mine.py": "a", "pkg/part/": "b"}
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def bare(machine):
+    """The Python and the packages of a new `venv` that has only einops."""
+    machine.pip()
+    (packages,) = machine.root.glob("venv/lib/python*/site-packages")
+    return machine.root / "venv/bin/python", write(packages, {"einops.py": ""})
+
+
+def test_it_installs_with_no_pytorch_gpu_or_archs_whatever_pip_is_set_to(machine, built, bare):
+    write(machine.root, {"pins.txt": "flash-attn==2.7.4.post1"})
+    machine.set(PIP_CONSTRAINT="pins.txt", UV_CONSTRAINT="pins.txt", PIP_TARGET="elsewhere")
+    flags = ["--kernels", "demo", "--stores", built.flags[-1], "--python", "venv"]
+    said = machine.cli("install", *flags).text
+    assert (
+        "takes all that need no compile: sm_80." in said and "needs a CUDA build of PyTorch" in said
+    )
+    assert (bare[1] / "flash_attn_2_cuda.abi3.so").is_file()
+    said = machine.cli("install", *flags, "--kernels", "all", expect=2).text
+    assert "every arch would need a compile" in said and "set archs" in said
+
+
+@pytest.mark.network
+def test_with_no_archs_and_no_store_it_would_import_four(machine, bare):
+    found = machine.set(FA_CACHE_PREBUILT="").cli("status", "--python", "venv", "--json").json
+    assert found["archs"] == ["sm_80", "sm_90", "sm_100", "sm_120"]
+
+
+def test_an_earlier_install_goes_whole_and_a_failed_one_changes_nothing(machine, built, bare):
+    record = "flash_attn/old/gone.py,,\nflash_attn/__init__.py,,\nflash_attn-1.dist-info/RECORD,,"
+    old = [
+        "flash_attn/old/gone.py",
+        "flash_attn/old/__pycache__/gone.x.pyc",
+        "flash_attn/__init__.py",
+    ]
+    packages = write(
+        bare[1], {**dict.fromkeys(old, "old"), "flash_attn-1.dist-info/RECORD": record}
+    )
+    before = contents(packages)
+    machine.set(PYTHONPATH=write(machine.root / "other", {"flash_attn/__init__.py": ""}))
+    said = machine.cli("install", *built.flags, "--python", "venv", expect=1).text
+    assert "would import" in said and "out of PYTHONPATH" in said and contents(packages) == before
+    machine.set(PYTHONPATH="").cli("install", *built.flags, "--python", "venv")
+    assert not (packages / "flash_attn/old").exists()
+    assert [path.name for path in packages.glob("*.dist-info")] == ["flash_attn-2.8.3.dist-info"]
+    machine.run(*machine.pip(), "uninstall", "--yes", "flash-attn")
+    assert [path.name for path in packages.iterdir()] == ["einops.py"]
+
+
+def test_what_setup_py_installed_is_removed(machine, built, bare):
+    info = "flash_attn-1-py3.egg-info"
+    listed = {"PKG-INFO": "Metadata-Version: 1.0\nName: flash-attn\nVersion: 1\n"}
+    listed["installed-files.txt"] = "../flash_attn/gone.py\nPKG-INFO\n"
+    write(write(bare[1], {"flash_attn/gone.py": ""}) / info, listed)
+    machine.cli("install", *built.flags, "--python", "venv")
+    assert not (bare[1] / info).exists() and not (bare[1] / "flash_attn/gone.py").exists()
+
+
+def test_a_systems_own_python_is_left_alone_as_by_pip(machine, built, bare):
+    stdlib = write(machine.root / "stdlib", {"EXTERNALLY-MANAGED": ""})
+    paths = {"stdlib": str(stdlib), "platlib": str(bare[1])}
+    script = (
+        f"import sys, sysconfig; sys.base_prefix = sys.prefix; sysconfig.get_path = {paths}.get"
+    )
+    write(bare[1], {"system.pth": script})
+    said = machine.cli("install", *built.flags, "--python", "venv", expect=1).text
+    assert "is externally managed" in said and "make a virtual environment" in said
+    machine.set(PIP_BREAK_SYSTEM_PACKAGES=1).cli("install", *built.flags, "--python", "venv")
 
 
 @pytest.mark.parametrize(
@@ -74,12 +145,11 @@ def test_only_uvs_own_command_means_a_tool(monkeypatch, command, is_tool):
     assert frontend.is_installing_a_tool() == is_tool
 
 
-def test_replacing_another_copy_of_the_package_is_said(machine, built):
-    python, packages = machine.environment_with_torch()
-    write(packages, {"mine-1.dist-info/RECORD": "flash_attn/__init__.py,,\nflash_attn/ops/a.py,,"})
-    write(packages, {"mine-1.dist-info/METADATA": "Name: mine\nVersion: 1\n"})
-    assert "replaces files of mine" in machine.cli("install", *built.flags, "--python", python).text
-    assert (packages / "flash_attn/ops/layer_norm.py").is_file()
+def test_another_copy_of_the_package_is_never_replaced(machine, built, bare):
+    record = {"mine-1.dist-info/RECORD": "flash_attn/__init__.py,,\nflash_attn/ops/a.py,,"}
+    before = contents(write(bare[1], {**record, "flash_attn/__init__.py": "mine"}))
+    said = machine.cli("install", *built.flags, "--python", "venv", expect=1).text
+    assert "run `pip uninstall mine` first" in said and contents(bare[1]) == before
 
 
 def test_doctor_notices_a_wheel_for_another_gpu(machine, built):

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from fa_cache.pytorch.environment import probe
+from fa_cache.pytorch.environment import find_environment, probe
 from fa_cache.wheels.assemble import local_label
 from support.machine import part
 from support.projects import write
@@ -24,7 +24,7 @@ def described(machine):
     def describe(*arguments, **options):
         packages = machine.root / str(next(numbers))
         pretend_torch(packages, *arguments, **options)
-        return probe(sys.executable, {"PYTHONPATH": str(packages)})
+        return probe(find_environment(sys.executable, {"PYTHONPATH": str(packages)}))
 
     return describe
 
@@ -72,7 +72,7 @@ def test_a_pytorch_that_is_too_old_for_the_binding_is_refused_at_once(machine, c
 def test_pytorch_is_asked_for_its_headers(machine):
     pretend_torch(machine.root, "2.10.0")
     write(machine.root, {"torch/utils/cpp_extension.py": "include_paths = lambda: ['/elsewhere']"})
-    found = probe(sys.executable, {"PYTHONPATH": str(machine.root)})
+    found = probe(find_environment(sys.executable, {"PYTHONPATH": str(machine.root)}))
     assert found.torch_includes == ["/elsewhere"]
 
 
@@ -84,9 +84,9 @@ def test_pytorch_is_asked_for_its_headers(machine):
         (["2.14.1"], "another build of it"),
     ],
 )
-def test_under_another_pytorch_the_import_and_doctor_name_the_fix(machine, built, now, words):
+def test_under_another_pytorch_the_import_and_doctor_name_the_fix(machine, native, now, words):
     python, packages = machine.environment_with_torch()
-    zipfile.ZipFile(built.wheel).extractall(packages)
+    zipfile.ZipFile(native.wheel).extractall(packages)
     pretend_torch(packages, *now)
     write(packages, {"torch/nn.py": ""})
     program = "try: import flash_attn\nexcept ImportError as error: print(error)"
@@ -100,14 +100,14 @@ def test_under_another_pytorch_the_import_and_doctor_name_the_fix(machine, built
 
 
 @pytest.mark.slow
-def test_after_a_real_change_of_pytorch_that_command_mends_it(machine, built):
+def test_after_a_real_change_of_pytorch_that_command_mends_it(machine, native):
     """Installs a second CUDA build of several GB."""
     machine.run(part("FA_TEST_TORCH_PYTHON"), "-m", "venv", "venv")
     python = machine.root / "venv/bin/python"
-    machine.run(python, "-m", "pip", "install", "--no-deps", built.wheel)
+    machine.run(python, "-m", "pip", "install", "--no-deps", native.wheel)
     machine.run(python, "-m", "pip", "install", "--no-compile", "torch==2.11.0")
     program = "try: import flash_attn\nexcept ImportError as error: print(error)"
     sentence = machine.run(python, "-c", program).out
     assert "this Python has torch 2.11.0" in sentence
-    machine.set(FA_CACHE_STORES=built.flags[-1]).run(*shlex.split(sentence.partition("run: ")[2]))
+    machine.set(FA_CACHE_STORES=native.flags[-1]).run(*shlex.split(sentence.partition("run: ")[2]))
     assert not machine.run(python, "-c", program).out

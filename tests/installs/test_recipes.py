@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from support.machine import REPOSITORY, Machine, part
+from fa_cache.imports.conda_channel import channel_url
+from support.machine import REPOSITORY, Machine, from_conda_forge, part
+from support.programs import build_driver
 from support.projects import commit, commit_copy_of_fa_cache, git, write
-from support.pytorch import forwarding_wheel, pretend_torch
+from support.pytorch import forwarding_wheel
 
 pytestmark = pytest.mark.network
 
@@ -19,10 +21,11 @@ IMPORTS = "import flash_attn, flash_attn_2_cuda as c; assert c.fwd and c.__file_
 PROJECT = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n'
 
 
-def recipe(heading, language="sh"):
-    """The first block in that language below a heading."""
+def recipe(heading, language="sh", number=0):
+    """A block in that language below a heading."""
     page = (REPOSITORY / "docs/installing.md").read_text()
-    return re.search(rf"# {heading}\n.*?```{language}\n(.*?)```", page, re.DOTALL)[1]
+    below = page.partition(f"# {heading}\n")[2]
+    return re.findall(rf"```{language}\n(.*?)```", below, re.DOTALL)[number]
 
 
 def shell(machine, script, expect=0):
@@ -82,7 +85,7 @@ def author(users, tool, built, sources):
 
 
 def clone(author, colleague):
-    write(author.root, {".gitignore": ".venv\nvenv\ntmp\n"})
+    write(author.root, {".gitignore": ".pixi\n.venv\nvenv\ntmp\n"})
     git(author.root, "init")
     commit(author.root)
     colleague.temporary.rmdir()
@@ -108,6 +111,11 @@ def test_the_tool_comes_with_no_kernels_whatever_the_variables_say(tool):
     assert (package / "csrc").is_dir() and not (package / "lib").exists()
 
 
+def test_the_tool_does_not_install_into_its_own_environment(author):
+    said = author.run("fa-cache", "install", expect=1).text
+    assert "no environment is active" in said and "activate one" in said
+
+
 def test_a_virtual_environment(author):
     said = shell(author, recipe("A virtual environment") + "pip freeze\nfa-cache doctor").text
     assert f"installed flash_attn 2.8.3 for {author.root}/.venv/bin/python" in said
@@ -117,7 +125,7 @@ def test_a_virtual_environment(author):
 @pytest.mark.parametrize(
     "is_plain",
     [True, pytest.param(False, marks=pytest.mark.slow)],
-    ids=["plain", "own index, no label"],
+    ids=["plain", "own index, no isolation"],
 )
 def test_a_uv_project(author, users, is_plain):
     colleague, tables, script = users("colleague"), "", recipe("A uv project")
@@ -127,30 +135,127 @@ def test_a_uv_project(author, users, is_plain):
         (wheel,) = index.glob("*.whl")
         write(index, {"torch/index.html": f'<a href="../{wheel.name}">{wheel.name}</a>'})
         tables = f'[[tool.uv.index]]\nname = "own"\nurl = "{index.as_uri()}"\nexplicit = true\n'
-        tables += '[tool.uv.sources]\ntorch = { index = "own" }\n' + recipe("A uv project", "toml")
-        script = script.replace("fa-cache sdist", "fa-cache sdist --no-label")
+        tables += '[tool.uv.sources]\ntorch = { index = "own" }\n'
+        tables += '[tool.uv]\nno-build-isolation-package = ["flash-attn"]\n'
     write(author.root, {"pyproject.toml": PROJECT + tables})
     said = shell(author, script + "uv sync").text
     assert "fa-cache: hit for flash-attention 2.8.3, sm_80" in said  # which uv would hide
     assert list(author.root.glob(".venv/lib/*/*/flash_attn_2_cuda.libs/fa_kernels/*-sm80"))
     clone(author, colleague).run("uv", "sync", "--locked")
     colleague.run(".venv/bin/python", "-c", IMPORTS)
-    assert bool(list(colleague.root.glob(".venv/lib/*/*/flash_attn-2.8.3+*"))) == is_plain
     assert list(Path(colleague.env["FA_CACHE_DIR"]).rglob("*.tar.zst"))
 
 
 @pytest.mark.slow
-def test_a_requirements_file(author, users):
-    write(author.root, {"requirements.txt": "torch==2.14.1"})  # with no end of line
-    shell(with_quick_pip(author), "pip install torch==2.14.1\n" + recipe("A requirements file"))
-    assert "file:" not in (author.root / "frozen.txt").read_text()
+@pytest.mark.parametrize("isolation", ["", "--no-build-isolation"])
+def test_a_requirements_file(author, users, isolation):
+    """The index would meet the bare name with 2.8.3.post2, and compile that for hours."""
+    write(author.root, {"requirements.txt": "torch==2.14.1\nflash-attn"})  # with no end of line
+    shell(with_quick_pip(author), recipe("A requirements file"))
     colleague = with_quick_pip(clone(author, users("colleague")))
-    shell(colleague, "pip install -r frozen.txt")
-    colleague.run("python", "-c", IMPORTS)
-    pretend_torch(colleague.root, "2.13.0", "1" * 40)
-    refused = "try: import flash_attn_2_cuda\nexcept ImportError as error: print(error)"
-    said = colleague.run("python", "-c", refused).text
-    assert "so go back to the project's torch" in said and "alone run: fa-cache install" in said
+    shell(colleague, f"pip install {isolation} -r requirements.txt")
+    colleague.run("python", "-c", f"{IMPORTS}; assert flash_attn.__version__ == '2.8.3'")
+
+
+def test_pip_does_not_reuse_a_wheel_for_other_archs_even_with_no_isolation(author):
+    del author.env["PIP_NO_CACHE_DIR"]
+    with_quick_pip(author).set(PIP_CACHE_DIR=author.root / "pip-cache")
+    write(author.root, {"requirements.txt": author.run("fa-cache", "sdist", "--for-pip").out})
+    install = "pip install --no-deps --no-build-isolation --force-reinstall -r requirements.txt"
+    shell(author, install)
+    assert list(author.root.glob("venv/lib/*/*/flash_attn_2_cuda.libs/fa_kernels/*-sm80"))
+    said = shell(author.set(FA_CACHE_ARCHS=90, FA_CACHE_MODE="require"), install, expect=1).text
+    assert "miss for flash-attention 2.8.3, sm_90" in said
+
+
+def test_an_on_demand_project_gets_its_kernels_with_no_fa_cache_installed(author, users, shared):
+    author.set(FA_CACHE_KERNELS="on-demand")
+    write(author.root, {"pyproject.toml": PROJECT})
+    shell(author, recipe("A uv project"))
+    colleague = clone(author, users("colleague"))
+    shell(colleague, "! command -v fa-cache && uv sync --locked")
+    (library,) = colleague.root.glob(".venv/lib/*/*/flash_attn_2_cuda.libs/libfa_kernels.so")
+    call = "import ctypes, sys, flash_attn; from support import caller\n"
+    call += "library = ctypes.PyDLL(sys.argv[1]); library.fa_last_error.restype = ctypes.c_char_p\n"
+    call += "caller.call(library)"
+    imports = f"{REPOSITORY}/tests:{REPOSITORY}/python"  # for the caller's structs
+    colleague.set(
+        LD_LIBRARY_PATH=shared("mock-driver", build_driver), MOCK_ARCH=80, PYTHONPATH=imports
+    )
+    printed = colleague.run(".venv/bin/python", "-c", call, library).out
+    assert printed.startswith("launched") and '"status": 0' in printed
+
+
+@pytest.mark.slow
+def test_poetry_with_pytorch_from_an_explicit_source(author, users, serve, shared):
+    def install_poetry(folder):
+        Machine(folder).run(*Machine(folder).pip(), "install", "--no-compile", "poetry")
+
+    poetry = programs(
+        author.root.parent / "poetry", poetry=shared("poetry", install_poetry) / "venv/bin/poetry"
+    )
+    index = Path(author.env["UV_FIND_LINKS"])
+    (wheel,) = index.glob("*.whl")
+    write(index, {"torch/index.html": f'<a href="../{wheel.name}">{wheel.name}</a>'})
+    tables = '[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = "^3.10"\n'
+    tables += 'torch = { version = "^2.6", source = "gpu" }\n[[tool.poetry.source]]\nname = "gpu"\n'
+    write(
+        author.root,
+        {"pyproject.toml": f'{tables}url = "{serve(index).url}"\npriority = "explicit"\n'},
+    )
+
+    def with_poetry(machine):
+        machine.set(PATH=f"{poetry}:{machine.env['PATH']}", POETRY_KEYRING_ENABLED="false")
+        return machine.set(POETRY_CACHE_DIR=machine.temporary, POETRY_VIRTUALENVS_IN_PROJECT="true")
+
+    shell(with_poetry(author), recipe("Poetry and pixi"))
+    shell(with_poetry(colleague := clone(author, users("colleague"))), "poetry install")
+    colleague.run(".venv/bin/python", "-c", IMPORTS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("isolation", ["", 'no-build-isolation = ["flash-attn"]'])
+def test_pixi(author, users, shared, isolation):
+    pixi = shared("pixi", lambda folder: from_conda_forge(folder / "env", "pixi")) / "env/bin/pixi"
+    path = programs(author.root.parent / "pixi", pixi=pixi)
+    manifest = f"""\
+[workspace]
+channels = ["{channel_url("conda-forge")}"]
+platforms = ["linux-64"]
+conda-pypi-map = {{}}
+[dependencies]
+python = "{sys.version_info.major}.{sys.version_info.minor}.*"
+[pypi-options]
+find-links = [{{ path = "{author.env["UV_FIND_LINKS"]}" }}]
+{isolation}
+[pypi-dependencies]
+torch = "==2.14.1"
+"""
+
+    def with_pixi(machine):
+        return machine.set(PATH=f"{path}:{machine.env['PATH']}", PIXI_CACHE_DIR=machine.temporary)
+
+    write(author.root, {"pixi.toml": manifest})
+    shell(with_pixi(author), recipe("Poetry and pixi", number=1))
+    with_pixi(clone(author, users("colleague"))).run(
+        "pixi", "run", "--locked", "python", "-c", IMPORTS
+    )
+
+
+def test_a_project_that_cannot_be_edited(author):
+    write(author.root, {"requirements.txt": "torch\nflash-attn>=2.7"})
+    said = shell(with_quick_pip(author), recipe("A project that you cannot edit")).text
+    assert "already satisfied: flash-attn" in said
+    author.run("python", "-c", IMPORTS)
+
+
+@pytest.mark.slow
+def test_a_locked_uv_project_that_cannot_be_edited(author):
+    metadata = '[[tool.uv.dependency-metadata]]\nname = "flash-attn"\nversion = "2.8.3"\n'
+    needs = 'dependencies = ["torch==2.14.1", "flash-attn==2.8.3"]\n'
+    write(author.root, {"pyproject.toml": PROJECT + needs + metadata})
+    script = recipe("A project that you cannot edit", number=1)
+    shell(author, f'uv lock\n{script}uv run --locked python -c "{IMPORTS}"')
 
 
 def run_dockerfile(text, context, users, arguments, **env):
@@ -205,5 +310,5 @@ import torch, flash_attn
 flash_attn.flash_attn_interface.flash_attn_gpu.fwd(*[torch.ones(1, 1, 1, 64)] * 3, None, None,
     0.0, 1.0, False, -1, -1, 0.0, False, None)" 2>&1 | tail -n 9"""
     said = shell(author, start + recipe("Conda") + "fa-cache doctor\n" + call).text
-    assert "built binding" in said and "ok flash_attn imports from" in said
+    assert "ok flash_attn imports from" in said
     assert "RuntimeError" in said and "incompatible function arguments" not in said

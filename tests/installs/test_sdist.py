@@ -65,8 +65,18 @@ def test_a_secret_in_the_source_is_not_kept(author, serve):
     assert "hunter2" not in (folder / "pyproject.toml").read_text()
 
 
-def test_it_is_not_built_for_another_pytorch(author):
-    folder = unpacked(author)
+def test_it_needs_no_pytorch_and_names_none(author):
+    project = read_toml(unpacked(author.set(PYTHONPATH="")) / "pyproject.toml")
+    assert project["project"] == {
+        "name": "flash_attn",
+        "version": "2.8.3",
+        "dependencies": ["torch>=2.1", "einops"],
+    }
+    assert "torch" not in str([project["build-system"], project["tool"]])
+
+
+def test_a_native_one_is_not_built_for_another_pytorch(author):
+    folder = unpacked(author, "--binding", "native")
     pretend_torch(author.root / "packages", "2.13.0", "1" * 40)
     command = ["wheel", "--no-deps", "--no-build-isolation", folder]
     said = author.run(sys.executable, "-m", "pip", *command, expect=1).text

@@ -10,7 +10,7 @@ from fa_cache.compile import forecast
 from fa_cache.compile.toolkits import ToolkitNeed, require_toolkit
 from fa_cache.engine.call import Call
 from fa_cache.farm import worker
-from fa_cache.pytorch.interpreter import Interpreter
+from fa_cache.pytorch.environment import Environment
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kinds import Kernel
 from fa_cache.target.archs import parse_archs
@@ -26,11 +26,14 @@ from support.projects import FIND, Parent, tiny_call, write
 
 DEMO = ["--archs", "80", "--kernels", "demo"]
 SM_80 = parse_archs("80")
-# All that a request reads of a PyTorch until its binding is compiled.
-TORCH_FOR_CUDA_12 = Interpreter(
-    *("python", "cpython", "312", "", ".so", ""),
-    *("2.8.0+cu128", "2.8.0", {"commit": "1" * 40, "fingerprint": ""}, "12.8", "", True, {}),
-    *("", (), {}, "", ""),
+TORCH_FOR_CUDA_12 = Environment(
+    executable="python",
+    implementation="cpython",
+    python="312",
+    abi_flags="",
+    torch="2.8.0+cu128",
+    cuda="12.8",
+    hip="",
 )
 
 
@@ -38,10 +41,10 @@ TORCH_FOR_CUDA_12 = Interpreter(
 def ask(tmp_path, sources):
     """Gives a request for `demo`, its kernel pieces, and its other pieces."""
 
-    def request_for(target="", variables=None, interpreter=None):
+    def request_for(target="", variables=None, environment=None):
         given = {"archs": 80, "kernels": "demo", "source": sources("2.8.3"), "target": target}
         session = session_in(tmp_path / "cache", **given)
-        request = package_recipe().request(session, Call(variables or {}), interpreter)
+        request = package_recipe().request(session, Call(variables or {}), environment)
         pieces = request.pieces(request.facts())
         kernels = [piece for piece in pieces if isinstance(piece.kind, Kernel)]
         return request, kernels, [piece for piece in pieces if piece not in kernels]
@@ -72,8 +75,8 @@ def test_cmake_refuses_it_when_it_configures(machine, sources):
 
 
 def test_a_compile_that_is_not_announced_is_refused_too(ask, prepare):
-    """As is the one for an import. The launcher and the binding use only CUDA's headers."""
-    request, kernels, others = ask("driver=550", interpreter=TORCH_FOR_CUDA_12)
+    """As is the one for an import. The launcher uses only CUDA's headers."""
+    request, kernels, others = ask("driver=550", environment=TORCH_FOR_CUDA_12)
     request.check_can_compile(others)
     launcher = request.loader
     assert prepare(request, [launcher])
@@ -97,19 +100,19 @@ def test_a_first_call_does_not_compile_what_its_driver_cannot_run(machine, demo,
 def test_cuda_13_is_not_downloaded_for_kernels_beside_a_cuda_12_pytorch(
     ask, prepare, none_installed
 ):
-    request, kernels, others = ask(interpreter=TORCH_FOR_CUDA_12)
+    request, kernels, others = ask(environment=TORCH_FOR_CUDA_12)
     for step in (request.check_can_compile, lambda pieces: prepare(request, pieces)):
         with pytest.raises(FaCacheError, match=r"(?s)no driver, uses CUDA 12\.8.*driver=580"):
             step(kernels)
     request.check_can_compile(others)
-    request, kernels, _ = ask("driver=580", interpreter=TORCH_FOR_CUDA_12)
+    request, kernels, _ = ask("driver=580", environment=TORCH_FOR_CUDA_12)
     request.check_can_compile(kernels)
     assert not list(request.toolkits.glob("toolkit-*"))
 
 
 @pytest.mark.parametrize(("target", "warnings"), [("", 1), ("driver=580", 0)])
 def test_an_installed_cuda_13_compiles_for_that_pytorch(ask, prepare, capsys, target, warnings):
-    request, kernels, _ = ask(target, interpreter=TORCH_FOR_CUDA_12)
+    request, kernels, _ = ask(target, environment=TORCH_FOR_CUDA_12)
     request.check_can_compile(kernels)
     assert prepare(request, kernels)["cuda"].major == 13
     assert capsys.readouterr().err.count("driver 580 (CUDA 13.0), though this PyTorch") == warnings
@@ -190,17 +193,18 @@ def test_with_no_driver_a_cuda_12_pytorch_picks_cuda_12(ask, prepare, cuda12, mo
     monkeypatch.setenv("CUDA_HOME", str(choose_toolkit("cuda", ()).root))
     monkeypatch.setenv("CUDA_PATH", str(cuda12))
     assert prepare(*ask()[:2])["cuda"].major == 13
-    assert prepare(*ask(interpreter=TORCH_FOR_CUDA_12)[:2]) == {"cuda": (12, 9)}
+    assert prepare(*ask(environment=TORCH_FOR_CUDA_12)[:2]) == {"cuda": (12, 9)}
     assert "warning" not in capsys.readouterr().err
 
 
 @pytest.mark.slow
-def test_a_compiler_with_a_sysroot_builds_for_an_older_glibc(machine, demo, cuda12):
-    flags = [*DEMO, "--stores", demo.store, "--target", "glibc=2.28"]
-    assert "and the target setting says 2.28" in machine.cli("build", *flags, expect=1).text
-    machine.set(CXX=cuda12 / "bin/x86_64-conda-linux-gnu-g++")
-    assert "built loader" in machine.cli("build", *flags).text
-    machine.cli("fetch", *flags)
+def test_a_compiler_with_a_sysroot_builds_a_library_for_an_older_glibc(ask, cuda12, monkeypatch):
+    request, kernels, _ = ask("glibc=2.28")
+    with pytest.raises(FaCacheError, match=r"and the target setting says 2\.28"):
+        request.check_can_compile([kernels[0].fallback])
+    monkeypatch.setenv("CUDAHOSTCXX", str(cuda12 / "bin/x86_64-conda-linux-gnu-g++"))
+    request, kernels, _ = ask("glibc=2.28")
+    request.check_can_compile([kernels[0].fallback])
 
 
 @pytest.mark.wine

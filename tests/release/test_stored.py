@@ -42,9 +42,13 @@ def installed_answer(machine):
 
 
 def from_pieces(path):
-    """The files of a wheel, less its RECORD and the import check, which is of no piece."""
+    """The files of a wheel, less its RECORD, the import check and flash-attn-4's folder."""
     with zipfile.ZipFile(path) as archive:
-        names = (n for n in archive.namelist() if not re.search("^flash_attn_2_cuda/|/RECORD$", n))
+        names = (
+            n
+            for n in archive.namelist()
+            if not re.search("^flash_attn(_2_cuda|/cute)/|/RECORD$", n)
+        )
         return Path(path).name, {name: archive.read(name) for name in names}
 
 
@@ -112,7 +116,7 @@ def test_its_signed_store_serves_cmake_and_a_wheel(latest, user, serve, over):
 
 def test_its_store_serves_other_commits_by_content(latest, user, sources):
     user.set(FA_CACHE_STORES=latest.store)
-    torch = ["--python", part("FA_TEST_TORCH_PYTHON")]
+    torch = ["--python", part("FA_TEST_TORCH_PYTHON"), "--binding", "native"]
     found = user.cli("status", *DEMO, *torch, "--source", sources("2.8.3"), "--json").json
     assert (found["revision"], found["hit"], len(found["pieces"])) == (None, True, 4)
 

@@ -25,8 +25,8 @@ class Result(NamedTuple):
         return [re.sub(r".*?flash_(\w+?)_kernelI.*", r"\1", name) for name in self.launched]
 
 
-def build_driver(folder):
-    run("g++", "-shared", "-fPIC", HERE / "mock_driver.cpp", "-o", folder / "libcuda.so.1")
+def build_driver(folder, compiler="g++"):
+    run(compiler, "-shared", "-fPIC", HERE / "mock_driver.cpp", "-o", folder / "libcuda.so.1")
 
 
 class Program:

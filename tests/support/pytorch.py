@@ -21,23 +21,25 @@ _C = SimpleNamespace(_GLIBCXX_USE_CXX11_ABI=True)
 """
 
 
-def forwarding_wheel(folder):
+def forwarding_wheel(folder, name="torch-2.14.1+cu130-py3-none-any.whl"):
     """A small wheel in `folder` whose `import torch` gives the tests' real PyTorch.
 
     It has the label of the wheels on PyTorch's own index, so it wins over any on the default one.
     """
+    version = name.split("-")[1]
     (real,) = Path(part("FA_TEST_TORCH_PYTHON")).parents[1].glob("lib/python*/site-packages")
-    info = "torch-2.14.1+cu130.dist-info"
+    info = f"torch-{version}.dist-info"
     members = {
         "torch/__init__.py": _FORWARD.format(folder=str(real)),
-        f"{info}/METADATA": "Metadata-Version: 2.1\nName: torch\nVersion: 2.14.1+cu130\n",
+        "torch/version.py": f"__version__, cuda = {version!r}, '13.0'",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     members[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in [*members, f"{info}/RECORD"])
     folder.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(folder / "torch-2.14.1+cu130-py3-none-any.whl", "w") as archive:
-        for name, text in members.items():
-            archive.writestr(name, text)
+    with zipfile.ZipFile(folder / name, "w") as archive:
+        for each in members.items():
+            archive.writestr(*each)
     return folder
 
 

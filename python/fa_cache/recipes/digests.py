@@ -28,7 +28,7 @@ VERSIONS = {
     "cubins": RecipeVersion("b830a32c0186c939", "5770f0f38c426b3a"),
     "launcher": RecipeVersion("1ecee4ea97cdd57a", "573890a0c1f19b0f"),
     "binding": RecipeVersion("6060f376a0655916", "bef19716649e8686"),
-    "portable": RecipeVersion("f13dd1d64862cbd8", "f13dd1d64862cbd8"),
+    "portable": RecipeVersion("1596f90e6161d562", "1596f90e6161d562"),
     "python": RecipeVersion("2bfb0ba1377cca46", "a0088af01c781b90"),
     "extra": RecipeVersion("9bbf7f414c5469e3", "acbbf257a799cc92"),
     "hopper/kernels": RecipeVersion("c5373dddeafa63ba", "032df53891261d64"),

@@ -9,13 +9,15 @@ from urllib.parse import quote
 
 from packaging.utils import parse_wheel_filename
 
+from fa_cache.config.values import PACKAGES
 from fa_cache.stores.base import Store
 from fa_cache.stores.overwriting import may_replace
 from fa_cache.util import log
 from fa_cache.wheels.publish import WHEELS, StoredWheel, stored
 
 MAIN = "simple"  # the index of the wheels for every PyTorch. Each group has another below it.
-_PAGE_NAME = re.compile(rf"{MAIN}/((cu\d+-torch|sm\d)[^/]*/)?(flash-attn[^/]*/)?index\.html")
+_GROUP = r"(cu\d+-torch|sm\d)[^/]*"
+_PAGE_NAME = re.compile(rf"{MAIN}/({_GROUP}(/[^/]+)?|{'|'.join(PACKAGES)})/index\.html")
 # What `_page` writes in every release: links to our wheels, or to the folders of projects.
 _LINK = rf'<a href="((\.\./){{2,3}}{WHEELS}[^"]+|[\w.-]+/)">[^<]+</a><br>\n'
 _OUR_PAGE = re.compile(rf"<!doctype html>\n<html><body>\n({_LINK})+</body></html>\n".encode())
@@ -89,11 +91,7 @@ def write_indexes(store: Store) -> dict[str, list[StoredWheel]]:
     pages = {name: page for each in indexes.items() for name, page in _pages(*each).items()}
     existing = {each.name for each in store.list(f"{MAIN}/") if _PAGE_NAME.fullmatch(each.name)}
     for name in sorted(existing | pages.keys()):
-        with log.only_warnings() if name in pages else log.quiet():
-            is_free = may_replace(
-                store, name, _OUR_PAGE.fullmatch, "pip finds none of our wheels there"
-            )
-        if not is_free:
+        if not may_replace(store, name, _OUR_PAGE.fullmatch, "pip finds none of our wheels there"):
             pages.pop(name, None)
         elif name in pages:
             store.write(name, pages[name])
