@@ -16,6 +16,7 @@ function(fa_link_for_old_glibc target)
     setspecific
   )
   list(TRANSFORM pthread.so.0 PREPEND pthread_)
+  list(APPEND pthread.so.0 __pthread_key_create) # by which some libstdc++ tells that threads exist
   foreach(library IN ITEMS dl.so.2 pthread.so.0)
     list(TRANSFORM ${library} REPLACE ".+" "extern \"C\" void \\0() {}")
     list(JOIN ${library} "\n" text)

@@ -52,5 +52,8 @@ target_compile_definitions(${FA_PIECE} PRIVATE FA_HAS_LAUNCHER)
 target_include_directories(${FA_PIECE} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(${FA_PIECE} PRIVATE launches)
 fa_link_for_old_glibc(${FA_PIECE})
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 9)
+  target_link_libraries(${FA_PIECE} PRIVATE stdc++fs)
+endif()
 
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/kernels.txt" DESTINATION share/fa_kernels)

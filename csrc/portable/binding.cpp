@@ -5,7 +5,7 @@
 
 template <class Params>
 static void prepare_launch(const Params& params) {
-    fa::Call::current().check_pointers(params);
+    fa::check_launch<std::is_same_v<Params, FA_UPSTREAM::Flash_bwd_params>>(params);
 }
 
 #include "../binding/launches.h"

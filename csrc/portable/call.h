@@ -1,11 +1,10 @@
 // The state of one call from Python, and the way to pytorch.py.
 #pragma once
 
-#include <algorithm>
 #include <cstring>
 #include <vector>
 
-#include "python.h"
+#include "layout.h"
 
 // What pytorch.py defines under `name`. Each place looks it up once.
 #define FA_PYTORCH(name)                                                  \
@@ -15,9 +14,6 @@
     }())
 
 namespace fa {
-
-using python::Error;
-using python::Object;
 
 inline PyObject* pytorch_globals = nullptr;
 
@@ -37,7 +33,7 @@ void in_destructor(Undo undo) {
 
 class Call {
   public:
-    Call() : outer_(std::exchange(current_, this)) {}
+    Call() : outer_(std::exchange(current_, this)) { tensors.reserve(16); }
 
     ~Call() {
         current_ = outer_;
@@ -64,21 +60,15 @@ class Call {
         return guarded_device >= 0 ? guarded_device : FA_PYTORCH(current_device)().as_integer();
     }
 
-    // Upstream leaves the device of some tensors unchecked. A kernel that read one would fault,
-    // and CUDA would then fail for the rest of the process.
-    template <class Params>
-    void check_pointers(const Params& params) const {
-        if (out_of_reach.empty()) return;
-        void* words[sizeof params / sizeof(void*)];
-        std::memcpy(words, &params, sizeof words);
-        const auto end = std::end(words);
-        if (std::find_first_of(words, end, out_of_reach.begin(), out_of_reach.end()) != end) {
-            throw Error("all tensors must be on the same CUDA device as q");
-        }
-    }
+    // For checks.h: a tensor whose address upstream has asked for.
+    struct Tensor {
+        void* data;
+        int gpu;  // -1 if it is on none
+        Layout layout;
+    };
 
-    int guarded_device = -1;          // that of the innermost CUDAGuard
-    std::vector<void*> out_of_reach;  // the data of tensors that are not on that GPU
+    std::vector<Tensor> tensors;
+    int guarded_device = -1;  // that of the innermost CUDAGuard
 
   private:
     static inline thread_local Call* current_ = nullptr;

@@ -7,7 +7,7 @@
 #include <array>
 #include <memory>
 
-#include "layout.h"
+#include "call.h"
 
 namespace at {
 

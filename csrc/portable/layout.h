@@ -1,9 +1,10 @@
 // A tensor's sizes and strides, and those that PyTorch would give its views and copies.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
-#include "call.h"
+#include "python.h"
 
 namespace at {
 

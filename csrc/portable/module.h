@@ -148,6 +148,8 @@ class Module {
             constexpr int kStableAbi = 3, kStatements = 257;
             const auto code = Object::own(Py_CompileString(script, "<pytorch.py>", kStatements));
             pytorch_globals = Object::own(PyDict_New()).release();
+            python::checked(
+                PyDict_SetItemString(pytorch_globals, "__builtins__", PyEval_GetBuiltins()));
             Object::own(PyEval_EvalCode(code.get(), pytorch_globals, pytorch_globals));
 
             static PyModuleDef definition;

@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <limits>
 
-#include "device.h"
+#include "checks.h"
 #include "module.h"
 
 // Code that asks about those libraries would get wrong answers, so it must fail to compile.

@@ -41,6 +41,8 @@ FA_PYTHON PyObject* PyCapsule_New(void*, const char*, void*);
 FA_PYTHON void* PyCapsule_GetPointer(PyObject*, const char*);
 FA_PYTHON PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*);
 FA_PYTHON PyObject* PyDict_New();
+FA_PYTHON int PyDict_SetItemString(PyObject*, const char*, PyObject*);
+FA_PYTHON PyObject* PyEval_GetBuiltins();
 FA_PYTHON PyObject* PyDict_GetItemString(PyObject*, const char*);
 FA_PYTHON void PyErr_Fetch(PyObject**, PyObject**, PyObject**);
 FA_PYTHON PyObject* PyErr_Format(PyObject*, const char*, ...);
@@ -145,3 +147,8 @@ Object tuple(size_t count, Make make) {
 }
 
 }  // namespace fa::python
+
+namespace fa {
+using python::Error;
+using python::Object;
+}  // namespace fa

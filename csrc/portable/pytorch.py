@@ -19,7 +19,7 @@ int32, int64 = torch.int32, torch.int64
 # Taken from the class, so that as in C++, no subclass overrides them.
 size, stride, data_ptr, get_device = Tensor.size, Tensor.stride, Tensor.data_ptr, Tensor.get_device
 dtype_of, is_cuda = Tensor.dtype.__get__, Tensor.is_cuda.__get__
-is_contiguous, is_pinned = Tensor.is_contiguous, Tensor.is_pinned
+is_contiguous = Tensor.is_contiguous
 reshape, as_strided, maximum, item = Tensor.reshape, Tensor.as_strided, Tensor.max, Tensor.item
 zero, fill, copy = Tensor.zero_, Tensor.fill_, Tensor.copy_
 empty_like, pad = torch.empty_like, torch.nn.functional.pad

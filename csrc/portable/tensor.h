@@ -120,9 +120,7 @@ class Tensor {
         return once(state().data, [&] {
             void* const data = state_->base.data();
             if (!data && numel()) throw fa::Error("a tensor has no data of its own");
-            if (data && !device().is_current_gpu() && !FA_PYTORCH(is_pinned)(object()).is_true()) {
-                fa::Call::current().out_of_reach.push_back(data);
-            }
+            fa::Call::current().tensors.push_back({data, is_cuda() ? get_device() : -1, layout()});
             return data;
         });
     }

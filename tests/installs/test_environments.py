@@ -90,6 +90,15 @@ def test_with_no_archs_and_no_store_it_would_import_four(machine, bare):
     assert found["archs"] == ["sm_80", "sm_90", "sm_100", "sm_120"]
 
 
+def test_with_no_archs_a_failed_import_starts_no_compile(machine, built, serve):
+    machine.set(
+        FA_CACHE_PREBUILT="", CONDA_CHANNEL_ALIAS=serve(write(machine.root / "www", {"a": ""})).url
+    )
+    ran = machine.cli("wheel", "--kernels", "demo", "--stores", built.flags[-1], "--json")
+    assert ran.json["archs"] == ["sm_80"] and "compiling" not in ran.err
+    assert "set archs" in machine.cli("wheel", "--stores", built.flags[-1], expect=2).text
+
+
 def test_an_earlier_install_goes_whole_and_a_failed_one_changes_nothing(machine, built, bare):
     record = "flash_attn/old/gone.py,,\nflash_attn/__init__.py,,\nflash_attn-1.dist-info/RECORD,,"
     old = [
@@ -100,11 +109,15 @@ def test_an_earlier_install_goes_whole_and_a_failed_one_changes_nothing(machine,
     packages = write(
         bare[1], {**dict.fromkeys(old, "old"), "flash_attn-1.dist-info/RECORD": record}
     )
-    before = contents(packages)
-    machine.set(PYTHONPATH=write(machine.root / "other", {"flash_attn/__init__.py": ""}))
+    before = contents(write(packages, {"broken.pth": "import ctypes; ctypes.CDLL = None"}))
     said = machine.cli("install", *built.flags, "--python", "venv", expect=1).text
-    assert "would import" in said and "out of PYTHONPATH" in said and contents(packages) == before
-    machine.set(PYTHONPATH="").cli("install", *built.flags, "--python", "venv")
+    assert "flash_attn does not load" in said and contents(packages) == before
+    checkout = write(machine.root / "checkout", {"flash_attn/__init__.py": ""})
+    (packages / "broken.pth").unlink()
+    machine.set(PYTHONPATH=checkout)
+    assert (
+        f"will import {checkout}" in machine.cli("install", *built.flags, "--python", "venv").text
+    )
     assert not (packages / "flash_attn/old").exists()
     assert [path.name for path in packages.glob("*.dist-info")] == ["flash_attn-2.8.3.dist-info"]
     machine.run(*machine.pip(), "uninstall", "--yes", "flash-attn")

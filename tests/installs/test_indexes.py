@@ -34,11 +34,17 @@ def test_a_published_wheel_installs_over_http(machine, built, torch, serve, inst
     machine.run(python, "-c", "import flash_attn")
 
 
-def test_a_releases_index_keeps_its_wheel_and_its_address(machine, native):
+def test_a_releases_index_keeps_its_wheel_and_its_address(machine, native, imported, built, torch):
     store = shutil.copytree(native.flags[-1], machine.root / "store")
     before = {path: path.read_bytes() for path in store.glob("simple/**/index.html")}
     machine.cli("index", store)
     assert before and {path: path.read_bytes() for path in store.glob("simple/**/*.html")} == before
+
+    stores = f"{store},{imported.store},{built.flags[-1]}"
+    flags = ["--archs=90", "--kernels=demo", "--stores", stores, "--python", torch.executable]
+    machine.cli("wheel", *flags, "--publish")
+    assert "which lacks fwd-hdim64-fp16-sm80" in machine.cli("index", store).err
+    assert {path: path.read_bytes() for path in before} == before
 
 
 def test_a_wheel_with_other_kernels_does_not_take_an_earlier_ones_place(machine, imported, built):
@@ -67,6 +73,10 @@ def test_a_wheel_with_other_kernels_does_not_take_an_earlier_ones_place(machine,
         (NAME, "damaged", [0]),
         (NAME.replace("2_17", "2_34"), '["b"]', [0]),
         (NAME.replace("2_17", "2_34"), '["a"]', [0, 1]),
+        (NAME.replace("2_17", "2_5"), '["a"]', [1]),
+        (NAME.replace("cp310-abi3", "cp313-cp313"), '["b"]', [0]),
+        (NAME.replace("cp310-abi3", "cp313-cp313"), '["a"]', [0, 1]),
+        (NAME.replace("cp310-abi3", "cp313-cp313t"), '["b"]', [0, 1]),
         (NAME.replace("2.8.3", "2.8.4"), '["b"]', [0, 1]),
         (NAME.replace("x86_64", "aarch64"), '["b"]', [0, 1]),
     ],

@@ -80,7 +80,6 @@ def test_pytorch_is_asked_for_its_headers(machine):
     ("now", "words"),
     [
         (["2.13.0+cu130", ONE], "torch 2.13.0 (CUDA 13)"),
-        (["2.14.1+cpu", ONE, None], "torch 2.14.1 (no CUDA)"),
         (["2.14.1"], "another build of it"),
     ],
 )
@@ -111,3 +110,20 @@ def test_after_a_real_change_of_pytorch_that_command_mends_it(machine, native):
     assert "this Python has torch 2.11.0" in sentence
     machine.set(FA_CACHE_STORES=native.flags[-1]).run(*shlex.split(sentence.partition("run: ")[2]))
     assert not machine.run(python, "-c", program).out
+
+
+@pytest.mark.parametrize(
+    ("now", "fix"),
+    [
+        (["2.14.1+cpu", ONE, None], "install a CUDA build of PyTorch"),
+        (["2.0.1"], "run: fa-cache install"),
+    ],
+)
+def test_the_portable_wheel_names_the_fix_for_a_pytorch_that_it_cannot_serve(
+    machine, built, now, fix
+):
+    zipfile.ZipFile(built.wheel).extractall(machine.root)
+    pretend_torch(machine.root, *now)
+    program = "try: import flash_attn_2_cuda\nexcept ImportError as error: print(error)"
+    said = machine.run(sys.executable, "-c", program).out
+    assert "built for torch 2.1 or later (CUDA)" in said and f", so {fix}" in said

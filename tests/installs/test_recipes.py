@@ -12,7 +12,7 @@ import pytest
 from fa_cache.imports.conda_channel import channel_url
 from support.machine import REPOSITORY, Machine, from_conda_forge, part
 from support.programs import build_driver
-from support.projects import commit, commit_copy_of_fa_cache, git, write
+from support.projects import append, commit, commit_copy_of_fa_cache, git, write
 from support.pytorch import forwarding_wheel
 
 pytestmark = pytest.mark.network
@@ -62,7 +62,7 @@ def tool(shared, uv_cache):
 def users(machines, tmp_path, uv_cache):
     """Makes machines with uv, Python and the system's programs, and no fa-cache."""
     python = Path(sys.executable).resolve()
-    path = programs(tmp_path / "bin", uv=part("uv"), python3=python)
+    path = programs(tmp_path / "bin", uv=part("uv"), python3=python, python=python)
     wheels = forwarding_wheel(tmp_path / "wheels")
 
     def user(name):
@@ -149,9 +149,9 @@ def test_a_uv_project(author, users, is_plain):
 @pytest.mark.slow
 @pytest.mark.parametrize("isolation", ["", "--no-build-isolation"])
 def test_a_requirements_file(author, users, isolation):
-    """The index would meet the bare name with 2.8.3.post2, and compile that for hours."""
-    write(author.root, {"requirements.txt": "torch==2.14.1\nflash-attn"})  # with no end of line
+    write(author.root, {"requirements.txt": "torch==2.14.1"})  # with no end of line
     shell(with_quick_pip(author), recipe("A requirements file"))
+    append(author.root / "requirements.txt", "flash-attn")  # the index has 2.8.3.post2 for that
     colleague = with_quick_pip(clone(author, users("colleague")))
     shell(colleague, f"pip install {isolation} -r requirements.txt")
     colleague.run("python", "-c", f"{IMPORTS}; assert flash_attn.__version__ == '2.8.3'")
@@ -226,10 +226,9 @@ conda-pypi-map = {{}}
 [dependencies]
 python = "{sys.version_info.major}.{sys.version_info.minor}.*"
 [pypi-options]
-find-links = [{{ path = "{author.env["UV_FIND_LINKS"]}" }}]
 {isolation}
 [pypi-dependencies]
-torch = "==2.14.1"
+torch = {{ path = "{next(Path(author.env["UV_FIND_LINKS"]).iterdir())}" }}
 """
 
     def with_pixi(machine):
@@ -243,7 +242,7 @@ torch = "==2.14.1"
 
 
 def test_a_project_that_cannot_be_edited(author):
-    write(author.root, {"requirements.txt": "torch\nflash-attn>=2.7"})
+    write(author.root, {"requirements.txt": "torch\nflash-attn"})
     said = shell(with_quick_pip(author), recipe("A project that you cannot edit")).text
     assert "already satisfied: flash-attn" in said
     author.run("python", "-c", IMPORTS)

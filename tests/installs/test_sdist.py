@@ -87,3 +87,18 @@ def test_it_says_when_it_leaves_the_archs_to_each_machine(author):
     author.set(TORCH_CUDA_ARCH_LIST="8.0")
     assert "each machine gets its own" in author.cli("sdist").text
     assert "each machine gets its own" not in author.cli("sdist", "--archs", "80").text
+
+
+@pytest.mark.parametrize(
+    ("line", "warns"),
+    [
+        ("flash-attn", True),
+        ("Flash_Attn>=2", True),
+        ("./vendor/flash_attn_0123abcd.tar.gz", True),
+        ("flash-attn-4", False),
+        ("# flash-attn", False),
+    ],
+)
+def test_a_line_that_pip_would_take_first_is_named(author, line, warns):
+    write(author.root, {"requirements.txt": f"torch\n{line}\n"})
+    assert ("delete that line" in author.cli("sdist", "--for-pip").err) == warns

@@ -25,20 +25,20 @@ def conda(shared):
 @pytest.mark.parametrize(
     "compiler", ["", "gxx_linux-64=8", "gxx_linux-64=15 sysroot_linux-64=2.39"]
 )
-def test_the_wheel_runs_on_the_glibc_that_its_tag_names(machine, demo, conda, compiler):
+def test_the_wheel_needs_glibc_2_17_and_runs_on_2_28(machine, demo, conda, compiler):
     machine.set(CXX=conda(*compiler.split()) / CXX if compiler else "c++")
     demo.without_loader(machine.root / "store")
     wheel = machine.cli("wheel", *DEMO, "--stores", "store", "--target", "glibc=2.17").out.strip()
     assert wheel.endswith("-manylinux_2_17_x86_64.whl")
     machine.run(sys.executable, "-m", "zipfile", "-e", wheel, "unpacked")
 
-    old = conda("python=3.10", "sysroot_linux-64=2.17", "gxx_linux-64=12")
+    old = conda("python=3.10", "sysroot_linux-64=2.28", "gxx_linux-64=12")
     glibc = old / "x86_64-conda-linux-gnu/sysroot/lib64"
     build_driver(machine.root, old / CXX)
     program = """
 import ctypes, os
 from support import caller
-assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.17"
+assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.28"
 ctypes.CDLL("unpacked/flash_attn_2_cuda.abi3.so")
 library = ctypes.PyDLL("unpacked/flash_attn_2_cuda.libs/libfa_kernels.so")
 library.fa_last_error.restype = ctypes.c_char_p

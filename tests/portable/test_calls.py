@@ -61,7 +61,7 @@ def test_the_same_files_serve_another_pytorch_and_python(machine, check_calls, p
     """Each installs a CUDA build of several GB."""
     from_conda_forge(machine.root / "env", f"python={python}")
     install = [sys.executable, "-m", "uv", "pip", "install", "--no-cache", "--python", "env"]
-    machine.run(*install, f"torch=={torch}", "einops", "packaging")
+    machine.run(*install, f"torch=={torch}", "einops", "setuptools<80")
     machine.set(PYTHONWARNINGS="ignore")
     check_calls(machine.root / "env/bin/python", *["-DOLD"] * (torch == "2.1.*"))
 
@@ -77,3 +77,17 @@ def test_it_needs_only_an_old_glibc_and_pythons_stable_abi(unpacked):
     include = run(sys.executable, "-c", "import sysconfig as s; print(s.get_path('include'))").out
     run("sh", "-c", 'echo "$0" | cc -fsyntax-only -I"$1" -x c -', program, include.strip())
     assert len(of_python) > 20
+
+
+@pytest.mark.slow
+def test_an_older_release_takes_addresses_before_it_changes_the_gpu(machine, check_calls, sources):
+    flags = ["--archs", "90", "--kernels", "demo", "--source", sources("2.6.3")]
+    zipfile.ZipFile(machine.cli("wheel", *flags).out.strip()).extractall(machine.root / "old")
+    check_calls(part("FA_TEST_TORCH_PYTHON"))
+    program = """
+from calls import MASKS, binding, on, tensor, torch
+q, ends = on(1, tensor(8, 4, 64)), on(1, torch.tensor([0, 8], dtype=torch.int32))
+binding.varlen_fwd(q, q, q, None, ends, ends, *[None] * 4, 8, 8, 0, 1, False, *MASKS, False, None)
+"""
+    machine.set(PYTHONPATH=f"{machine.root}/old:{HERE}/in_environment")
+    assert "launched" in machine.run(part("FA_TEST_TORCH_PYTHON"), "-c", program).out

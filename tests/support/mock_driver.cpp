@@ -54,6 +54,9 @@ int cuLibraryGetKernel(void** kernel, const std::string* library, const char* na
     return is_there ? give(kernel, strdup(name)) : 500;
 }
 
+bool mock_has_peer_access;
+int cuPointerGetAttribute(void*, int, void*) { return !mock_has_peer_access; }
+
 // The latest launch's stream, and the start of its first parameter.
 void* mock_stream;
 char mock_parameter[512];

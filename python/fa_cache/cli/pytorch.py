@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from fa_cache.cli.command import (
@@ -25,6 +26,17 @@ from fa_cache.util.locks import locked
 
 def _is_in_a_uv_project(python: str) -> bool:
     return (Path(python).parent.parent.parent / "uv.lock").is_file()
+
+
+def _warn_of_an_earlier_line(package: str) -> None:
+    """pip starts to build the first requirement for a package, before it looks at any later one."""
+    name = package.replace("_", "[-_.]")
+    for path in filter(Path.is_file, Path().glob("*requirements*.txt")):
+        if re.search(
+            rf"(?mi)^(\S*/)?{name}(_[0-9a-f]{{8}}\.tar\.gz)?(?![\w-])",
+            files.read_text(path, errors="replace"),
+        ):
+            log.warn(f"{path} already requires {package}: delete that line, or pip will use it")
 
 
 @with_session()
@@ -87,6 +99,8 @@ def sdist(arguments: Arguments, session: Session) -> None:
     environment, out = find_environment(arguments.python), arguments.out
     made = write_sdist(environment, session, out.absolute(), has_label=not arguments.no_label)
     path = os.path.join(os.curdir, out, made.path.name)  # noqa: PTH118  (pip needs the `./`)
+    if arguments.for_pip:
+        _warn_of_an_earlier_line(package_recipe(session.settings.package).wheel.name)
     document = {"sdist": made.path, "version": made.version, "requirements": [path]}
     # The line is appended to a file, whose last one may have no end.
     show(arguments, document, ["", path] if arguments.for_pip else [path])

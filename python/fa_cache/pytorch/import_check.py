@@ -45,11 +45,12 @@ def _load() -> None:
     if not fits:
         now = _describe(found)
         flags = {**record["install"], "--python": sys.executable}
+        command = shlex.join(["fa-cache", "install", *chain(*flags.items())])
+        fix = f"{_IN_A_PROJECT if record['is_locked'] else ''}run: {command}"
         raise ImportError(
             f"{record['name']} was built for {then} but this Python has "
             f"{'another build of it' if then == now else now}, so "
-            f"{_IN_A_PROJECT if record['is_locked'] else ''}run: "
-            + shlex.join(["fa-cache", "install", *chain(*flags.items())]),
+            f"{fix if found['cuda'] else 'install a CUDA build of PyTorch'}",
             name=__name__,
         )
     if record["programs"]:  # a first call runs the wheel's own fa-cache, if it finds no other

@@ -20,6 +20,7 @@ from fa_cache.source.base import Source
 from fa_cache.target.arch import Arch
 from fa_cache.target.budget import MEMORY_PER_COMPILE
 from fa_cache.target.version import Version
+from fa_cache.util.errors import UsageError
 
 
 class Recipe(ABC):
@@ -35,6 +36,16 @@ class Recipe(ABC):
         """The piece's main requirements, as `fa-cache list` shows them, such as `cuda 13.0`."""
         needs = manifest.needs
         return [f"{name} {needs[name]}" for name in ("cuda", "rocm", "glibc") if name in needs]
+
+
+class NoArchError(UsageError):
+    """No arch was named, and those that were taken by default would need a compile."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "no arch was given and no GPU was found, and every arch would need a compile",
+            "set archs, or FA_CACHE_ARCHS, to your GPU or its arch, such as H100, RTX4090 or 80",
+        )
 
 
 class WheelFormat(NamedTuple):
@@ -97,6 +108,7 @@ class PackageRequest(Request):
     wheel: WheelFormat
     # Adds the pieces of a wheel: with a native binding for an `Interpreter`, else a portable one.
     environment: Environment | None = None
+    has_default_archs: bool = False  # they were taken only because they need no compile
 
     @property
     def interpreter(self) -> Interpreter | None:

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from fa_cache.recipes.base import WheelFormat
+from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output
 from fa_cache.wheels.assemble import BUILT_FOR
@@ -51,7 +52,7 @@ def check_import(wheel: WheelFormat, python: str, folder: Path | None = None) ->
 
 
 def check_loads(wheel: WheelFormat, python: str, folder: Path) -> None:
-    """Raises an error unless `python` finds the package in `folder`, and can load its libraries."""
+    """Raises an error unless `python` can load the libraries of the package in `folder`."""
     libraries = [
         *folder.glob(f"{wheel.extension}.abi3.so"),
         *folder.glob(f"{wheel.libraries}/*.so"),
@@ -62,9 +63,9 @@ def check_loads(wheel: WheelFormat, python: str, folder: Path) -> None:
         raise FaCacheError(f"{wheel.name} does not load: {_last_line(error)}") from None
     for found in map(Path, printed.splitlines()[-2:]):
         if found.parents[1].resolve() != folder.resolve():
-            raise FaCacheError(
-                f"{python} would import {found}, and not the {wheel.name} in {folder}",
-                "uninstall that copy, or take its folder out of PYTHONPATH",
+            log.warn(
+                f"{python} will import {found}, and not the one in {folder}; if that is not meant, "
+                "uninstall that copy, or take its folder out of PYTHONPATH"
             )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from html import escape
+from typing import NamedTuple
 from urllib.parse import quote
 
 from packaging.utils import parse_wheel_filename
@@ -30,17 +31,30 @@ def _page(links: Mapping[str, str]) -> bytes:
     return "\n".join(["<!doctype html>", "<html><body>", *lines, "</body></html>", ""]).encode()
 
 
-def _audience(wheel: StoredWheel) -> tuple[str, str]:
-    """Its project, version and machine, and then its Python ABI."""
-    project, version, _, tags = parse_wheel_filename(wheel.file.name)
-    tag = min(tags, key=str)
-    machine = re.sub(r"^(many)?linux_(\d+_\d+_)?", "", tag.platform)
-    return f"{project} {version.public} {machine}", tag.abi
+class _Audience(NamedTuple):
+    """Whom pip would give a wheel to."""
 
+    release: tuple[str, str, str]  # its project, version and machine
+    abi: str
+    glibc: int  # the oldest minor version
 
-def _serves_users_of(newer: StoredWheel, older: StoredWheel) -> bool:
-    (release, abi), (its_release, its_abi) = _audience(newer), _audience(older)
-    return release == its_release and (abi == its_abi or (abi == "abi3" and its_abi[-1] != "t"))
+    @classmethod
+    def of(cls, wheel: StoredWheel) -> _Audience:
+        project, version, _, tags = parse_wheel_filename(wheel.file.name)
+        tag = min(tags, key=str)
+        found = re.fullmatch(r"(?:manylinux_\d+_(\d+)_|linux_)?(.*)", tag.platform)
+        assert found
+        return cls((project, version.public, found[2]), tag.abi, int(found[1] or 999))
+
+    def has_python_of(self, other: _Audience) -> bool:
+        is_within = self.abi == other.abi or (self.abi == "abi3" and not other.abi.endswith("t"))
+        return self.release == other.release and is_within
+
+    def overlaps(self, other: _Audience) -> bool:
+        return self.has_python_of(other) or other.has_python_of(self)
+
+    def includes(self, other: _Audience) -> bool:
+        return self.has_python_of(other) and self.glibc <= other.glibc
 
 
 def _offered(index: str, wheels: Iterable[StoredWheel]) -> list[StoredWheel]:
@@ -51,17 +65,15 @@ def _offered(index: str, wheels: Iterable[StoredWheel]) -> list[StoredWheel]:
     """
     offered: list[StoredWheel] = []
     for wheel in wheels:
-        rivals = [each for each in offered if _serves_users_of(wheel, each)]
+        audience = _Audience.of(wheel)
+        rivals = [each for each in offered if audience.overlaps(_Audience.of(each))]
         if lacking := sorted(frozenset().union(*(each.kernels for each in rivals)) - wheel.kernels):
             log.warn(
                 f"{index} leaves out {wheel.path}, which lacks {lacking[0]}, and keeps the earlier "
                 f"{rivals[0].path}; publish one wheel with the kernels of both, or delete either"
             )
             continue
-        # pip would prefer a wheel for its own Python. One for another glibc may still be needed.
-        abi, name = _audience(wheel)[1], wheel.file.name
-        replaced = [each for each in rivals if each.file.name == name or _audience(each)[1] != abi]
-        offered = [*(each for each in offered if each not in replaced), wheel]
+        offered = [each for each in offered if not audience.includes(_Audience.of(each))] + [wheel]
     return offered
 
 

@@ -13,7 +13,7 @@ from fa_cache.engine.report import Reporter
 from fa_cache.lookup.plan import Plan
 from fa_cache.lookup.search import find
 from fa_cache.pytorch.interpreter import Environment
-from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes.base import NoArchError, PackageRequest
 from fa_cache.session import Session
 from fa_cache.source.git import pinned_to
 from fa_cache.util import files, log
@@ -66,7 +66,12 @@ def obtain_wheel(
         if plan.missing and (theirs := try_wheel(request, environment, session, scratch)):
             plan.notes["wheel"] = "upstream's wheel"
             return theirs, plan
-    return with_either_binding(request, session, from_pieces, call)
+    try:
+        return with_either_binding(request, session, from_pieces, call)
+    except NoArchError:  # an import has failed, so only the archs that are cached are left
+        no_import = replace(session, settings=replace(session.settings, prebuilt=()))
+        request = wheel_request(no_import, request.environment or environment, call)
+        return with_either_binding(request, session, from_pieces, call)
 
 
 def write_wheel(

@@ -17,7 +17,7 @@ from fa_cache.pytorch.interpreter import Environment
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.stores.base import Entry, Store
 from fa_cache.stores.names import PREFIX
-from fa_cache.stores.transfer import read_whole
+from fa_cache.stores.transfer import read_whole, stream
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 
@@ -33,7 +33,7 @@ class StoredWheel:
     sha256: str
     file: Entry  # by its own name
     groups: frozenset[str]  # a PyTorch's, such as cu130-torch2.14.1, or its archs', as in sm80-sm90
-    kernels: frozenset[str]  # see `_kernels_of`; empty if an earlier release published it
+    kernels: frozenset[str]  # see `_kernels_of`
 
     @property
     def project(self) -> str:
@@ -75,7 +75,7 @@ def stored(store: Store) -> Iterator[StoredWheel]:
                 match[3],
                 Entry(match[4], entry.size, entry.modified),
                 frozenset(each[1] for each in alike),
-                _read_kernels(store, notes[0]) if notes else frozenset(),
+                _read_kernels(store, notes[0]) if notes else _pieces_inside(store, entry),
             )
 
 
@@ -83,6 +83,12 @@ def _read_kernels(store: Store, name: str) -> frozenset[str]:
     with suppress(DamagedError, ValueError, TypeError):
         return frozenset(map(str, json.loads(read_whole(store, name, 1 << 20))))
     return frozenset()
+
+
+def _pieces_inside(store: Store, wheel: Entry) -> frozenset[str]:
+    """The kernel pieces of a wheel with no note. A zip file ends with the list of its files."""
+    end = b"".join(stream(store, wheel.name, wheel.size, max(0, wheel.size - (1 << 20))))
+    return frozenset(map(bytes.decode, re.findall(rb"/fa_kernels/([\w-]+-sm\d+a?)\b", end)))
 
 
 def _kernels_of(plan: Plan) -> list[str]:

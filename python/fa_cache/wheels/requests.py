@@ -17,7 +17,7 @@ from fa_cache.lookup.search import find
 from fa_cache.pytorch.environment import probe
 from fa_cache.pytorch.interpreter import Environment, Interpreter
 from fa_cache.recipes import package_recipe
-from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes.base import NoArchError, PackageRequest
 from fa_cache.session import Session
 from fa_cache.target.arch import TEGRA, spell
 from fa_cache.target.archs import find_archs
@@ -65,15 +65,12 @@ def wheel_request(
     with log.only_warnings():
         missing = find(for_archs(spell(every)), session).missing
     if not (ready := every.difference(*(piece.archs for piece in missing))):
-        raise UsageError(
-            "no arch was given and no GPU was found, and every arch would need a compile",
-            "set archs, or FA_CACHE_ARCHS, to your GPU or its arch, such as H100, RTX4090 or 80",
-        )
+        raise NoArchError
     log.say(
         f"no arch was given and no GPU was found, so this takes all that need no compile: "
         f"{spell(ready)}. The setting archs chooses others"
     )
-    return for_archs(spell(ready))
+    return replace(for_archs(spell(ready)), has_default_archs=True)
 
 
 def try_binding(request: PackageRequest, session: Session) -> None:
@@ -104,7 +101,8 @@ def with_either_binding(
 
     def request_for(interpreter: Interpreter) -> PackageRequest:
         settings = replace(session.settings, archs=spell(request.archs))
-        return wheel_request(replace(session, settings=settings), interpreter, call)
+        native = wheel_request(replace(session, settings=settings), interpreter, call)
+        return replace(native, has_default_archs=request.has_default_archs)
 
     def cached_native() -> PackageRequest | None:
         with suppress(FaCacheError):

@@ -145,9 +145,11 @@ def wrong_arguments():
         (lambda: backward(None), "needs the rng_state"),
         (lambda: backward(state.cpu()), "same CUDA device"),
         (lambda: flash_attn_func(q, k[:, :, :0], v[:, :, :0]), "number of heads"),
+        (lambda: flash_attn_func(*(t[..., 1:65] for t in tensors(width=72))), "16 bytes"),
     ):
         with pytest.raises(RuntimeError, match=message):
             attempt()
+    backward(state.cpu().pin_memory())  # which the GPU can read
     assert_right(flash_attn_func(q, k, v), q, k, v)
 
 

@@ -158,6 +158,32 @@ def check_what_would_crash_is_an_exception():
     raises(TypeError, "argument 13 must be a generator", forward, generator=q)
 
 
+def check_what_would_fault_on_the_gpu_is_an_exception():
+    q, arguments = tensor(2, 8, 4, 64), backward_arguments(0.5)
+    for misaligned in (tensor(2, 8, 4, 72)[..., 1:65], tensor(2, 8, 4, 65)[..., :64]):
+        raises(RuntimeError, "multiple of 16 bytes", forward, q, misaligned)
+    forward(tensor(1, 1, 1, 65)[..., :64])  # whose strides are never used
+    for short in (torch.ones(0), torch.ones(63)):
+        raises(RuntimeError, "softmax_lse", binding.bwd, *arguments[:5], short, *arguments[6:])
+    raises(RuntimeError, "needs the rng_state", binding.bwd, *arguments[:-1], arguments[-1][:1])
+    raises(
+        RuntimeError,
+        "q's batch size",
+        binding.fwd_kvcache,
+        *cache_arguments(q, tensor(1, 256, 4, 64)),
+    )
+    paged = cache_arguments(q, tensor(2, 0, 4, 64))
+    paged[10] = torch.zeros(2, 1, dtype=torch.int32)
+    raises(RuntimeError, "block size must be positive", binding.fwd_kvcache, *paged)
+
+
+def check_a_peers_memory_is_accepted():
+    pretend.has_peer_access.value = True
+    forward(k=(k := on(1, tensor(2, 8, 4, 64))))
+    pretend.has_peer_access.value = False
+    assert k.data_ptr() in last_launch()[1]
+
+
 def check_any_one_wrong_argument_is_survived():
     q, ends = tensor(2, 8, 4, 64), torch.tensor([0, 8], dtype=torch.int32)
     wrong = [None, "a", -1, 0, 2**31 - 1, 2**70, 0.5, float("nan"), [], object(), tensor(())]

@@ -14,6 +14,7 @@ SEED = 0x5EED5EED5EED5EED
 IS_FUTURE = bool(os.environ.get("FUTURE"))
 driver, library = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(os.environ["MOCK_TORCH"])
 is_capturing = ctypes.c_bool.in_dll(library, "mock_is_capturing")
+has_peer_access = ctypes.c_bool.in_dll(driver, "mock_has_peer_access")
 GRAPH_STATE = torch.tensor([1]), torch.tensor([2])
 _placed, _empty_strided = {}, torch.empty_strided
 
@@ -73,7 +74,6 @@ ctypes.c_void_p.in_dll(library, "mock_gpu_of").value = ctypes.cast(_callback, ct
 torch._C.__file__ = "libm.so.6" if IS_FUTURE else os.environ["MOCK_TORCH"]
 torch.Tensor.get_device = lambda tensor: gpu_of(tensor._cdata)
 torch.Tensor.is_cuda = property(lambda tensor: tensor.get_device() >= 0)
-torch.Tensor.is_pinned = lambda _: False
 torch.Generator, torch.cuda.default_generators = Generator, (Generator(), Generator())
 torch.empty_strided, torch.cuda.set_device = _allocate, _set_device
 torch.cuda.current_device = lambda: current.gpu

@@ -109,7 +109,7 @@ PORTABLE = _files(
     "portable",
     "extra upstream",
     *in_folder("portable", "binding.cpp prelude.h module.h generator.h device.h tensor.h call.h"),
-    *in_folder("portable", "handle.h layout.h python.h pytorch.py"),
+    *in_folder("portable", "checks.h handle.h layout.h python.h pytorch.py"),
     *in_folder("loader/common", "driver.cpp driver.h failure.h"),
     *("binding/launches.h", "common/philox_state.h", "include/fa_kernels.h", _UPSTREAM),
     *_OLD_GLIBC,

@@ -16,6 +16,7 @@ from fa_cache.model.match import Mismatch
 from fa_cache.model.observations import Observed, Question
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Alternative, Facts, OnDemandRecord, Project
+from fa_cache.recipes.base import NoArchError
 from fa_cache.recipes.compiler_question import COMPILER, compiler_difference
 from fa_cache.recipes.digests import RecipeFiles
 from fa_cache.recipes.shared.buildable import BuildableRequest
@@ -125,6 +126,8 @@ class UpstreamRequest(BuildableRequest):
     def check_can_compile(self, pieces: Sequence[Piece]) -> None:
         from fa_cache.recipes.shared import preflight
 
+        if self.has_default_archs and any(piece.archs for piece in pieces):
+            raise NoArchError
         preflight.check(self, pieces)
 
     def project(self, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool = True) -> Project:
