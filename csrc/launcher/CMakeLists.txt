@@ -17,6 +17,8 @@ list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
 target_include_directories(launches SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${cccl})
 # It only chooses a kernel, so optimising it would cost seconds to save nanoseconds.
 target_compile_options(launches PRIVATE -O0 -w)
+# GCC then takes less memory, and no more time.
+target_compile_options(launches PRIVATE "$<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-expand=50>")
 set_target_properties(
   launches
   PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden POSITION_INDEPENDENT_CODE ON
@@ -47,6 +49,10 @@ if(WIN32)
     ${FA_PIECE}
     PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib
   )
+else()
+  # One unit, since parsing the same headers for each file takes longer than all of their own code.
+  set_target_properties(${FA_PIECE} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_source_files_properties(kernel_names.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 target_compile_definitions(${FA_PIECE} PRIVATE FA_HAS_LAUNCHER)
 target_include_directories(${FA_PIECE} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

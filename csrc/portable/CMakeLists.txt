@@ -13,6 +13,7 @@ set(
   ATen/cuda/CUDAGeneratorImpl.h
   ATen/cuda/CUDAGraphsUtils.cuh
   ATen/cuda/PhiloxCudaState.h
+  ATen/cuda/PhiloxUtils.cuh
   ATen/cuda/detail/UnpackRaw.cuh
   c10/cuda/CUDAGuard.h
   c10/cuda/CUDAStream.h

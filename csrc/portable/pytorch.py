@@ -84,12 +84,10 @@ def _offset_of_cdata() -> int:
 # The C API is stable. C++ is called only in the releases whose classes are known.
 _IS_KNOWN = [int(each) for each in re.findall(r"\d+", torch.__version__)[:2]] <= [2, 16]
 _OFFSET = _offset_of_cdata()
-_GETTERS = "dim", "sizes", "strides", "dtype", "device_type", "device_index", "data_ptr"
-_C_API = [f"get_{name}" for name in _GETTERS] + [
-    "zero_",
-    "_reinterpret_tensor",
-    "delete_tensor_object",
-]
+_C_API = (
+    *("get_dim", "get_sizes", "get_strides", "get_dtype", "get_device_type", "get_device_index"),
+    *("get_data_ptr", "zero_", "_reinterpret_tensor", "delete_tensor_object"),
+)
 _SUM = (
     "_ZN2at4_ops15sum_IntList_out4callERKNS_6TensorEN3c1016OptionalArrayRefIlEEb"
     "St8optionalINS5_10ScalarTypeEERS2_"

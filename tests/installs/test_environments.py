@@ -100,7 +100,9 @@ def test_with_no_archs_a_failed_import_starts_no_compile(machine, built, serve):
 
 
 def test_an_earlier_install_goes_whole_and_a_failed_one_changes_nothing(machine, built, bare):
-    record = "flash_attn/old/gone.py,,\nflash_attn/__init__.py,,\nflash_attn-1.dist-info/RECORD,,"
+    record = (
+        ".,,\nflash_attn/old/gone.py,,\nflash_attn/__init__.py,,\nflash_attn-1.dist-info/RECORD,,"
+    )
     old = [
         "flash_attn/old/gone.py",
         "flash_attn/old/__pycache__/gone.x.pyc",

@@ -60,6 +60,11 @@ def test_a_stored_native_one_serves_where_nothing_may_be_compiled(machine, nativ
     )
 
 
+def test_with_no_compiler_the_fix_needs_no_root(machine, demo):
+    said = machine.set(PATH="/nowhere").cli("wheel", *demo.flags, expect=1).text
+    assert "needs a C++ compiler, and none was found" in said and "with no root" in said
+
+
 def test_a_fork_that_needs_more_of_pytorch_gets_the_native_one(machine, built, fork):
     python, _ = machine.environment_with_torch()
     code = "at::Tensor mha_twice(at::Tensor &values) { return values.mul(2); }"

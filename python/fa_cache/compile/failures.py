@@ -26,6 +26,7 @@ _OUT_OF_MEMORY = re.compile(
     r"|^terminate called after throwing an instance of 'std::bad_alloc'"
 )
 _UNSUPPORTED_HOST = re.compile(r"unsupported (GNU|clang|Microsoft Visual Studio) version!.*")
+_NO_CXX = re.compile(r"No CMAKE_CXX_COMPILER could be found|^\s*gcc: No such file or directory")
 _LINES, _WIDTH = 30, 1000  # of what is quoted
 
 
@@ -71,6 +72,12 @@ def failure(
         return FaCacheError(
             f"nvcc does not support this host compiler: {unsupported[0]}",
             f"name an older one with CUDAHOSTCXX, or use a newer CUDA toolkit; {whole}",
+        )
+    if any(map(_NO_CXX.search, lines)):
+        return FaCacheError(
+            "compiling needs a C++ compiler, and none was found",
+            "install g++, or with no root, run `conda install -c conda-forge gxx`; or name a store "
+            "that has the pieces",
         )
     step = _FAILED_STEP.match(lines[0]) if lines else None
     return CompileError(cause, whole, labels.get(step[1], "") if step else "")

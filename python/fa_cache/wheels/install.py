@@ -47,14 +47,17 @@ def _without_others_files(wheel: Wheel, form: WheelFormat, ownership: Ownership)
 
 
 def _with_bytecode(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    """The files of these names. A RECORD may also name a folder, which can hold others' files."""
     for path in (folder / name for name in names):
-        yield path
+        if not path.is_dir():
+            yield path
         if path.suffix == ".py":
             yield from path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc")
 
 
 def _remove_empty_folders(paths: Iterable[Path], top: Path) -> None:
-    below = {folder for path in paths for folder in path.parents if top in folder.parents}
+    parents = {path.parent for path in paths}
+    below = {each for path in parents for each in (path, *path.parents) if top in each.parents}
     for folder in sorted(below, reverse=True):
         with suppress(OSError):
             folder.rmdir()

@@ -60,7 +60,7 @@ class Ownership(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path, wheel: WheelFormat) -> Ownership:
-        every = list(_owners_of_files(folder, wheel.interface.removesuffix("_interface")))
+        every = list(_owners_of_files(folder, os.path.commonprefix([wheel.name, wheel.interface])))
         others = {name: owner for name, owner in every if owner != wheel.name}
         return cls([name for name, _ in every if name not in others], others)
 
