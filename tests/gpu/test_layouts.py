@@ -42,7 +42,8 @@ def passes_samples(gpu_machine, sample, tmp_path):
     ("version", "only"), [("2.5.9.post1", ["has_leftpad=False"]), ("2.6.3", []), ("2.7.3", [])]
 )
 def test_an_older_release(passes_samples, version, only):
-    passes_samples(release(version), "2.7.3", *only)  # the first sdist that has tests
+    python = passes_samples(release(version), "2.7.3", *only)  # the first sdist that has tests
+    assert list(python.parents[1].glob("lib/*/*/flash_attn_2_cuda.abi3.so"))
 
 
 def test_a_fork_of_main(gpu_machine, passes_samples, tmp_path):

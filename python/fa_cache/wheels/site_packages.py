@@ -43,12 +43,12 @@ def site_packages(python: str) -> Path:
     raise FaCacheError(f"{own} cannot be written", _USE_A_VENV)
 
 
-def _owners_of_files(folder: Path, word: str) -> Iterator[tuple[str, str]]:
-    """Each path, with its package, in the RECORD files that have `word` anywhere."""
+def _owners_of_files(folder: Path, *words: str) -> Iterator[tuple[str, str]]:
+    """Each path, with its package, in the RECORD files that have one of `words` anywhere."""
     for record in sorted(folder.glob("*.dist-info/RECORD")):
         text = record.read_text(encoding="utf-8", errors="surrogateescape")
         owner = record.parent.name.partition("-")[0].lower()
-        rows = csv.reader(text.splitlines()) if word in text else ()
+        rows = csv.reader(text.splitlines()) if any(word in text for word in words) else ()
         yield from ((row[0], owner) for row in rows if row)
 
 
@@ -60,7 +60,7 @@ class Ownership(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path, wheel: WheelFormat) -> Ownership:
-        every = list(_owners_of_files(folder, os.path.commonprefix([wheel.name, wheel.interface])))
+        every = list(_owners_of_files(folder, wheel.name, wheel.interface))
         others = {name: owner for name, owner in every if owner != wheel.name}
         return cls([name for name, _ in every if name not in others], others)
 
