@@ -85,7 +85,8 @@ def test_if_the_launcher_does_not_compile_nothing_is_imported_for_it(machine, tr
             said += (line := build.stdout.readline())
             assert line, said
         build.terminate()
-    assert "only_nvcc_finds_this.h" in said and "downloading" not in said
+    assert "only_nvcc_finds_this.h" in said and "0 of 2 pieces cached" in said
+    assert "fwd" not in machine.cli("list").out
 
 
 @pytest.mark.parametrize(
