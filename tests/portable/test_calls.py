@@ -29,7 +29,7 @@ def unpacked(shared, imported, built):
 @pytest.fixture
 def check_calls(machine, shared, unpacked):
     def check(python, *flags, **env):
-        (libraries,) = Path(python).parents[1].glob("lib/python3.*[0-9]/site-packages/torch/lib")
+        libraries = next(Path(python).parents[1].glob("lib/python3.*/site-packages/torch/lib"))
         linked = ["-Wl,--no-as-needed", libraries / "libtorch_cpu.so", f"-Wl,-rpath,{libraries}"]
         machine.run(
             "g++", "-shared", "-fPIC", *flags, HERE / "mock_torch.cpp", *linked, "-o", "m.so"
@@ -55,7 +55,7 @@ def test_calls(check_calls, flags, future):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("python", "torch"),
-    [("3.10", "2.1.*"), ("3.10", "2.5.*"), ("3.13", "2.9.*"), ("3.14", "2.14.*"), ("3.*", "2.*")],
+    [("3.10", "2.1.*"), ("3.10", "2.5.*"), ("3.13", "2.9.*"), ("3.14", "2.14.*"), ("3", "2.*")],
 )
 def test_the_same_files_serve_another_pytorch_and_python(machine, check_calls, python, torch):
     """Each installs a CUDA build of several GB."""

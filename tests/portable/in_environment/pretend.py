@@ -52,7 +52,8 @@ def _allocate(sizes, strides, dtype, device="cuda"):
     made = _empty_strided(sizes, strides, dtype=dtype)
     if filling:
         made.fill_(filling)
-    return on(current.gpu, made) if current.gpu else made
+    gpu = int(device.partition(":")[2] or current.gpu)
+    return on(gpu, made) if gpu else made
 
 
 class Generator:
