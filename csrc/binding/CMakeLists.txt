@@ -1,7 +1,7 @@
 # flash_attn_2_cuda, for the interpreter and the PyTorch that the FA_PYTHON_* and FA_TORCH_*
 # variables describe. FA_FILES are what the source has besides flash_api.cpp that needs PyTorch.
 cmake_minimum_required(VERSION 3.25)
-include(../common/nvcc_flags.cmake)
+include(../common/setup_flags.cmake)
 include(../common/upstream.cmake)
 find_package(CUDAToolkit REQUIRED)
 
@@ -21,10 +21,10 @@ set_target_properties(
     CXX_VISIBILITY_PRESET hidden
     SKIP_BUILD_RPATH ON
 )
-target_compile_options(
-  ${FA_PIECE}
-  PRIVATE -std=c++${FA_TORCH_STANDARD} "$<IF:$<COMPILE_LANGUAGE:CUDA>,${FA_NVCC_FLAGS},-O3>"
-)
+target_include_directories(${FA_PIECE} PRIVATE ../include)
+list(FILTER FA_NVCC_FLAGS EXCLUDE REGEX "^-std=")
+fa_use_setup_flags(${FA_PIECE} -O3 ${FA_CXX_FLAGS})
+target_compile_options(${FA_PIECE} PRIVATE -std=c++${FA_TORCH_STANDARD})
 target_compile_definitions(
   ${FA_PIECE}
   PRIVATE
@@ -33,14 +33,6 @@ target_compile_definitions(
     TORCH_EXTENSION_NAME=flash_attn_2_cuda
     _GLIBCXX_USE_CXX11_ABI=${FA_TORCH_CXX11_ABI}
     ${FA_TORCH_DEFINITIONS}
-)
-target_include_directories(
-  ${FA_PIECE}
-  PRIVATE
-    ../include
-    "${FA_SOURCE_DIR}/csrc/flash_attn"
-    "${FA_SOURCE_DIR}/csrc/flash_attn/src"
-    "${FA_SOURCE_DIR}/csrc/cutlass/include"
 )
 # The CUDA headers that came with PyTorch go first: they match the runtime that it loads.
 target_include_directories(

@@ -2,10 +2,7 @@
 # exports only the symbols that start with `fa_`.
 function(fa_standalone_library target)
   set(common "${CMAKE_CURRENT_FUNCTION_LIST_DIR}")
-  target_include_directories(
-    ${target}
-    PRIVATE "${common}" "${common}/stubs" "${FA_SOURCE_DIR}/csrc/flash_attn/src"
-  )
+  target_include_directories(${target} PRIVATE "${common}" "${common}/stubs")
   if(WIN32)
     set_target_properties(${target} PROPERTIES MSVC_RUNTIME_LIBRARY MultiThreaded)
     target_compile_definitions(${target} PRIVATE _USE_MATH_DEFINES NOMINMAX)

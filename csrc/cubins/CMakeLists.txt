@@ -4,7 +4,6 @@
 #
 # nvcc is run by hand, so that no flag of a toolchain file reaches a piece that has no platform.
 cmake_minimum_required(VERSION 3.25)
-include(../common/nvcc_flags.cmake)
 include(named_kernels.cmake)
 
 string(TOUPPER "${FA_DISABLED}" disabled)
@@ -21,15 +20,15 @@ if(FA_KERNELS)
 endif()
 
 set(common "${CMAKE_CURRENT_SOURCE_DIR}/../common")
+list(TRANSFORM FA_SEARCH_PATH PREPEND -I OUTPUT_VARIABLE searched)
 foreach(unit cubin IN ZIP_LISTS units FA_CUBINS)
   cmake_path(GET unit FILENAME name)
   add_custom_command(
     OUTPUT ${cubin}
     COMMAND
       ${CMAKE_CUDA_COMPILER_LAUNCHER} "${CMAKE_CUDA_COMPILER}" ${host_compiler} -cubin
-      -arch=sm_${FA_ARCH} -std=c++17 ${FA_NVCC_FLAGS} ${disabled} "-I${common}" "-I${common}/stubs"
-      "-I${FA_SOURCE_DIR}/csrc/flash_attn/src" "-I${FA_SOURCE_DIR}/csrc/cutlass/include" -MD -MF
-      ${cubin}.d -o ${cubin} "${unit}"
+      -arch=sm_${FA_ARCH} ${FA_NVCC_FLAGS} ${disabled} "-I${common}" "-I${common}/stubs" ${searched}
+      -MD -MF ${cubin}.d -o ${cubin} "${unit}"
     DEPFILE ${cubin}.d
     JOB_POOL ${CMAKE_JOB_POOL_COMPILE}
     COMMENT "Building CUDA object ${name}.o"
@@ -40,6 +39,7 @@ add_custom_target(${FA_PIECE} DEPENDS ${FA_CUBINS})
 
 list(JOIN FA_FEATURES " " features)
 file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/features.txt" "${features}\n")
+cmake_path(GET FA_PIECE STEM folder) # which single kernels of one piece share
 foreach(file IN LISTS FA_CUBINS ITEMS features.txt)
-  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/${file}" DESTINATION lib/fa_kernels/${FA_PIECE})
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/${file}" DESTINATION lib/fa_kernels/${folder})
 endforeach()

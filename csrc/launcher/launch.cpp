@@ -64,8 +64,11 @@ std::unique_ptr<Kernel> get_kernel(const char* name, int device) {
         found = find_kernel(name, device);
     }
     if (found) return found;
-    throw Failure{FA_MISSING_KERNELS, "no installed cubin has the kernel " + std::string(name) +
-                                          ". Install the kernels again."};
+    throw Failure{FA_MISSING_KERNELS,
+                  "this call needs a flash-attention kernel of " + describe_call() +
+                      " that is not installed: " + name +
+                      ". With kernels=used, other lengths or options may need other kernels: make "
+                      "this call once with kernels=on-demand, and then install again"};
 }
 
 Kernel& kernel_for(const void* function, int device) {

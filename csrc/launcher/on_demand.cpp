@@ -25,6 +25,13 @@ std::vector<std::string> rehearse(const CurrentCall& call) {
     return names;
 }
 
+std::pair<std::string, std::string> piece_and_features(const CurrentCall& call) {
+    const ForwardParams& params = *static_cast<ForwardParams*>(call.params);
+    std::string words = feature_words(features_used(params));
+    if (params.is_causal) words = words.empty() ? "causal" : "causal," + words;
+    return {piece_path(name_for(call.family, params)).filename().string(), words};
+}
+
 }  // namespace
 
 CurrentCall::CurrentCall(fa_family family, void* params) : family(family), params(params) {
@@ -35,12 +42,14 @@ CurrentCall::~CurrentCall() { current_call = nullptr; }
 
 std::vector<std::string>* rehearsal() { return rehearsed; }
 
+std::string describe_call() {
+    const auto [piece, words] = piece_and_features(*current_call);
+    return words.empty() ? piece : piece + " (" + words + ")";
+}
+
 void demand_kernel(const char* name) {
     const CurrentCall& call = *current_call;
-    const ForwardParams& params = *static_cast<ForwardParams*>(call.params);
-    const std::string piece = piece_path(name_for(call.family, params)).filename().string();
-    std::string words = feature_words(features_used(params));
-    if (params.is_causal) words = words.empty() ? "causal" : "causal," + words;
+    const auto [piece, words] = piece_and_features(call);
     std::vector<std::string> arguments{piece, "--features=" + words, name};
     const auto others =
         call.family == FA_BWD ? rehearse<BackwardParams>(call) : rehearse<ForwardParams>(call);
@@ -51,9 +60,8 @@ void demand_kernel(const char* name) {
             load_cubin(cubin, {params_size(call.family), answer.kind == "short-philox"});
         }
     } catch (const Failure& failure) {
-        throw Failure{FA_MISSING_KERNELS, "cannot get a flash-attention kernel of " + piece +
-                                              (words.empty() ? "" : " (" + words + ")") + ": " +
-                                              failure.message};
+        throw Failure{FA_MISSING_KERNELS, "cannot get a flash-attention kernel of " +
+                                              describe_call() + ": " + failure.message};
     }
 }
 

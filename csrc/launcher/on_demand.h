@@ -19,6 +19,9 @@ struct CurrentCall {
     void* const params;
 };
 
+// The piece and the features of the current call, as in `fwd-hdim64-fp16-sm80 (causal)`.
+std::string describe_call();
+
 // Loads a cubin that has the kernel `name`, which the current call needs, or throws a Failure.
 void demand_kernel(const char* name);
 

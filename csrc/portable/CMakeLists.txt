@@ -4,6 +4,7 @@
 # A source that uses more than prelude.h has must fail to compile or to link, and not to load.
 cmake_minimum_required(VERSION 3.25)
 include(../common/old_glibc.cmake)
+include(../common/setup_flags.cmake)
 include(../common/upstream.cmake)
 
 set(
@@ -52,14 +53,12 @@ set_target_properties(
 # With -Werror=undef, no `#if` can take a missing header's macro for zero.
 target_compile_options(${FA_PIECE} PRIVATE -O2 -fno-plt -Werror=undef)
 target_compile_definitions(${FA_PIECE} PRIVATE NDEBUG TORCH_EXTENSION_NAME=flash_attn_2_cuda)
-target_include_directories(
-  ${FA_PIECE}
-  PRIVATE
-    ../include
-    "${CMAKE_CURRENT_BINARY_DIR}/replaced"
-    "${FA_SOURCE_DIR}/csrc/flash_attn"
-    "${FA_SOURCE_DIR}/csrc/flash_attn/src"
-)
+target_include_directories(${FA_PIECE} PRIVATE ../include "${CMAKE_CURRENT_BINARY_DIR}/replaced")
+list(REMOVE_ITEM FA_SEARCH_PATH "${FA_SOURCE_DIR}/csrc/cutlass/include")
+fa_use_setup_flags(${FA_PIECE} ${FA_CXX_FLAGS})
+list(FILTER FA_FILES INCLUDE REGEX "\\.cu$")
+list(TRANSFORM FA_HOST_FLAGS REPLACE "^-include=" -include)
+set_property(SOURCE ${FA_FILES} APPEND PROPERTY COMPILE_OPTIONS ${FA_HOST_FLAGS})
 target_link_options(
   ${FA_PIECE}
   PRIVATE

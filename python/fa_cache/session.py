@@ -24,6 +24,7 @@ from fa_cache.stores import open_store
 from fa_cache.stores.base import Store, StoreError
 from fa_cache.stores.catalog import Catalog
 from fa_cache.stores.names import PREFIX
+from fa_cache.target.toolkit import Downloads
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError, with_fix
 
@@ -100,9 +101,12 @@ class Session:
             raise error
 
     @property
-    def toolkits(self) -> Path | None:
-        """Where a compiler may be downloaded to, if it may."""
-        return self.local.sources if self.settings.download_toolkit else None
+    def toolkits(self) -> Downloads | None:
+        """Where a compiler may be downloaded, if it may."""
+        settings = self.settings
+        return (
+            Downloads(self.local.sources, settings.bundles) if settings.download_toolkit else None
+        )
 
     def offline(self) -> Session:
         """The same session with the local cache alone."""

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from fa_cache.recipes.cmake_project.secrets import is_secret
+from fa_cache.util.redaction import is_secret
 from support.machine import run
 from support.projects import HOST_ONLY, Parent, append, commit, edit_answer, tiny_call
 

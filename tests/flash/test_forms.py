@@ -15,7 +15,7 @@ from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST
 from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.flash_attention.units import SRC
-from fa_cache.recipes.shared.observer import CompilerObserver
+from fa_cache.recipes.shared.observer import CompileObserver
 from fa_cache.util import files
 from support.machine import REPOSITORY
 from support.pieces import session_in, without_loader
@@ -218,8 +218,9 @@ def test_no_search_path_or_option_of_the_shell_reaches_its_compile(tmp_path, mon
 def test_a_piece_from_a_compiler_with_added_flags_serves_only_such_a_one(tmp_path, monkeypatch):
     def observe():
         request = request_in(tmp_path)
-        piece = request.loader
-        return CompilerObserver(request, [piece]).finish(tmp_path / piece.label).observed
+        piece = request.loader({})
+        observer = CompileObserver(request, {"folder": piece}, request.repository)
+        return observer.finish(tmp_path / "stage" / piece.label).observed
 
     plain = request_in(tmp_path)
     assert observe() == {}
@@ -234,7 +235,7 @@ def test_a_piece_from_a_compiler_with_added_flags_serves_only_such_a_one(tmp_pat
 
 def test_a_checkout_is_compiled_from_a_copy_that_no_later_edit_reaches(tmp_path, tree):
     request, header = request_in(tmp_path, source=tree), "csrc/flash_attn/src/flash.h"
-    project = request.project([request.loader], tmp_path / "build")
+    project = request.project([request.loader({})], tmp_path / "build")
     (copy,), text = project.copies, (tree / header).read_text()
     (tree / header).write_text("edited")
     assert (copy / header).read_text() == text

@@ -64,7 +64,8 @@ def test_files_that_a_pieces_own_files_call_join_that_piece(tree):
 def test_another_family_is_a_piece_that_voids_no_other(tree, tmp_path):
     kinds = (SPLIT, Launcher(), Binding(), Extra())
     before = [Layout(tree).content(kind) for kind in kinds]
-    write(tree, {f"{SRC}/flash_fwd_sparse_hdim64_fp16_sm80.cu": '#include "flash.h"\nvoid f() {}'})
+    sparse = f"{SRC}/flash_fwd_sparse_hdim64_fp16_sm80.cu"
+    forks.compiling(tree, {sparse: '#include "flash.h"\nvoid f() {}'})
     after = [Layout(tree).content(kind) for kind in kinds]
     assert [one == other for one, other in zip(before, after, strict=True)] == [1, 1, 0, 0]
     assert "extra-sm80" in labels(tmp_path, tree) - labels(tmp_path, tree, "inference")
@@ -73,12 +74,9 @@ def test_another_family_is_a_piece_that_voids_no_other(tree, tmp_path):
 
 def test_each_other_file_goes_where_it_can_be_called(tree):
     forks.with_a_helper(forks.with_a_pytorch_kernel(forks.with_another_family(tree)))
-    others = {
-        f"{API}/try.cu": "int main() {}",
-        f"{SRC}/included.cu": "void f() {}",
-        f"{SRC}/flash_fwd_hdim64_e4m3_sm89.cu": '#include "included.cu"',
-    }
-    layout = Layout(write(tree, others))
+    write(tree, {f"{API}/try.cu": "int main() {}", f"{SRC}/included.cu": "void f() {}"})
+    forks.compiling(tree, {f"{SRC}/flash_fwd_hdim64_e4m3_sm89.cu": '#include "included.cu"'})
+    layout = Layout(tree)
     assert layout.units.extra == [
         f"{SRC}/flash_fwd_hdim64_e4m3_sm89.cu",
         f"{SRC}/flash_fwd_sparse_hdim128_fp16_sm80.cu",
@@ -93,7 +91,9 @@ def test_each_other_file_goes_where_it_can_be_called(tree):
 def test_a_helper_is_found_through_another_whatever_it_returns(tree, result):
     forks.edit(forks.with_a_helper(tree) / SRC / "tuning.cu", "return value", "return *table()")
     unrelated = "int tuned(int);\nvoid unused() {}"
-    write(tree, {f"{SRC}/table.cpp": f"{result} table() {{}}", f"{SRC}/other.cu": unrelated})
+    forks.compiling(
+        tree, {f"{SRC}/table.cpp": f"{result} table() {{}}", f"{SRC}/other.cu": unrelated}
+    )
     units = Layout(tree).units
     assert units.helpers == [f"{SRC}/table.cpp", f"{SRC}/tuning.cu"] and not units.of_binding
     assert units.extra == [f"{SRC}/other.cu", *units.helpers]
@@ -111,7 +111,7 @@ def test_the_binding_gets_a_helper_that_it_calls_unless_that_has_state(machine, 
     assert "tuning.cu has variables" in machine.cli("wheel", *flags, "--source", tree, expect=2).err
 
 
-def test_a_forks_spare_copies_are_left_out(tree):
+def test_files_that_setup_py_does_not_name_are_left_out(tree):
     shutil.copy(tree / API_FILE, tree / API / "flash_api_old.cpp")
     shutil.copytree(tree / SRC, tree / API / "old")
     units = Layout(tree).units
@@ -154,7 +154,8 @@ def test_a_fork_may_have_deleted_files(tree, tmp_path):
 
 def test_a_hit_on_a_forks_commit_knows_its_pieces_with_no_source(machines, demo, tree, tmp_path):
     """And the release's, though they share pieces, does not take on the fork's."""
-    write(tree, {f"{SRC}/mine.cu": "__global__ void mine() {}\nvoid run() { mine<<<1, 1>>>(); }"})
+    mine = "__global__ void mine() {}\nvoid run() { mine<<<1, 1>>>(); }"
+    forks.compiling(tree, {f"{SRC}/mine.cu": mine})
     fork, flags = commit(tree), ["--archs", "80", "--kernels", "demo+extra", "--out", "out"]
     builder, user = machines("builder"), machines("user").without_compiler()
     assert "compiling 1 file" in builder.cli("build", *demo.flags, *flags, "--source", tree).err
@@ -164,7 +165,7 @@ def test_a_hit_on_a_forks_commit_knows_its_pieces_with_no_source(machines, demo,
     assert "_Z3runv" in user.run("nm", "-D", "out/lib/libfa_extra.so").out
     more = [*flags[:3], "all", *flags[-2:], "--source", f"git+file://{tmp_path}/nowhere@{fork}"]
     assert "a build means compiling 72 files" in user.cli("status", *more).out
-    (tree / SRC / "mine.cu").unlink()
+    forks.edit(tree / "setup.py", f', "{SRC}/mine.cu"', "")
     commit(tree)
     for _ in range(2):  # by content, and then by the commit that the first recorded
         assert len(user.cli("fetch", *flags, "--source", tree, "--json").json["pieces"]) == 2
@@ -244,6 +245,7 @@ def test_a_fork_with_a_helper_and_other_fields_gets_libraries_and_no_c_calls(whe
         for path in [*tree.glob(f"{SRC}/*.h"), *tree.glob(f"{API}/*.cpp")]:
             path.write_text(path.read_text().replace("rp_dropout", "keep_scale"))
         (forks.with_a_helper(tree) / SRC / "tuning.cu").rename(tree / SRC / "tuning.cpp")
+        forks.edit(tree / "setup.py", "tuning.cu", "tuning.cpp")
         calls = "int tuned(int);\nstatic const int at_import = tuned(1);"
         append(tree / API_FILE, forks.in_namespace(calls))
         return tree

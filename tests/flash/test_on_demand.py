@@ -184,6 +184,8 @@ def test_mode_require_is_kept_and_a_later_call_tries_again(user, demo, compiled,
     running = program(user)
     status, error, _ = running.call("backward")
     assert status == MISSING_KERNELS and "set FA_CACHE_MODE to auto" in error
+    uneven = running.call("backward", causal=1, seqlen_k=4095).error
+    assert "seqk_parallel_kernel with 64x128 tiles (causal, uneven lengths)" in uneven
     shutil.copytree(compiled.store, user.root / "store")
     assert running.call("backward").kernels == BACKWARD
 
@@ -308,6 +310,68 @@ def test_where_it_cannot_work_that_is_said_at_the_install(user, flags, env, why)
     assert (
         f"cannot be on-demand, because {why}" in user.set(**env).cli("build", *asked, expect=2).err
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "why"),
+    [
+        (["--target=driver=550"], {}, "it needs driver 580"),
+        (["--no-download-toolkit"], {"CUDACXX": "/nowhere"}, "/nowhere does not work"),
+        ([], {"CUDAHOSTCXX": "/nowhere"}, "nvcc failed"),
+    ],
+)
+def test_if_a_first_call_could_not_compile_the_install_warns_and_doctor_fails(
+    machine, demo, flags, env, why
+):
+    asked = ["build", "--archs=80", "--kernels=on-demand", "--stores", demo.store, *flags]
+    said = machine.set(**env).cli(*asked).text
+    assert "warning: a first call could not compile here" in said and why in said
+    assert why in machine.cli("doctor", expect=1).text
+    assert "warning" not in machine.cli(*asked, "--mode=require").text
+    machine.cli("doctor")
+
+
+def test_doctor_fails_once_the_installed_source_has_changed(machine, demo, tree):
+    machine.cli("build", *demo.flags, "--kernels=on-demand", "--source", tree)
+    machine.cli("doctor")
+    append(tree / SRC / "softmax.h", "#define CHANGED\n")
+    assert "has changed since then" in machine.cli("doctor", expect=1).text
+
+
+def test_a_first_call_uses_the_toolkit_that_the_install_found(machine, demo, program, nvcc):
+    """This one is the real one behind a script, which refuses to compile so as to save a minute."""
+    script = f"""#!/bin/sh
+        case "$*" in *--dryrun*-E*) echo '#$ TOP={machine.root}/cuda';; *--version*|*--list*|*-E*)
+        exec {nvcc} "$@";; *) echo "error: the kept one was run" >&2; exit 1;; esac"""
+    (write(machine.root, {"cuda/bin/nvcc": script}) / "cuda/bin/nvcc").chmod(0o755)
+    install(machine.set(CUDA_HOME=machine.root / "cuda"), demo)
+    del machine.env["CUDA_HOME"]
+    assert "the kept one was run" in program(machine).call("backward").error
+
+
+def test_used_is_what_first_calls_have_got_of_this_source(machine, demo, compiled, program, tree):
+    flags = ["fetch", "--archs=80,90", "--kernels=used", "--out=used", "--stores=none"]
+    assert "no first call has got a kernel of 2.8.3 here" in machine.cli(*flags, expect=2).err
+    install(machine.without_compiler(), demo, "--stores", f"{demo.store},{compiled.store}")
+    running = program(machine)
+    assert running.call().status == running.call("backward").status == 0
+
+    assert "leaving out sm_90" in machine.cli(*flags).err
+    shipped = program(machine, "used/lib/libfa_kernels.so")
+    assert (
+        shipped.call(causal=1).kernels == ["fwd"] and shipped.call("backward").kernels == BACKWARD
+    )
+    assert "were built without dropout" in shipped.call(dropout=0.5).error
+    assert "set archs to sm_80" in machine.cli(*flags, "--archs=90", expect=2).err
+    assert "no first call" in machine.cli(*flags, "--source", tree, expect=2).err
+
+    joined = machine.cli("status", "--archs=80", "--kernels=used+bwd:64:fp16", "--json").json
+    assert [piece["name"] for piece in joined["pieces"]] == [
+        *("bwd-hdim64-fp16-sm80", "fwd-hdim64-fp16-sm80", "loader")
+    ]
+    assert "would not know" in machine.cli("sdist", "--kernels=used", expect=2).err
+    machine.cli("clean")
+    assert not list(machine.cache.glob("used/*"))
 
 
 def test_a_long_compile_is_announced_with_quicker_ways(user):

@@ -5,9 +5,10 @@ import pytest
 from fa_cache.recipes.flash_attention.kinds import Kernel
 from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.flash_attention.releases import open_source
-from fa_cache.recipes.flash_attention.units import API, SRC
+from fa_cache.recipes.flash_attention.units import API, API_FILE, SRC
 from fa_cache.recipes.shared.record import can_change
 from fa_cache.recipes.shared.sources import CUTLASS
+from support.forks import small_setup_py
 from support.projects import append, commit, git, write
 
 KERNEL_FILE = f"{SRC}/flash_fwd_hdim64_fp16_sm80.cu"
@@ -30,6 +31,8 @@ def fork(tmp_path):
     files = {
         KERNEL_FILE: "".join(f'#include "{name}"\n' for name in names),
         f"{SRC}/flash.h": "",
+        API_FILE: "",
+        "setup.py": small_setup_py(API_FILE, KERNEL_FILE),
         f"{CUTLASS}/cutlass/cutlass.h": '#include "../../../../common/of_cutlass.h"',
         "common/direct.h": '#include "nested.h"',
     }
@@ -102,7 +105,7 @@ def test_an_absent_submodule_is_needed_only_if_the_code_can_tell(fork, machine):
     assert "`git submodule update --init tiles`" in machine.cli(*ask, expect=2).text
 
 
-def test_where_a_macro_names_a_header_the_others_count_but_not_a_programs(fork):
+def test_a_header_that_only_an_unlisted_program_includes_does_not_count(fork):
     append(fork / KERNEL_FILE, '#include CONFIG\n#include "../../cutlass/tools/util.h"\n')
     write(fork, {"csrc/cutlass/tools/util.h": ""})
     write(fork, {f"{API}/bench.cu": '#include "../../common/unused.h"\nint main() {}'})

@@ -8,7 +8,7 @@ from fa_cache.recipes.flash_attention.composable_kernel import CK, content_of
 from fa_cache.recipes.flash_attention.kinds import Kernel
 from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.flash_attention.releases import open_source
-from fa_cache.recipes.flash_attention.units import SRC
+from fa_cache.recipes.flash_attention.units import API_FILE, SRC
 from fa_cache.source.git import git_source
 from fa_cache.util.errors import UsageError
 from support.projects import commit, git, write
@@ -27,7 +27,7 @@ def fork(tmp_path):
     kernel = {
         f"{SRC}/flash_fwd_hdim64_fp16_sm80.cu": '#include "../../../third_party/tiles[1]/tiles.h"'
     }
-    commit(folder := tmp_path / "fork", {f"{SRC}/flash.h": "", **kernel})
+    commit(folder := tmp_path / "fork", {f"{SRC}/flash.h": "", API_FILE: "", **kernel})
     for path, name in SUBMODULES.items():
         commit(tmp_path / path, {name: path})
         git(folder, "--literal-pathspecs", "submodule", "add", tmp_path / path, path)

@@ -3,11 +3,14 @@
 import hashlib
 import shutil
 import struct
+from dataclasses import replace
 
 import pytest
 
+from fa_cache.local.cache import LocalCache
 from fa_cache.recipes.flash_attention.units import SRC
 from support.cubins import wheel_of
+from support.forks import with_flags
 from support.machine import REPOSITORY
 from support.projects import append, commit, write
 from support.upstream_wheel import OLD_KERNELS, upstream_wheel
@@ -55,8 +58,68 @@ def test_a_file_is_imported_with_all_that_it_has_and_published(user, fetch, cubi
         assert (
             user.root / "out/lib/fa_kernels" / PIECE / path.name
         ).read_bytes() == path.read_bytes()
-    assert "2 pieces from the local cache" in fetch("none", "--kernels", "fwd:64:fp16")
+    assert "2 pieces from the local cache" in fetch(f"a b#c/{NAME}", "--kernels", "fwd:64:fp16")
     assert f"from {NAME}" in user.cli("publish", "--to", "store", "-v").out
+
+
+def test_a_named_package_serves_only_those_who_name_it(user, machines, fetch, cubins, demo):
+    wheel = wheel_of(cubins, user.root / NAME)
+    fetch(wheel)
+    user.cli("publish", "--to", "team")
+    assert "that prebuilt does not name" in fetch("none", expect=3)
+
+    other = machines("other")
+    flags = ["fetch", *demo.flags, "--archs=90", f"--stores={demo.store},{user.root / 'team'}"]
+    assert "that prebuilt does not name" in other.cli(*flags, expect=3).text
+    namesake = wheel_of(cubins[:1], other.root / NAME)
+    assert "that prebuilt does not name" in other.cli(*flags, "--prebuilt", namesake, expect=3).text
+    shutil.copy(wheel, namesake)
+    assert f"1 piece from {user.root / 'team'}" in other.cli(*flags, "--prebuilt", namesake).text
+
+
+def test_nor_does_it_keep_a_real_build_out_of_the_store_or_reach_pip(
+    user, fetch, cubins, imported, built
+):
+    flags = [*built.flags, "--archs=90", "--prebuilt", wheel_of(cubins, user.root / NAME)]
+    user.cli("copy", built.flags[-1], "team")
+    said = user.cli("wheel", *flags, "--stores=team", "--publish", expect=2).text
+    assert "the wheel is not published" in said and not list(user.root.glob("team/v1/wheels"))
+    user.cli("copy", imported.store, "team")
+    assert "hit for" in fetch("none", "--stores=team")
+
+
+def test_one_that_an_earlier_release_imported_is_known_by_its_name_or_its_hash(user, fetch, cubins):
+    wheel = wheel_of(cubins, user.root / NAME)
+    fetch(wheel)
+    local = LocalCache(user.cache)
+    (manifest,) = (each for each in local.catalog.scan().manifests.values() if each.observed)
+    local.forget(manifest)
+    local.add(replace(manifest, observed={}))
+    assert "that prebuilt does not name" in fetch("none", expect=3)
+    assert "2 pieces from the local cache" in fetch(wheel)
+
+
+@pytest.mark.parametrize("name", ["flash_attn-2.8.3+mine-cp312-cp312-linux_x86_64.whl", NAME])
+def test_a_label_that_is_not_upstreams_needs_a_commit(user, fetch, cubins, name):
+    wheel_of(cubins, user.root / name, "2.8.3+mine")
+    assert "append #commit=" in fetch(name, expect=3)
+    assert "fwd-" not in user.cli("list", "-v").out
+
+
+def test_a_release_does_not_serve_a_fork_with_other_flags(user, fetch, cubins, tree):
+    flags = ["--source", with_flags(tree, '"-DUNFUSE_FMA"'), "--stores=none"]
+    said = user.cli(
+        "explain", "--archs=90", *flags, "--prebuilt", wheel_of(cubins, user.root / NAME)
+    )
+    assert "does not give 2.8.3's flags" in said.text
+
+
+def test_a_commits_package_is_keyed_by_a_header_that_only_nvcc_finds(user, fetch, cubins, tree):
+    append(tree / SRC / "softmax.h", '\n/**/ #include "../../../common/tiles.h"\n')
+    named = f"{wheel_of(cubins, user.root / NAME)}#commit={commit(tree, {'common/tiles.h': ''})}"
+    assert "hit for" in fetch(named, "--source", tree)
+    write(tree, {"common/tiles.h": "#define UNFUSE_FMA"})
+    assert "compiled with another common/tiles.h" in fetch(named, "--source", tree, expect=3)
 
 
 def test_what_was_imported_is_not_trusted_as_a_local_build_is(user, fetch, cubins):
@@ -82,6 +145,7 @@ def test_upstreams_wheel_is_found_whichever_pytorch_it_is_for(user, fetch, cubin
     assert "has no wheel of 2.8.3" in said and "warning" not in said
     wheel_of(cubins, user.root / "www/v2.8.3" / NAME)
     assert "1 piece from upstream's wheel" in fetch("upstream", "--upstream-url", url)
+    assert "2 pieces from the local cache" in fetch("none")  # it rests on nobody's word
 
 
 def test_a_build_with_no_features_serves_only_a_set_with_none(user, fetch, demo, imported):

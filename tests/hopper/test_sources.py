@@ -3,14 +3,15 @@
 import re
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from fa_cache.config.load import load_settings
 from fa_cache.farm.matrix import read_matrix
+from fa_cache.model.manifest import Origin
 from fa_cache.recipes.flash_attention_3.inventory import HopperInventory
 from fa_cache.recipes.flash_attention_3.layout import HopperLayout
-from fa_cache.recipes.flash_attention_3.variables import python
 from fa_cache.recipes.shared.sources import RELEASES
 from fa_cache.util.errors import UsageError
 from support.forks import edit
@@ -179,17 +180,17 @@ def test_a_header_that_overrides_one_of_cutlasss_counts_for_every_piece(fork, tm
     assert [label for label in before if before[label] == after[label]] == ["loader"]
 
 
-def test_a_file_outside_hopper_counts_or_else_is_refused(fork, tmp_path):
+def test_a_file_outside_hopper_counts(fork, tmp_path):
     append(fork / "hopper/softmax.h", '#include "../csrc/flash_attn/src/own.h"\n')
     commit(fork, {"csrc/flash_attn/src/own.h": "", "csrc/common/own.h": ""})
     before = contents(request_for(tmp_path / "c", fork, kernels="demo"))
     write(fork, {"csrc/flash_attn/src/own.h": "#error"})
     edited = request_for(tmp_path / "c", fork, kernels="demo")
     assert edited.source.revision is None and contents(edited) != before
-    for first in ("", "#include CONFIG\n"):
-        write(fork, {"csrc/flash_attn/src/own.h": f'{first}#include "../../common/own.h"'})
-        with pytest.raises(UsageError, match=r"compiles \.\./csrc/common/own\.h"):
-            contents(request_for(tmp_path / "c", fork, kernels="demo"))
+    write(fork, {"csrc/flash_attn/src/own.h": '#include "../../common/own.h"'})
+    before = contents(request_for(tmp_path / "c", fork, kernels="demo"))
+    write(fork, {"csrc/common/own.h": "#error"})
+    assert contents(request_for(tmp_path / "c", fork, kernels="demo")) != before
 
 
 def test_a_program_that_no_piece_compiles_may_include_any_file(fork, tmp_path):
@@ -234,22 +235,22 @@ def test_a_fork_that_may_need_more_does_not_share_it(
     assert len(set(binding_keys(fork, tmp_path, torch, replace(torch, torch="2.9.1")))) == 2
 
 
-def test_the_module_that_a_later_setup_py_writes_says_that_nothing_is_compiled_out(fork):
-    flags = 'CONFIG = {"FLASHATTENTION_DISABLE_HDIM64": DISABLE_HDIM64}\n'
-    edit(fork / "hopper/setup.py", r"py_modules=\[", flags + 'py_modules=["flash_attn_config", ')
-    write(
-        fork,
-        {"hopper/flash_attn_config.py": "from an earlier build", "hopper/flash_attn_3/a.py": ""},
-    )
-    variables, module = python.variables(fork), {}
-    exec(variables["FA_CONFIG"], module)
-    assert module["CONFIG"] == {"build_flags": {"FLASHATTENTION_DISABLE_HDIM64": False}}
+def test_the_module_that_a_later_setup_py_writes_is_kept_and_the_source_is_not_changed(fork):
+    writes = 'open("flash_attn_config.py", "w").write(f"OFF = {DISABLE_HDIM64}")\nsetup('
+    edit(fork / "hopper/setup.py", r"(?m)^setup\(", writes)
+    edit(fork / "hopper/setup.py", r"py_modules=\[", 'py_modules=["flash_attn_config", ')
+    write(fork, {"hopper/flash_attn_config.py": "earlier", "hopper/flash_attn_3/a.py": ""})
+    variables = HopperLayout(fork).python_variables
+    assert variables["FA_CONFIG"] == "OFF = False"
+    assert (fork / "hopper/flash_attn_config.py").read_text() == "earlier"
     assert variables["FA_MODULES"] == ["flash_attn_3/a.py", "flash_attn_interface.py"]
 
 
 def test_a_manifests_facts_list_the_pieces_in_little_space(fork):
     folder = fork / "hopper/instantiations"
     (folder / "flash_fwd_hdim96_bf16_sm90.cu").rename(folder / "flash_fwd_hdim96_bf16_sink_sm90.cu")
+    sink = '"instantiations/flash_fwd_hdim96_bf16_sink_sm90.cu", '
+    edit(fork / "hopper/setup.py", '"flash_fwd_combine.cu"', rf"{sink}\g<0>")
     inventory = HopperLayout(fork).inventory
     assert HopperInventory.from_facts(inventory.facts()) == inventory
     assert len(str(inventory.facts())) < 1500
@@ -273,3 +274,52 @@ def test_a_source_that_lacks_something_is_told_what(fork, tmp_path, removed, sai
     (fork / removed).rename(tmp_path / "removed")
     with pytest.raises(UsageError, match=re.escape(said)):
         contents(request_for(tmp_path / "cache", fork))
+
+
+def keys_of(fork, tmp_path, torch):
+    pieces = pieces_of(request_for(tmp_path / "c", fork, torch, kernels="demo"))
+    return {label: piece.key for label, piece in pieces.items()}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "voided"),
+    [
+        ('"--use_fast_math",', "", COMPILED),
+        ('"-DNDEBUG",', '"-DNDEBUG", "-DOWN",', COMPILED),
+        (r'"cxx": \[', '"cxx": ["-DOWN", ', {"binding"}),
+        (r"\$cuda_cflags", "$cuda_cflags -DIN_THE_NINJA_FILE", COMPILED),
+        ('"-lineinfo",', "", set()),
+    ],
+)
+def test_a_forks_own_flags_are_in_its_keys(fork, tmp_path, torch, pattern, replacement, voided):
+    before = keys_of(fork, tmp_path, torch)
+    edit(fork / "hopper/setup.py", pattern, replacement)
+    after = keys_of(fork, tmp_path, torch)
+    assert {label for label in after if after[label] != before[label]} == voided & after.keys()
+
+
+def test_a_variable_that_adds_a_flag_counts_and_one_that_leaves_features_out_is_noted(
+    fork, tmp_path, torch, monkeypatch, capsys
+):
+    before = keys_of(fork, tmp_path, torch)
+    monkeypatch.setenv("FLASH_ATTENTION_DISABLE_FP16", "TRUE")
+    assert keys_of(fork, tmp_path, torch) == before
+    assert "FLASH_ATTENTION_DISABLE_FP16 has no effect" in capsys.readouterr().err
+    monkeypatch.setenv("FLASH_ATTENTION_ENABLE_VCOLMAJOR", "TRUE")
+    assert keys_of(fork, tmp_path, torch)["scheduler-sm90a"] != before["scheduler-sm90a"]
+
+
+def test_a_hit_on_a_release_minds_that_variable_with_no_source(tmp_path, monkeypatch):
+    request = request_for(tmp_path, "2.8.3")
+    stored = SimpleNamespace(key={}, source=Origin(request.source.revision, None, {}))
+    assert request.is_of_this_revision(stored, {})
+    monkeypatch.setenv("FLASH_ATTENTION_ENABLE_VCOLMAJOR", "TRUE")
+    assert not request.is_of_this_revision(stored, {}) and not request.source.at_hand()
+
+
+def test_a_fork_with_its_own_cmake_project_is_led_to_that(fork):
+    edit(fork / "hopper/setup.py", r'f"\{PACKAGE_NAME\}\._C"', '"flash_attn_3_cuda"')
+    with pytest.raises(
+        UsageError, match=r"(?s)builds flash_attn_3_cuda.*fa_cache_external_project"
+    ):
+        HopperLayout(write(fork, {"CMakeLists.txt": ""}))

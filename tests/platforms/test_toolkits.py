@@ -9,6 +9,7 @@ from fa_cache.target import toolkit as toolkits
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import Host, normal_machine
 from fa_cache.target.toolchain import Toolchain
+from fa_cache.target.toolkit import Downloads
 from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 from support.machine import REPOSITORY
@@ -19,7 +20,9 @@ DEMO = ["--archs", "80", "--kernels", "demo"]
 
 def need(downloads, **versions):
     host = Host("linux", "x86_64", versions)
-    return ToolkitNeed("cuda", parse_archs("80"), host, Toolchain(), downloads)
+    return ToolkitNeed(
+        "cuda", parse_archs("80"), host, Toolchain(), downloads and Downloads(downloads)
+    )
 
 
 def test_nvidias_wheels_are_announced_fetched_once_and_compile(

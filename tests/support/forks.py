@@ -3,6 +3,7 @@
 import re
 import shutil
 
+from fa_cache.recipes.flash_attention.setup_py import SCRIPT
 from fa_cache.recipes.flash_attention.units import API, API_FILE, SRC
 from fa_cache.recipes.shared.sources import CUTLASS
 from support.projects import write
@@ -11,18 +12,46 @@ FORWARD = f"{SRC}/flash_fwd_launch_template.h"
 ARGUMENTS = "(Flash_fwd_params &params, cudaStream_t stream)"
 
 
-def copy_of(source, folder):
+def copy_of(source, folder, setup_py=None):
     """A copy of what matters of a release."""
     for part in (API, CUTLASS, "flash_attn"):
         shutil.copytree(source / part, folder / part)
-    shutil.copy(source / "LICENSE", folder)
+    for path in (*source.glob("LICENSE"), setup_py or source / "setup.py"):
+        shutil.copy(path, folder)
     return folder
+
+
+def small_setup_py(*files):
+    """A setup.py that compiles `files` with upstream's flags."""
+    return f"""
+from setuptools import setup
+from torch.utils.cpp_extension import CUDAExtension
+options = {{"extra_compile_args": {{"nvcc": {list(SCRIPT.flags.nvcc)}}}}}
+options["include_dirs"] = {SCRIPT.flags.folders}
+setup(ext_modules=[CUDAExtension("flash_attn_2_cuda", {list(files)}, **options)])
+"""
 
 
 def edit(path, pattern, replacement):
     text, count = re.subn(pattern, replacement, path.read_text())
     assert count, (path, pattern)
     path.write_text(text)
+
+
+def compiling(tree, files):
+    """Writes `files`, and has setup.py compile those that are no headers."""
+    units = "".join(f', "{name}"' for name in files if name.endswith((".cu", ".cpp")))
+    edit(tree / "setup.py", f'"{API_FILE}"', rf"\g<0>{units}")
+    return write(tree, files)
+
+
+def with_flags(tree, nvcc="", cxx=""):
+    """Has setup.py add these Python expressions to its lists of flags."""
+    edit(
+        tree / "setup.py", r'(?m)^    "--use_fast_math",', lambda m: f"{m[0]} {nvcc and nvcc + ','}"
+    )
+    edit(tree / "setup.py", r'"cxx": compiler_c17_flag', lambda m: f"{m[0]} + [{cxx}]")
+    return tree
 
 
 def in_namespace(code, *headers):
@@ -47,8 +76,8 @@ def with_aligned_split(tree):
         "    }\n",
     )
     for path in list((tree / SRC).glob("flash_fwd_split_hdim*.cu")):
-        aligned = path.with_name(path.name.replace("split", "split_align"))
-        aligned.write_text(path.read_text().replace("splitkv_dispatch", "splitkv_align"))
+        aligned = f"{SRC}/{path.name.replace('split', 'split_align')}"
+        compiling(tree, {aligned: path.read_text().replace("splitkv_dispatch", "splitkv_align")})
         edit(
             path,
             r"template void run_mha_fwd_splitkv_dispatch(.*)",
@@ -108,7 +137,7 @@ void mha_fwd_sparse(at::Tensor &out, double number) {
         f"{SRC}/flash_fwd_sparse_hdim128_fp16_sm80.cu": in_namespace(instance, launches),
         f"{API}/flash_api_sparse.cpp": in_namespace(api, "ATen/core/Tensor.h", "flash_sparse.h"),
     }
-    return _exporting(write(tree, added), "fwd_sparse", "(at::Tensor &, double)")
+    return _exporting(compiling(tree, added), "fwd_sparse", "(at::Tensor &, double)")
 
 
 def with_a_pytorch_kernel(tree):
@@ -118,7 +147,7 @@ __global__ void add_one_kernel(float *values) { values[threadIdx.x] += 1; }
 void mha_add_one(at::Tensor &values) {
     add_one_kernel<<<1, values.numel()>>>(values.data_ptr<float>());
 }"""
-    write(tree, {f"{SRC}/add_one.cu": in_namespace(code, "ATen/core/Tensor.h", "flash.h")})
+    compiling(tree, {f"{SRC}/add_one.cu": in_namespace(code, "ATen/core/Tensor.h", "flash.h")})
     return _exporting(tree, "add_one", "(at::Tensor &)")
 
 
@@ -134,4 +163,4 @@ def with_a_helper(tree):
     edit(tree / FORWARD, r"namespace FLASH_NAMESPACE \{", r"\g<0>\nint tuned(int value);")
     edit(tree / FORWARD, r"dim3 grid\(num_m_block,", "dim3 grid(tuned(num_m_block),")
     code = in_namespace("int tuned(int value) { return value; }", "namespace_config.h")
-    return write(tree, {f"{SRC}/tuning.cu": code})
+    return compiling(tree, {f"{SRC}/tuning.cu": code})

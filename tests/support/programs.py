@@ -33,7 +33,7 @@ class Program:
     def __init__(self, machine, library, driver, arch=80):
         self._errors = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, HERE / "caller.py", library],
+            [*machine.prefix, sys.executable, HERE / "caller.py", library],
             env=machine.env | {"LD_LIBRARY_PATH": str(driver), "MOCK_ARCH": str(arch)},
             cwd=machine.root,
             stdin=subprocess.PIPE,

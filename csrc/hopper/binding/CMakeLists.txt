@@ -12,6 +12,7 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/../common/fa_checks.h"
 )
 add_library(${FA_PIECE} MODULE binding.cpp ${FA_FILES})
+list(FILTER FA_NVCC_FLAGS EXCLUDE REGEX "^-std=")
 fa_see_upstream(${FA_PIECE})
 set_target_properties(
   ${FA_PIECE}
@@ -21,10 +22,7 @@ if(FA_ARCHS)
   list(TRANSFORM FA_ARCHS APPEND -real)
   set_target_properties(${FA_PIECE} PROPERTIES CUDA_ARCHITECTURES "${FA_ARCHS}")
 endif()
-target_compile_options(
-  ${FA_PIECE}
-  PRIVATE -std=c++${FA_TORCH_STANDARD} "$<IF:$<COMPILE_LANGUAGE:CUDA>,${FA_NVCC_FLAGS},-O3>"
-)
+target_compile_options(${FA_PIECE} PRIVATE -std=c++${FA_TORCH_STANDARD})
 target_compile_definitions(
   ${FA_PIECE}
   PRIVATE

@@ -11,14 +11,8 @@ fa_standalone_library(${FA_PIECE})
 fa_see_upstream(${FA_PIECE})
 set_target_properties(
   ${FA_PIECE}
-  PROPERTIES
-    PREFIX ""
-    CUDA_ARCHITECTURES "${FA_ARCH}-real"
-    CUDA_RUNTIME_LIBRARY Static
-    CUDA_STANDARD 17
-    CUDA_EXTENSIONS OFF
+  PROPERTIES PREFIX "" CUDA_ARCHITECTURES "${FA_ARCH}-real" CUDA_RUNTIME_LIBRARY Static
 )
-target_compile_options(${FA_PIECE} PRIVATE ${FA_NVCC_FLAGS})
 target_link_options(${FA_PIECE} PRIVATE "LINKER:--wrap=cudaGetLastError")
 
 install(TARGETS ${FA_PIECE} LIBRARY DESTINATION lib/fa_kernels)

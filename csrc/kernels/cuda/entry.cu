@@ -42,7 +42,8 @@ constexpr uint32_t kFeatures = 0
 #endif
     ;
 
-#if defined(FLASHATTENTION_DISABLE_UNEVEN_K) || defined(FLASHATTENTION_DISABLE_BACKWARD)
+#if (defined(FLASHATTENTION_DISABLE_UNEVEN_K) || defined(FLASHATTENTION_DISABLE_BACKWARD)) && \
+    !defined(FA_LOADER_KNOWS_FLAGS)
 #error "The loader cannot tell that this was compiled out. Choose kernels with the kernels setting."
 #endif
 

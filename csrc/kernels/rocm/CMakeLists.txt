@@ -46,12 +46,7 @@ endif()
 list(TRANSFORM llvm PREPEND "SHELL:-mllvm ")
 target_compile_options(
   ${FA_PIECE}
-  PRIVATE
-    --offload-arch=${FA_ARCH}
-    -O3
-    -fgpu-flush-denormals-to-zero
-    -fno-offload-uniform-block
-    ${llvm}
+  PRIVATE --offload-arch=${FA_ARCH} -fno-offload-uniform-block ${llvm}
 )
 target_link_options(${FA_PIECE} PRIVATE --offload-arch=${FA_ARCH})
 

@@ -1,5 +1,6 @@
 # Makes FA_PIECE libfa_kernels for CUDA, from the given sources and this folder's.
 include("${CMAKE_CURRENT_LIST_DIR}/../common/loader.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/../../common/setup_flags.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/../../common/upstream.cmake")
 
 # The fields of upstream's structs that <files> use and the source's flash.h does not have.
@@ -37,4 +38,6 @@ function(fa_cuda_loader)
   fa_describe_upstream(${FA_PIECE})
   target_compile_definitions(${FA_PIECE} PRIVATE ${definitions})
   target_include_directories(${FA_PIECE} PRIVATE "${here}")
+  list(FILTER FA_HOST_FLAGS INCLUDE REGEX "^-DFLASHATTENTION_DISABLE_") # for pieces.cpp
+  fa_use_setup_flags(${FA_PIECE} ${FA_CXX_FLAGS} ${FA_HOST_FLAGS})
 endfunction()

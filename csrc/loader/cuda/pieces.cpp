@@ -64,6 +64,32 @@ const Piece& installed(fa_family family, const ForwardParams& params) {
     return *piece;
 }
 
+// Refuses a call that the source's setup.py has compiled out. Its kernels would ignore the feature.
+void check_is_compiled_in([[maybe_unused]] fa_family family, const ForwardParams& params) {
+    [[maybe_unused]] const uint32_t used = features_used(params);
+#define FA_REFUSE(is_needed, what) \
+    require(!(is_needed), "this source's setup.py compiles out " what)
+#ifdef FLASHATTENTION_DISABLE_DROPOUT
+    FA_REFUSE(used & kDropout, "dropout");
+#endif
+#ifdef FLASHATTENTION_DISABLE_ALIBI
+    FA_REFUSE(used & kAlibi, "ALiBi");
+#endif
+#ifdef FLASHATTENTION_DISABLE_SOFTCAP
+    FA_REFUSE(used & kSoftcap, "softcap");
+#endif
+#ifdef FLASHATTENTION_DISABLE_LOCAL
+    FA_REFUSE(used & kLocal, "local windows");
+#endif
+#ifdef FLASHATTENTION_DISABLE_UNEVEN_K
+    FA_REFUSE(params.d != kHeadDims[head_dim_index(params.d)],
+              "head dims with no kernel of their own");
+#endif
+#ifdef FLASHATTENTION_DISABLE_BACKWARD
+    FA_REFUSE(family == FA_BWD, "backward");
+#endif
+}
+
 bool serves(const Piece& piece, const ForwardParams& params) {
     return piece.launch && (features_used(params) & ~piece.features) == 0;
 }
@@ -80,6 +106,7 @@ const Piece* on_demand([[maybe_unused]] fa_family family, [[maybe_unused]] bool 
 // Runs a call for which splitting the keys is only a choice of speed, with no `split` piece
 // installed that serves it.
 void launch_split_or_whole(ForwardParams& params, void* stream) {
+    check_is_compiled_in(FA_SPLIT, params);
     static std::atomic<bool> has_failed[std::size(kHeadDims)][2];
     std::atomic<bool>& failed = has_failed[head_dim_index(params.d)][params.is_bf16];
     if (const Piece* split = on_demand(FA_SPLIT, params.is_bf16)) {
@@ -121,6 +148,7 @@ uint32_t features_used(const ForwardParams& params) {
 }
 
 const Piece& piece_for(fa_family family, const ForwardParams& params) {
+    check_is_compiled_in(family, params);
     // For this case upstream launches nothing, and would leave the gradients unwritten.
     require(family != FA_BWD || params.d <= 192 || params.p_dropout >= 1 ||
                 attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) >= 144 * 1024,

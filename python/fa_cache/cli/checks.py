@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from fa_cache.config.locations import library_dir
 from fa_cache.config.settings import Settings
 from fa_cache.config.values import FLASH_ATTN, PACKAGES, split_format
+from fa_cache.engine import on_demand
 from fa_cache.engine.tree import Tree
 from fa_cache.local import health
 from fa_cache.model import keys
@@ -23,7 +25,7 @@ from fa_cache.recipes import package_recipe
 from fa_cache.recipes.base import PackageRecipe
 from fa_cache.recipes.installed import check_archs
 from fa_cache.recipes.installed_kernels import InstalledKernels
-from fa_cache.session import Session
+from fa_cache.session import Session, open_session
 from fa_cache.stores.base import AbsentError
 from fa_cache.stores.names import MARKER
 from fa_cache.target import archs, driver
@@ -149,12 +151,32 @@ def _publishing(session: Session) -> str:
     return f"to {Publisher(session).target.url}, if it takes writes, which is not tried here"
 
 
+def _check_first_calls(folder: Path, settings: Settings) -> None:
+    """Raises an error if a first call of the install with this record could not compile."""
+    saved = on_demand.read(folder)
+    theirs = replace(saved.settings, target=settings.target or saved.settings.target)
+    ours = dict(os.environ)
+    if theirs.mode != "require":
+        try:
+            os.environ.update(saved.environment())
+            package_recipe(saved.package).check_first_calls(saved.record, open_session(theirs))
+        except FaCacheError as error:
+            raise FaCacheError(
+                f"a first call could not compile: {error.cause}", error.fix
+            ) from None
+        finally:
+            os.environ.clear()
+            os.environ.update(ours)
+
+
 def _try_kernels(
     recipe: PackageRecipe, folder: Path, settings: Settings, command: str, python: str = ""
 ) -> str:
     """Checks that the kernels are for the `archs` setting and the GPUs, and runs one if it can."""
     for gpus in (archs.present_archs(), archs.named_archs(settings.archs)):
         check_archs(recipe, folder, gpus, command)
+    if (record := folder / on_demand.FOLDER).is_dir():
+        _check_first_calls(record, settings)
     if not driver.nvidia_gpus():
         return "not run: there is no NVIDIA GPU"
     return recipe.try_out(folder, python)

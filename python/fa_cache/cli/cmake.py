@@ -58,7 +58,7 @@ def _configure(call: Call, folder: Path, session: Session) -> None:
     checks_again = request.waits_for_targets and (plan.missing or request.files_read(observed))
     step = "always" if checks_again else "once" if plan.missing else ""
     outputs = _outputs(plan) if step else []
-    watched = [*request.watched(observed), *session.settings.files]
+    watched = [*request.watched(observed, plan.source_facts), *session.settings.files]
     # With the cache off, the build runs in the source itself, and may write the same files again.
     record = watch.record(watched, is_strict=session.settings.mode != "off")
     files.write_if_changed(folder / _WATCHED, "" if request.source.edited() else record)

@@ -9,6 +9,7 @@ the text of an error. Loaders outlive the fa-cache that installed them, so only 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -29,6 +30,7 @@ def _answer(kind: str, parts: Sequence[bytes]) -> None:
 
 def _get(arguments: argparse.Namespace) -> None:
     saved = on_demand.read(arguments.record)
+    os.environ.update(saved.environment())
     features = frozenset(filter(None, arguments.features.split(",")))
     needed, *others = arguments.kernels
     call = FirstCall(arguments.record, saved.record, arguments.piece, features, needed, others)

@@ -58,7 +58,7 @@ def install(arguments: Arguments, session: Session) -> None:
         with locked(
             session.local.lock(f"install-{files.digest(str(folder), 12)}"), "another install"
         ):
-            install_wheel(wheel, form, python, folder)
+            install_wheel(wheel, form, python, folder, session.settings.bundles)
     if not environment.torch:
         log.say(f"{form.name} also needs a CUDA build of PyTorch, as from `pip install torch`")
     if _is_in_a_uv_project(python):
@@ -106,16 +106,32 @@ def sdist(arguments: Arguments, session: Session) -> None:
     show(arguments, document, ["", path] if arguments.for_pip else [path])
 
 
+@with_session()
+def bundle(arguments: Arguments, session: Session) -> None:
+    """Gather all that an install needs on a machine with no network and no toolkit.
+
+    There, `fa-cache install --stores DIR` installs the same. With kernels=on-demand, DIR also has
+    the compiler for first calls.
+    """
+    from fa_cache.wheels.bundle import write_bundle
+
+    folder = arguments.folder.absolute()
+    plan = write_bundle(find_environment(arguments.python), session, folder)
+    show(arguments, {**plan_document(plan, session), "path": folder}, [folder])
+
+
 def add_commands(commands: Commands) -> None:
     for_wheels = (*COMPILE_SETTINGS, *PUBLISH_SETTINGS, "binding", "upstream-wheels")
     parsers = [
         add_command(commands, "install", install, for_wheels),
         add_command(commands, "wheel", wheel, for_wheels),
         add_command(commands, "sdist", sdist, (*COMPILE_SETTINGS, "binding")),
+        add_command(commands, "bundle", bundle, (*COMPILE_SETTINGS, "binding", "signing-key")),
     ]
+    parsers[3].add_argument("folder", type=Path, metavar="DIR", help="a new folder, or a bundle")
     for parser in parsers:
         parser.add_argument("--python", metavar="PATH", help=PYTHON_HELP)
-    for parser, folder in zip(parsers[1:], ("dist", "vendor"), strict=True):
+    for parser, folder in zip(parsers[1:3], ("dist", "vendor"), strict=True):
         parser.add_argument(
             "--out", type=Path, metavar="DIR", default=folder, help=f"default: {folder}"
         )

@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 import zipfile
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from fa_cache.compile.glibc_headers import glibc_of_headers
+from fa_cache.compile.pinned_wheels import bundled, download, in_bundles
 from fa_cache.config import pins
 from fa_cache.source.download import fetch_once
 from fa_cache.target.host import this_host
 from fa_cache.target.toolchain import Toolchain
-from fa_cache.target.toolkit import Toolkit, probe_toolkit
+from fa_cache.target.toolkit import Downloads, Toolkit, probe_toolkit
 from fa_cache.target.version import Version
 from fa_cache.util import files, log
-from fa_cache.util.errors import DamagedError
 
 
-def pinned_nvcc(toolchain: Toolchain) -> pins.PinnedNvcc | None:
-    """The oldest pinned nvcc that works with the toolchain's glibc, if any runs on this machine."""
+def pins_for(glibc: Version, machine: str) -> list[pins.PinnedNvcc]:
+    """The pinned compilers that work on such a Linux machine, oldest first."""
+    return [
+        pin
+        for pin in pins.nvccs()
+        if not (pin.newest_glibc and glibc > Version.parse(pin.newest_glibc))
+        and all(machine in each.sha256 for each in pin.wheels.values())
+    ]
+
+
+def _is_bundled(pin: pins.PinnedNvcc, bundles: Sequence[Path]) -> bool:
+    return all(in_bundles(*each, this_host().machine, bundles) for each in pin.wheels.items())
+
+
+def pinned_nvcc(toolchain: Toolchain, downloads: Downloads | None = None) -> pins.PinnedNvcc | None:
+    """The pinned nvcc that fits here with the toolchain's glibc: a bundle's, or the oldest."""
     here = this_host()
     if here.os != "linux":
         return None
-    glibc = glibc_of_headers(toolchain) or here.versions["glibc"]
-    for pin in pins.nvccs():
-        is_too_old = pin.newest_glibc and glibc > Version.parse(pin.newest_glibc)
-        if not is_too_old and all(here.machine in each.sha256 for each in pin.wheels.values()):
-            return pin
-    return None
+    fitting = pins_for(glibc_of_headers(toolchain) or here.versions["glibc"], here.machine)
+    bundles = downloads.bundles if downloads else ()
+    return min(fitting, key=lambda pin: not _is_bundled(pin, bundles), default=None)
 
 
-def _fetch(pin: pins.PinnedNvcc, machine: str, folder: Path) -> None:
-    from fa_cache.pypi import package_index
-
+def _fetch(pin: pins.PinnedNvcc, machine: str, bundles: Sequence[Path], folder: Path) -> None:
     major = Version.parse(pin.cuda).major
     log.say(
         f"no usable nvcc was found, so NVIDIA's CUDA {pin.cuda} compiler wheels ({pin.megabytes} "
@@ -39,13 +50,8 @@ def _fetch(pin: pins.PinnedNvcc, machine: str, folder: Path) -> None:
     )
     with files.temporary(folder.parent) as work:
         work.mkdir()
-        for project, (version, sha256) in pin.wheels.items():
-            wheel = work / f"{project}.whl"
-            package_index.download(package_index.find_wheel(project, version, machine), wheel)
-            if files.checksum(wheel) != sha256[machine]:
-                raise DamagedError(
-                    f"{project} {version} has the wrong SHA-256", "check pip's or uv's index"
-                )
+        for each in pin.wheels.items():
+            wheel = bundled(*each, machine, bundles) or download(*each, machine, work)
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(work)
         (work / "nvidia" / f"cu{major}").rename(folder)
@@ -56,9 +62,11 @@ def _fetch(pin: pins.PinnedNvcc, machine: str, folder: Path) -> None:
     (folder / "lib" / "libcudart.so").symlink_to(f"libcudart.so.{major}")
 
 
-def download_toolkit(pin: pins.PinnedNvcc, sources: Path) -> Toolkit | None:
-    """The wheels of `pin`, unpacked in `sources`. None if their nvcc does not run here."""
+def download_toolkit(pin: pins.PinnedNvcc, downloads: Downloads) -> Toolkit | None:
+    """The wheels of `pin`, unpacked. None if their nvcc does not run here."""
     machine = this_host().machine
     name = f"toolkit-cuda-{pin.cuda}-{machine}"
-    root = fetch_once(sources / name, "nvcc", lambda folder: _fetch(pin, machine, folder))
+    root = fetch_once(
+        downloads.folder / name, "nvcc", partial(_fetch, pin, machine, downloads.bundles)
+    )
     return probe_toolkit("cuda", str(root / "bin" / "nvcc"))

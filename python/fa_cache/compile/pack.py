@@ -153,6 +153,7 @@ def pack_imported(request: Request, imported: Imported, local: LocalCache) -> Ma
     """Caches the binaries that an importer brought, with the same checks as for a build."""
     piece, root = imported.piece, imported.folder
     found, known = _inspect(piece, root), know(request, piece)
+    known = known._replace(observed={**known.observed, **imported.observed})
     if request.source.edited():
         raise DamagedError("its source changed meanwhile")
     manifest = _pack(request, piece, root, found, imported.toolkit, local, known)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from fa_cache.compile import forecast
@@ -16,7 +15,7 @@ from fa_cache.target.arch import Arch, spell
 from fa_cache.target.driver import branch_of_cuda, describe_driver
 from fa_cache.target.host import Host
 from fa_cache.target.toolchain import Toolchain
-from fa_cache.target.toolkit import VENDORS, Toolkit, least_flawed, named_compiler
+from fa_cache.target.toolkit import VENDORS, Downloads, Toolkit, least_flawed, named_compiler
 from fa_cache.target.version import Version
 from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError, with_fix
@@ -36,7 +35,7 @@ class ToolkitNeed:
     archs: Sequence[Arch]
     host: Host  # that will run the result
     toolchain: Toolchain
-    downloads: Path | None = None  # where a toolkit may be downloaded to
+    downloads: Downloads | None = None  # if a toolkit may be downloaded
     oldest: Version | None = None  # that can compile the source
     headers_only: bool = False  # nothing of the toolkit ends up in a piece
     framework: str = ""  # the name of the one that the result is for, if any
@@ -125,7 +124,7 @@ def _flaws(toolkit: Toolkit, need: ToolkitNeed) -> _Flaws:
 def _download_for(need: ToolkitNeed) -> PinnedNvcc:
     """The wheels that can replace an installed toolkit, or an error that says why none can."""
     about = VENDORS[need.vendor]
-    pin = pinned_nvcc(need.toolchain) if need.vendor == "cuda" else None
+    pin = pinned_nvcc(need.toolchain, need.downloads) if need.vendor == "cuda" else None
     if named := named_compiler(need.vendor, need.chosen):
         why = f"{named} does not work"
     elif not pin:
@@ -162,6 +161,12 @@ def _choose(need: ToolkitNeed) -> Toolkit | PinnedNvcc:
     if flaws.is_unusable and not need.only_warns:
         raise flaws.is_unusable
     return toolkit
+
+
+def installed_choice(need: ToolkitNeed) -> Toolkit | None:
+    """The toolkit that `require_toolkit` would give or its error; None if it would download one."""
+    choice = _choose(need)
+    return choice if isinstance(choice, Toolkit) else None
 
 
 def check_toolkit(need: ToolkitNeed) -> None:

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from fa_cache.config.bundle import FILES, REQUEST, BundledRequest, bundles_among
 from fa_cache.config.settings import DEFINITIONS, Settings, source_and_package, variable
 from fa_cache.config.toml import read_config_files
 from fa_cache.config.values import Typed
@@ -36,6 +37,28 @@ def _choose_package(
         )
 
 
+def _add_bundled_request(bundle: Path, values: dict[str, Any], origins: dict[str, str]) -> None:
+    """Gives each setting that nobody has chosen the value that the bundle was made with."""
+    if not (request := BundledRequest.read(bundle)):
+        return
+    if values.get("package", request.settings["package"]) != request.settings["package"]:
+        return
+    if values.get("trusted_keys"):
+        if "source" not in origins:
+            fix = f"to trust it, set source to the .tar.gz in {bundle / FILES}"
+            log.warn(f"the request in {bundle} is unsigned, and trusted-keys is set; {fix}")
+        return
+    if values.get("source") == request.copy_of and not os.path.exists(request.copy_of):  # noqa: PTH110
+        del origins["source"]
+    for name, typed in request.settings.items():
+        if name not in origins:
+            try:
+                values[name] = DEFINITIONS[name].parse(typed, bundle)
+                origins[name] = f"{name} in {bundle / REQUEST}"
+            except (ValueError, UsageError):
+                log.warn(f"{name} in {bundle / REQUEST} is damaged, and is not used")
+
+
 def load_settings(
     given: Mapping[str, Typed | None] | None = None,
     origin: str = "--{name}",
@@ -43,6 +66,7 @@ def load_settings(
 ) -> Settings:
     """Takes each setting from `given`, else the environment, else the files above `folder`.
 
+    A store that is a bundle gives the rest of its own request.
     `origin` is how the user wrote `given`, as a template over `name` and `variable`.
     """
     _warn_of_misspelt_variables()
@@ -74,4 +98,8 @@ def load_settings(
         is_new = "source" in origins.keys() - earlier
         if is_new and (package := source_and_package(layer["source"] or "", base)[1]):
             _choose_package(package, values, origins, is_set_beside="package" not in earlier)
-    return Settings(**values, origins=origins, files=tuple(file.path for file in files))
+    bundles = bundles_among(values.get("stores", ()))
+    if bundles:
+        _add_bundled_request(bundles[0], values, origins)
+    paths = tuple(file.path for file in files)
+    return Settings(**values, origins=origins, files=paths, bundles=bundles)

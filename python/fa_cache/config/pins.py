@@ -19,7 +19,7 @@ class PinnedRelease(NamedTuple):
 
 class PinnedWheel(NamedTuple):
     version: str
-    sha256: Mapping[str, str]  # by machine
+    sha256: Mapping[str, str]  # by machine, or `any`
 
 
 class PinnedNvcc(NamedTuple):
@@ -63,6 +63,15 @@ def sdist_of(commit: str) -> str:
 def prebuilt(project: str) -> PinnedPackage:
     """The public build of a project that `prebuilt=pinned` means."""
     return PinnedPackage(**_pins()["prebuilt"][project])
+
+
+def requirement(project: str) -> PinnedWheel:
+    """The wheel that a bundle has of a package's requirement."""
+    return PinnedWheel(**_pins()["requirements"][project])
+
+
+def prebuilt_hashes() -> list[str]:
+    return [pin["sha256"] for pin in _pins()["prebuilt"].values()]
 
 
 def nvccs() -> list[PinnedNvcc]:

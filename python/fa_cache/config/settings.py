@@ -125,8 +125,8 @@ class Settings:
         str,
         Definition(
             parse_text,
-            "`all`, `inference`, `demo`, `on-demand`, `none`, a piece's name, or a filter such as "
-            "`fwd,bwd:64,128:bf16`",
+            "`all`, `inference`, `demo`, `on-demand`, `used`, `none`, a piece's name, or a filter "
+            "such as `fwd,bwd:64,128:bf16`",
             see="#kernel-sets",
             kept=Kept.CALL | Kept.SDIST | Kept.WORKERS,
         ),
@@ -195,7 +195,7 @@ class Settings:
             parse_items,
             "what the machine that will run the code has, such as `driver=550,glibc=2.31`",
             see="matching.md#building-for-another-machine",
-            kept=Kept.CALL | Kept.SDIST | Kept.REINSTALL,
+            kept=Kept.CALL | Kept.INSTALL | Kept.SDIST | Kept.REINSTALL,
             default_in_words="this machine",
         ),
     ] = ()
@@ -275,6 +275,7 @@ class Settings:
     # Where each setting that is not at its default came from.
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
     files: tuple[Path, ...] = field(default=(), compare=False)  # the TOML files that were read
+    bundles: tuple[Path, ...] = field(default=(), compare=False)  # the stores that are bundles
 
     @property
     def is_package_from_source(self) -> bool:

@@ -19,6 +19,7 @@ Typed = str | Sequence[str]
 FLASH_ATTN, FLASH_ATTN_3 = PACKAGES = ("flash-attn", "flash-attn-3")
 # Other projects' formats that a store can be in, as in `<format>+https://…`. imports/ has each.
 FOREIGN_FORMATS = ("paddle",)
+ON_DEMAND, USED, NONE = "on-demand", "used", "none"  # words of the `kernels` setting
 PREBUILT_WORDS = ("pinned", "upstream", "none")
 _STATED = r"(?:sha256=[0-9a-fA-F]{64}|commit=[0-9a-fA-F]{40})"
 _PACKAGE = re.compile(rf"(.+\.(?:whl|conda|tar\.bz2)(?:\?[^#]*)?)(#{_STATED}(?:&{_STATED})?)?")
@@ -115,6 +116,12 @@ def parse_prebuilt(typed: Typed, base: Path) -> tuple[str, ...]:
         return item if "://" in item else str(parse_path(match[1], base)) + (match[2] or "")
 
     return tuple(each for each in map(one, _places(typed, base)) if each != "none")
+
+
+def parts_of(kernels: str) -> list[str]:
+    """The sets and filters in the `kernels` setting, which joins them with `+` or `;`."""
+    parts = re.split(r"[+;\s]+", re.sub(r"\s*([:,])\s*", r"\1", kernels.lower()))
+    return [part for part in parts if part not in ("", NONE)]
 
 
 def parse_mode(typed: Typed, base: Path) -> str:

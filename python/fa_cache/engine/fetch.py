@@ -95,10 +95,14 @@ class _Fetcher:
         """Files a hit by content under this revision too, so that the next needs no source."""
         request = self.plan.request
         revision = request.source.revision
-        if revision and manifest.source.revision != revision and not request.source.edited():
+        if (
+            revision
+            and not request.is_of_this_revision(manifest, {})
+            and not request.source.edited()
+        ):
             with _updating_the_cache():
-                theirs = {k: v for k, v in manifest.source.facts.items() if k != keys.LAYOUT}
-                facts = {**theirs, **request.facts()}
+                theirs = {k: v for k, v in manifest.source.facts.items() if k in keys.OF_A_BUILD}
+                facts = {**theirs, **self.plan.facts()}
                 origin = Origin(revision, manifest.source.content, facts)
                 own = self.session.ownership(manifest) or "derived"
                 self.local.add(replace(manifest.unsigned, source=origin), own)

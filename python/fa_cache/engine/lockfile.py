@@ -126,7 +126,8 @@ def make_lock(request: Request, session: Session, call: Call | None) -> dict[str
     signers = {str(next(k for k in session.keys if k.signed(m))) for _, m in hits if session.keys}
     typed = call.source_as_typed if call else request.source_text
     archs = (arch.in_cmake.removesuffix("-real") for arch in request.archs_served())
-    conditions = request.lock_conditions({k: v for _, m in hits for k, v in m.observed.items()})
+    observed = {asked: found for _, each in hits for asked, found in each.observed.items()}
+    conditions = request.lock_conditions(observed, plan.source_facts)
     if why := conditions.get("engine"):
         log.warn(f"CMake will not use this lock by itself, because {why}")
     return {

@@ -17,8 +17,9 @@ from fa_cache.config.settings import Kept, Settings, variable
 from fa_cache.engine.job import Job
 from fa_cache.local import health
 from fa_cache.util import log
-from fa_cache.util.errors import FaCacheError
+from fa_cache.util.errors import FaCacheError, with_fix
 
+FOLDER = "fa_kernels/on-demand"  # in an install's lib/
 _FORMAT = 1
 _REQUEST, _COMMAND = "request.json", "command.txt"  # csrc/loader/common/helper.cpp looks for these
 
@@ -27,6 +28,25 @@ class Saved(NamedTuple):
     package: str
     settings: Settings
     record: Mapping[str, Any]  # the recipe's own
+    compilers: Mapping[str, str]  # the variables that lead to those which the install found
+
+    def environment(self) -> dict[str, str]:
+        """The variables to set, so that a first call finds those compilers."""
+        found = {name: path for name, path in self.compilers.items() if Path(path).exists()}
+        added = {name: path for name, path in found.items() if not os.environ.get(name)}
+        if home := found.get("CUDA_HOME"):  # the program's own may not serve
+            added["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), f"{home}/bin"])
+        return added
+
+
+def _compilers(job: Job) -> dict[str, str]:
+    """The variables that lead first calls to their compilers. If there are none, it warns."""
+    try:
+        if job.session.as_asked.mode != "require":
+            return job.plan.request.find_compilers()
+    except FaCacheError as error:
+        log.warn(with_fix(f"a first call could not compile here: {error.cause}", error))
+    return {}
 
 
 def files_for(job: Job, *, stays_here: bool) -> dict[str, str]:
@@ -41,16 +61,18 @@ def files_for(job: Job, *, stays_here: bool) -> dict[str, str]:
     kept = settings_to_write(session.as_asked, place, "for the program")
     shown = "".join(f"; {name}={kept[name]}" for name in ("stores", "mode") if name in kept)
     log.say(f"kernels that are not installed will be got at their first call{shown}")
+    compilers = _compilers(job)
     document = {
         "format": _FORMAT,
         "package": request.package,
         "settings": kept,
         "record": record.document,
+        "compilers": compilers if stays_here else {},
     }
     texts = {**record.texts, _REQUEST: json.dumps(document, indent=1, sort_keys=True)}
     if stays_here:
         texts[_COMMAND] = f"{sys.executable}\n{cmake_dir() / 'detail' / 'engine.py'}\n"
-    return {f"{record.folder}/{name}": text for name, text in texts.items()}
+    return {f"lib/{FOLDER}/{name}": text for name, text in texts.items()}
 
 
 def _settings_from(kept: Mapping[str, str]) -> Settings:
@@ -70,6 +92,7 @@ def read(folder: Path) -> Saved:
         document = json.loads((folder / _REQUEST).read_bytes())
         if document["format"] != _FORMAT:
             raise FaCacheError(f"a newer fa-cache wrote {folder / _REQUEST}", fix)
-        return Saved(document["package"], _settings_from(document["settings"]), document["record"])
+        settings, compilers = _settings_from(document["settings"]), document.get("compilers", {})
+        return Saved(document["package"], settings, document["record"], dict(compilers))
     except (ValueError, TypeError, KeyError, AttributeError):
         raise FaCacheError(f"{folder / _REQUEST} is damaged", fix) from None

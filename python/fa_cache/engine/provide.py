@@ -64,7 +64,8 @@ def provide(
                 _import_or_compile(job, compile_later)
 
         if not plan.missing:
-            tree.commit(plan.pieces, on_demand.files_for(job, stays_here=stays_here))
+            texts = on_demand.files_for(job, stays_here=stays_here)
+            tree.commit(plan.pieces, texts | request.other_files(plan.pieces))
             counting.count_hits(plan, session, reporter.counts_local_hits)
         plan.installed = tree.installed(plan.pieces)
 

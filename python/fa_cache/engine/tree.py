@@ -31,6 +31,12 @@ def _stamp(path: Path) -> list[int] | None:
     return [stat.st_size, stat.st_mtime_ns]
 
 
+def _rename(piece: Piece, stage: Path) -> None:
+    """Gives a staged piece's files the names that they are installed under."""
+    for name in piece.files if piece.tag else ():
+        (stage / name).rename(stage / piece.installed_name(name))
+
+
 class Tree:
     """Pieces are staged beside the folder's files, and `commit` moves them all into place."""
 
@@ -53,7 +59,8 @@ class Tree:
 
     def _untouched(self, piece: Piece) -> bool:
         entry = self._installed.get(piece.label)
-        is_whole = (all((self.root / name).is_file() for name in f.files) for f in piece.forms)
+        paths = ([self.root / f.installed_name(name) for name in f.files] for f in piece.forms)
+        is_whole = (all(map(Path.is_file, each)) for each in paths)
         if not entry or not any(is_whole):
             return False
         if any(self._locate(*mark) != Path(folder) for *mark, folder in entry.get("places", ())):
@@ -102,6 +109,7 @@ class Tree:
             try:
                 yield folder
                 piece.require_files(folder)
+                _rename(piece, folder)
                 entry["places"] = relocation.relocate(folder, self._locate)
             except BaseException:
                 files.discard(folder)
@@ -128,6 +136,7 @@ class Tree:
             (stage / name).parent.mkdir(parents=True, exist_ok=True)
             with files.naming(stage / name):
                 shutil.copy(built / name, stage / name, follow_symlinks=False)
+        _rename(piece, stage)
         places = relocation.relocate(stage, self._locate)
         for name in files.walk(stage):  # an unchanged file keeps its time, and nothing is rebuilt
             old, new = self.root / name, stage / name

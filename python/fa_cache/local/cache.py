@@ -26,6 +26,7 @@ from fa_cache.util.locks import locked
 # `built`: compiled here. `imported`: taken here from a prebuilt package. `derived`: someone else's
 # blob, found here to fit another revision too.
 Ownership = Literal["built", "imported", "derived"]
+USED = "used"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class LocalCache:
     @property
     def scratch(self) -> Path:
         return self.work / "tmp"
+
+    @property
+    def used(self) -> Path:
+        """The folder of the records that say what first calls have got."""
+        return self.root / USED
 
     @property
     def copies(self) -> UnpackedCopies:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fa_cache.local import running
-from fa_cache.local.cache import LocalCache
+from fa_cache.local.cache import USED, LocalCache
 from fa_cache.local.install_record import LOCK, STATE, files_in, read_record
 from fa_cache.local.unpacked import COPY_NAME
 from fa_cache.model.manifest import Manifest
@@ -67,6 +67,7 @@ EVERYTHING = (
     *TEMPORARIES,
     INSTALLS,
     Category("resolved refs", "sources/refs", "[0-9a-f]{32}"),
+    Category("records of first calls", USED, "[0-9a-f]{32}"),
     Category("engine dependencies", "", "engine-[0-9a-f]{12}", shows_use=False),
 )
 

@@ -69,14 +69,22 @@ class Plan:
     seconds: dict[Piece, float] = field(default_factory=dict)
     cache_grew: bool = False  # by a download, an import or an unpacked copy
     can_fall_back: bool = True  # false if it has only some of the request's pieces
+    source_facts: Facts = field(default_factory=dict)  # that `pieces` were made from
     # Set once the main job is done.
     installed: Installed = field(default_factory=lambda: Installed((), {}))
 
     @classmethod
     def from_source(cls, request: Request) -> Plan:
         """A plan in which every piece is missing. This may fetch the source."""
-        plan = cls(request, request.pieces(request.facts()))
+        plan = cls(request)
+        plan.learn_pieces(request.facts())
         return plan.forced_fallback() or plan
+
+    def learn_pieces(self, facts: Facts) -> None:
+        """Lists the pieces, unless `facts`, which may be a manifest's, say too little."""
+        self.pieces = self.request.pieces(facts)
+        if self.pieces:
+            self.source_facts = {k: v for k, v in facts.items() if k not in keys.OF_A_BUILD}
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -107,10 +115,7 @@ class Plan:
 
     def facts(self) -> Facts:
         """The source's facts: from a manifest if one has them, so that a hit needs no source."""
-        revision = self.request.source.revision
-        origins = (each.source for each in self.manifests)
-        found = next((each.facts for each in origins if revision and each.revision == revision), {})
-        return {k: v for k, v in found.items() if k != keys.PREBUILT} or self.request.facts()
+        return self.source_facts or self.request.facts()
 
     def size(self, piece: Piece) -> int | None:
         """The bytes of the tarball of `piece`, if it has one."""
@@ -134,7 +139,8 @@ class Plan:
             return None
         hits = {hit.form: hit for hit in self.hits.values() if hit.form in pieces}
         built = {self.form(p): made for p, made in self.built.items() if self.form(p) in pieces}
-        return Plan(self.request, pieces, hits, built, contents=self.contents)
+        contents, facts = self.contents, self.source_facts
+        return Plan(self.request, pieces, hits, built, contents=contents, source_facts=facts)
 
     def forced_fallback(self) -> Plan | None:
         """The fallback, if a missing piece cannot be built. This may fetch the source."""
@@ -173,8 +179,10 @@ class Plan:
     def _mismatches(
         self, form: Piece, manifest: Manifest, session: Session
     ) -> tuple[match.Mismatch, ...]:
-        revision, content = self.request.source.revision, self.contents.get(form)
-        found = list(match.source_mismatch(manifest, revision, content))
+        found: list[match.Mismatch] = []
+        if not self.request.is_of_this_revision(manifest, self.source_facts):
+            revision, content = self.request.source.revision, self.contents.get(form)
+            found += match.content_mismatch(manifest, revision, content)
         found += match.mismatches(manifest, form, self.request.host)
         if not found and (why := session.why_untrusted(manifest)):
             found.append(match.Mismatch("signature", why))

@@ -123,11 +123,10 @@ class Search:
 
     def _learn_pieces(self, manifests: Sequence[Manifest]) -> None:
         """Lists the pieces without the source, if a manifest of this revision has its facts."""
-        revision = self._request.source.revision
         for manifest in manifests:
-            ours = revision and manifest.source.revision == revision
-            if not self.plan.pieces and ours and not self._session.why_untrusted(manifest):
-                self.plan.pieces = self._request.pieces(manifest.source.facts)
+            is_news = not self.plan.pieces and not self._session.why_untrusted(manifest)
+            if is_news and self._request.is_of_this_revision(manifest, {}):
+                self.plan.learn_pieces(manifest.source.facts)
 
     def _missing_forms(self) -> list[Piece]:
         fallback = self._fallback()
@@ -137,7 +136,8 @@ class Search:
     def _read_source(self) -> None:
         """Learns the pieces, and the content of each missing one. This may fetch the source."""
         plan, request = self.plan, self._request
-        plan.pieces = plan.pieces or request.pieces(request.facts())
+        if not plan.pieces:
+            plan.learn_pieces(request.facts())
         if unknown := [form for form in self._missing_forms() if form not in plan.contents]:
             plan.contents |= {form: request.content(form) for form in unknown}
             self._choose_installed(plan)

@@ -18,6 +18,9 @@ GPU = "gpu"
 RECIPE = "recipe"
 CXX11_ABI = "C++11 ABI"
 PART = "part"  # only in a piece that is a part of the one of its name: a digest that says which
+# Digests of the flags that a source's setup.py gives, if they are not upstream's.
+SETUP_NVCC = "setup.py's nvcc flags"
+SETUP_CXX = "setup.py's C++ flags"
 
 # Fields of a CMake project's install tree.
 BUILD_TYPE = "build type"
@@ -39,10 +42,15 @@ OBSERVED_PREFIX = "observed "
 # Facts of a source.
 VERSION = "version"
 LAYOUT = "layout"  # how its files differ from the usual ones, if they do
+SETUP = "setup.py"  # what its answer depended on: see recipes/shared/setup_py/conditions.py
+
+# Facts of one build.
 ARCHS_AS_GIVEN = "archs as given"  # in the user's order, which some formats name folders by
 IMPORTED = "imported"  # the format of the foreign store that the binaries came from
 PREBUILT = "prebuilt"  # the package that the machine code was taken from, and its SHA-256
+FROM_UPSTREAM = "upstream's "  # starts that fact, for a wheel from upstream's own site
 COMPILE_SECONDS = "compile seconds"  # of one core, on its builder
+OF_A_BUILD = (ARCHS_AS_GIVEN, IMPORTED, PREBUILT, COMPILE_SECONDS)
 
 
 class Wording(NamedTuple):
@@ -60,6 +68,8 @@ WORDINGS = {
     CXX11_ABI: Wording("C++11 ABI"),
     BUILD_TYPE: Wording("build type"),
     COMPILER: Wording("compiler"),
+    SETUP_NVCC: Wording("setup.py's own choice of nvcc flags", shows_value=False),
+    SETUP_CXX: Wording("setup.py's own choice of C++ flags", shows_value=False),
     TOOLCHAIN_FILE: Wording("toolchain file", shows_value=False),
     OTHER_ARGUMENTS: Wording("list of other CMake arguments", shows_value=False),
 }

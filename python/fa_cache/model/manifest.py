@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from fa_cache.config import pins
 from fa_cache.model import keys
 from fa_cache.model.observations import Observed
 from fa_cache.source.revision import Revision
@@ -60,6 +61,13 @@ class Origin:
             "content": self.content and asdict(self.content),
             "facts": dict(self.facts),
         }
+
+    @property
+    def vouched_package(self) -> tuple[str, str] | None:
+        """The name and SHA-256 of the package that it was imported from, on a user's word alone."""
+        name, _, sha256 = self.facts.get(keys.PREBUILT, "").rpartition(" sha256:")
+        is_public = name.startswith(keys.FROM_UPSTREAM) or sha256 in pins.prebuilt_hashes()
+        return (name, sha256) if name and not is_public else None
 
     def is_named(self, name: str) -> bool:
         """Whether `name` is its release, or the start of its commit."""
@@ -150,7 +158,8 @@ class Manifest(_Stored):
     @cached_property
     def piece_id(self) -> str:
         """An id shared by all manifests that serve the same requests, whoever compiled them."""
-        facts = {**self.source.facts, keys.PREBUILT: "", keys.COMPILE_SECONDS: ""}
+        vouched = self.source.vouched_package
+        facts = {**self.source.facts, keys.PREBUILT: vouched or "", keys.COMPILE_SECONDS: ""}
         source = {**self.source.document, "facts": facts}
         return digest({**self.document, "source": source, "blob": None, "signatures": None})
 

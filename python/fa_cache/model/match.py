@@ -28,13 +28,17 @@ class Mismatch:
     reason: str  # finishes "there is a build, but …"
 
 
-def source_mismatch(
+def content_mismatch(
     manifest: Manifest, revision: Revision | None, content: Content | None
 ) -> Iterator[Mismatch]:
-    """Yields a mismatch unless `manifest` is of that revision or of that content."""
+    """Yields a mismatch unless `manifest` has that content. `revision` only words the reason."""
     origin = manifest.source
-    has_the_content = content and origin.content and origin.content.digest == content.digest
-    if not (has_the_content or (revision and origin.revision == revision)):
+    if content and origin.content and origin.content.digest == content.digest:
+        return
+    if revision and origin.revision == revision:
+        reason = "it is not known to have the files that setup.py chooses here"
+        yield Mismatch("source", reason)
+    else:
         differs = ", whose files differ" if content and origin.content else ""
         yield Mismatch("source", f"it is from other source ({short(origin.revision)}){differs}")
 

@@ -74,6 +74,9 @@ class Piece:
     # Another form of it, with the same label, that serves too, as a library does for cubins. It is
     # compiled only if this one cannot be.
     fallback: Piece | None = field(default=None, compare=False)
+    # For a part that is installed beside others of its piece. It ends the label, and starts the
+    # name of each installed file.
+    tag: str = ""
 
     @property
     def forms(self) -> tuple[Piece, ...]:
@@ -89,7 +92,12 @@ class Piece:
 
     @property
     def label(self) -> str:
-        return piece_label(self.name, self.arch_names)
+        return piece_label(self.name, self.arch_names) + (self.tag and f".{self.tag}")
+
+    def installed_name(self, name: str) -> str:
+        """The path that a file of its tarball is installed at."""
+        folder, _, file = name.rpartition("/")
+        return f"{folder}/{self.tag}.{file}" if self.tag else name
 
     def is_same_part(self, manifest: Manifest) -> bool:
         """Whether this and `manifest` are both whole pieces, or else the same part of one."""

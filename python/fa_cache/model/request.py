@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
 
 from fa_cache.model.manifest import Content, Manifest
@@ -16,6 +17,7 @@ from fa_cache.source.base import Source
 from fa_cache.target.arch import Arch
 from fa_cache.target.host import Host
 from fa_cache.target.toolchain import Toolchain
+from fa_cache.target.toolkit import Downloads
 from fa_cache.target.version import Version
 
 # What a request must know about its source. Manifests keep them, so that a hit needs no source.
@@ -84,6 +86,7 @@ class Imported(NamedTuple):
     toolkit: Mapping[str, Version]  # what it was compiled with, by vendor
     facts: Facts  # where it came from, as its manifest will say
     is_publishable: bool = False  # it is as good as a piece that was compiled here
+    observed: Observed = MappingProxyType({})
 
 
 # The last step of an import: checks what was unpacked against the pieces that its offer needed
@@ -124,9 +127,8 @@ class Alternative(NamedTuple):
 class OnDemandRecord(NamedTuple):
     """What an install must keep to get more pieces while a program runs."""
 
-    folder: str  # relative to the install
     document: Mapping[str, object]  # JSON, which the recipe is given back
-    texts: Mapping[str, str]  # other files for that folder, by name
+    texts: Mapping[str, str]  # other files to keep beside it, by name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +141,7 @@ class Request(ABC):
     archs: Sequence[Arch]
     host: Host
     toolchain: Toolchain
-    toolkits: Path | None = None  # where a compiler may be downloaded to
+    toolkits: Downloads | None = None  # if a compiler may be downloaded
     kernels: str = ""  # the setting as typed, if this request has kernel sets
     importers: Iterable[Importer] = ()  # asked in order, after the stores
     waits_for_targets: bool = False  # the parent's build makes files that this one reads
@@ -168,6 +170,13 @@ class Request(ABC):
         What `is_cached` is compiled from a copy of the source, as it is now.
         """
 
+    def is_of_this_revision(self, manifest: Manifest, known: Facts) -> bool:
+        """Whether the revision of `manifest` shows it to be of this source, whatever its content.
+
+        `known` are the source's facts, if they are known yet. This may fetch the source.
+        """
+        return bool(self.source.revision) and manifest.source.revision == self.source.revision
+
     def observe(self, piece: Piece) -> Observed:
         """What a build of `piece` depends on besides its key, as far as is known beforehand."""
         return {}
@@ -184,9 +193,9 @@ class Request(ABC):
         """This machine's folder for one that a piece refers to: see artifact/relocation.py."""
         return None
 
-    def lock_conditions(self, observed: Observed) -> dict[str, object]:
+    def lock_conditions(self, observed: Observed, facts: Facts) -> dict[str, object]:
         """What a lock file says of `observed`. Under `engine` it says why CMake cannot check it."""
-        return {"engine": "only the engine can check its compiler's flags"} if observed else {}
+        return {"engine": f"only the engine can check its {min(observed)}"} if observed else {}
 
     def can_build(self, piece: Piece) -> bool:
         """False if a fallback must be compiled in place of `piece`. This may fetch the source."""
@@ -212,6 +221,14 @@ class Request(ABC):
         """The record to install beside the pieces, which are ready in these `folders`."""
         return None
 
+    def find_compilers(self) -> dict[str, str]:
+        """The variables that lead a first call to its compilers, or an error if none would do."""
+        return {}
+
+    def other_files(self, pieces: Sequence[Piece]) -> dict[str, str]:
+        """The texts to install beside `pieces`, by their paths."""
+        return {}
+
     @property
     def is_partial(self) -> bool:
         """Whether other machines build the rest of its pieces."""
@@ -230,6 +247,6 @@ class Request(ABC):
         """This machine's counterparts of the files outside the source that a build has read."""
         return []
 
-    def watched(self, observed: Observed) -> list[Path]:
+    def watched(self, observed: Observed, facts: Facts) -> list[Path]:
         """The paths that a build system must watch, to notice that this is another request."""
         return self.source.watched()

@@ -126,12 +126,14 @@ def is_for_linux(platform_tag: str, machine: str) -> bool:
 
 
 def find_wheel(project: str, version: str, machine: str) -> Link:
-    """A release's wheel for Linux on `machine`. The caller must check its hash."""
+    """A release's wheel for Linux on `machine`, or for `any`. The caller must check its hash."""
 
     def wanted(name: str) -> bool:
         found, number, _, tags = parse_wheel_filename(name)
         is_release = (found, number) == (canonicalize_name(project), Version(version))
-        return is_release and any(is_for_linux(tag.platform, machine) for tag in tags)
+        return is_release and any(
+            t.platform == machine or is_for_linux(t.platform, machine) for t in tags
+        )
 
     absent = FaCacheError(
         f"the package index has no wheel of {project} {version}",

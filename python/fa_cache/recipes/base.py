@@ -119,6 +119,11 @@ class PackageRequest(Request):
     def is_portable(self) -> bool:
         return bool(self.environment and not self.interpreter)
 
+    @property
+    @abstractmethod
+    def is_on_demand(self) -> bool:
+        """Whether its install gets the kernels that it lacks at their first call."""
+
     @abstractmethod
     def binding_fit(self, facts: Facts) -> BindingFit:
         """The Pythons and PyTorches that the wheel's binding works with."""
@@ -126,6 +131,14 @@ class PackageRequest(Request):
     def binding_to_try(self) -> PackageRequest | None:
         """The request for the portable binding alone, unless the source is known to allow one."""
         return None
+
+    @abstractmethod
+    def source_files(self) -> dict[str, Path]:
+        """The files that make another copy of the source, by their names in it."""
+
+    @abstractmethod
+    def share_uses(self, other: PackageRequest, folder: Path) -> None:
+        """Records in `folder` what `kernels=used` means here, for the source of `other`."""
 
     @abstractmethod
     def wheel_identity(self) -> list[object]:
@@ -189,6 +202,10 @@ class PackageRecipe(Recipe):
     @abstractmethod
     def first_call(self, call: FirstCall, session: Session) -> MachineCode:
         """Gets a kernel for an install that has an `on_demand_record`."""
+
+    @abstractmethod
+    def check_first_calls(self, record: Mapping[str, Any], session: Session) -> None:
+        """Raises an error if a first call of the install with this record could not compile."""
 
     @abstractmethod
     def try_out(self, libraries: Path, python: str) -> str:

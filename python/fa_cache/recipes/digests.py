@@ -21,20 +21,20 @@ class RecipeVersion(NamedTuple):
 # so that stored pieces still hit. After any other edit, put the new digest in both places.
 VERSIONS = {
     "cmake project": RecipeVersion("10ea58270e1d5161", "684791cf8597a974"),
-    "kernels/cuda": RecipeVersion("ca59f01f1c8488cf", "dd78e2b4fba92106"),
-    "loader/cuda": RecipeVersion("721a10e23c5b2697", "799b15763d541fd5"),
-    "kernels/rocm": RecipeVersion("7ceb0ea01bf0a1a8", "78f24dbe9ab7589e"),
-    "loader/rocm": RecipeVersion("c59808606418dce6", "aa7f5f00edcbb75b"),
-    "cubins": RecipeVersion("b830a32c0186c939", "5770f0f38c426b3a"),
-    "launcher": RecipeVersion("1ecee4ea97cdd57a", "809a46cbbc2b8477"),
-    "binding": RecipeVersion("6060f376a0655916", "bef19716649e8686"),
-    "portable": RecipeVersion("a2d46eb17fc1c714", "a2d46eb17fc1c714"),
+    "kernels/cuda": RecipeVersion("ca59f01f1c8488cf", "df749d92f20fe9ba"),
+    "loader/cuda": RecipeVersion("721a10e23c5b2697", "9d2af8ca6b6d8bed"),
+    "kernels/rocm": RecipeVersion("7ceb0ea01bf0a1a8", "90b38d391308c404"),
+    "loader/rocm": RecipeVersion("c59808606418dce6", "ca9391dde4579e0d"),
+    "cubins": RecipeVersion("b830a32c0186c939", "2614753f95ba707f"),
+    "launcher": RecipeVersion("1ecee4ea97cdd57a", "8755f24da61239db"),
+    "binding": RecipeVersion("6060f376a0655916", "8169be39e08c76c9"),
+    "portable": RecipeVersion("a2d46eb17fc1c714", "f278e3b5b4ce1524"),
     "python": RecipeVersion("2bfb0ba1377cca46", "a0088af01c781b90"),
-    "extra": RecipeVersion("9bbf7f414c5469e3", "acbbf257a799cc92"),
-    "hopper/kernels": RecipeVersion("c5373dddeafa63ba", "032df53891261d64"),
-    "hopper/loader": RecipeVersion("89d380122760313c", "778c966b6cb1ae6a"),
-    "hopper/binding": RecipeVersion("5b6ce76f35db5f97", "3b6fa9025c5637e4"),
-    "hopper/python": RecipeVersion("0d3b52709d0b1211", "0d3b52709d0b1211"),
+    "extra": RecipeVersion("9bbf7f414c5469e3", "4bd2a1cd65ea5f5b"),
+    "hopper/kernels": RecipeVersion("c5373dddeafa63ba", "fb5fac06618f41f1"),
+    "hopper/loader": RecipeVersion("89d380122760313c", "603ad7682a073a15"),
+    "hopper/binding": RecipeVersion("5b6ce76f35db5f97", "0b3bf87f1ede0145"),
+    "hopper/python": RecipeVersion("0d3b52709d0b1211", "de6f025237313582"),
 }
 # The module that decides the environment of every compile.
 ENVIRONMENT = "target/environment.py"

@@ -23,6 +23,17 @@ _CLEAN = "`git clean -Xdn` lists such files"
 Stamp = tuple[int, int, int] | None
 
 
+class Scope(tuple[str, ...]):
+    """The paths of a checkout that are compared with its commit."""
+
+    __slots__ = ()
+
+    def covers(self, name: str) -> bool:
+        """Whether a change to the path `name` would keep the checkout from being its commit."""
+        inside = f"{name}/".startswith(tuple(f"{path}/" for path in self))
+        return inside and not HARMLESS.search(name)
+
+
 def _stamp(path: str) -> Stamp:
     try:
         stat = os.stat(path)  # noqa: PTH116, as a Path for each of many files would slow every hit

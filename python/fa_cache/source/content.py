@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import errno
 import hashlib
 import os
@@ -16,8 +17,12 @@ from fa_cache.util import files
 UNIT_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tcc")
 CODE_SUFFIXES = (*UNIT_SUFFIXES, *HEADER_SUFFIXES)
-# A search for a line break is several times as quick as one for `^`.
-_INCLUDE = re.compile(rb'\n[ \t]*#[ \t]*include(?:_next)?[ \t]*(?:[<"]([^>"\n]+)|(\S))')
+# A search for a line break is several times as quick as one for `^`. A macro may name a header too.
+_INCLUDE = re.compile(
+    rb"\n[ \t]*#[ \t]*(?:include(?:_next)?[ \t]*[<\"]([^>\"\n]+)"
+    rb"|define[ \t]+\w+[ \t]+[<\"]([^>\"\n]+\.(?:cuh|inl|inc|h|hpp))[>\"])"
+)
+_HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)')
 _MAX_TEXT = 32 * files.CHUNK
 
 
@@ -103,45 +108,43 @@ def exact_digest(root: Path, paths: Sequence[str], counts: Callable[[str], bool]
 
 
 class Includes:
-    """Follows `#include` lines within a tree, through every branch of every `#if`."""
+    """Follows `#include` lines within a tree, through every branch of every `#if`.
+
+    It may miss a header, as when a macro makes up its name. Only the compiler knows for sure.
+    """
 
     def __init__(self, root: Path, search: Sequence[str]) -> None:
         self.root = root
         self.search = search
         self._tried: dict[str, set[str]] = {}
-        self._with_macros: set[str] = set()  # the files in which a macro names a header
         self._is_file = cache(lambda name: (root / name).is_file())
+
+    def places_for(self, header: str, folder: str) -> set[str]:
+        """Each path at which a file in `folder` looks for `header`."""
+        return {posixpath.normpath(posixpath.join(each, header)) for each in (folder, *self.search)}
 
     def _tried_by(self, name: str) -> set[str]:
         if name not in self._tried:
             text = (self.root / name).read_bytes() if self._is_file(name) else b""
-            lines = _INCLUDE.findall(b"\n" + text)
+            lines = _INCLUDE.findall(b"\n" + text.removeprefix(codecs.BOM_UTF8))
             self._tried[name] = {
-                posixpath.normpath(posixpath.join(folder, os.fsdecode(header)))
-                for header, _ in lines
-                for folder in (posixpath.dirname(name), *self.search)
-                if header
+                path
+                for header in (*map(b"".join, lines), *_HAS_INCLUDE.findall(text))
+                for path in self.places_for(os.fsdecode(header), posixpath.dirname(name))
             }
-            if any(macro for _, macro in lines):
-                self._with_macros.add(name)
         return self._tried[name]
 
     def places_tried(self, names: Iterable[str]) -> set[str]:
-        """Each path at which an `#include` in the files `names` looks for a header."""
+        """Each path at which the files `names` look for a header."""
         return {path for name in names for path in self._tried_by(name)}
 
     def included(self, names: Iterable[str]) -> set[str]:
         """The headers that the files `names` may include directly."""
         return set(filter(self._is_file, self.places_tried(names)))
 
-    def reached_ignoring_macros(self, names: Iterable[str]) -> set[str]:
-        """`names` and all that they may include, except headers that only a macro names."""
+    def reached_from(self, names: Iterable[str]) -> set[str]:
+        """`names` and all that they may include."""
         reached = new = set(names)
         while new := self.included(new) - reached:
             reached = reached | new
         return reached
-
-    def reached_from(self, names: Iterable[str]) -> set[str] | None:
-        """`names` and all that they may include; None if a macro names a header."""
-        reached = self.reached_ignoring_macros(names)
-        return reached if reached.isdisjoint(self._with_macros) else None

@@ -40,6 +40,13 @@ VENDORS = {
 }
 
 
+class Downloads(NamedTuple):
+    """Where a toolkit that is not installed is got."""
+
+    folder: Path  # that it is unpacked in
+    bundles: Sequence[Path] = ()  # that may have its wheels, which saves asking the package index
+
+
 @dataclass(frozen=True)
 class Toolkit:
     vendor: str

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fa_cache.artifact import binary
 from fa_cache.config.locations import PACKAGE
+from fa_cache.engine import on_demand
 from fa_cache.lookup.plan import Plan
 from fa_cache.model import keys
 from fa_cache.model.request import Facts
@@ -181,7 +182,7 @@ def assemble(
     minimums = binary.inspect(root).minimums
     tag = f"{fit.tag}-{platform_tag(minimums, request.host, is_locked=packing.is_locked)}"
     members = _members(root, wheel, version, tag, torch)
-    record = f"{wheel.libraries}/fa_kernels/on-demand"
+    record = f"{wheel.libraries}/{on_demand.FOLDER}"
     has_a_copy = f"{record}/request.json" in members and not packing.stays_here
     copy = _for_first_calls(record) if has_a_copy else {}
     check = _import_check(request, fit, packing, install, f"{record}/bin" if has_a_copy else "")

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from fa_cache.compile.pinned_wheels import bundled
+from fa_cache.config import pins
 from fa_cache.pypi.installer import Installer, has_module, installer_for
 from fa_cache.recipes.base import WheelFormat
 from fa_cache.util import files, log
@@ -88,7 +90,9 @@ def _replacing(old: Iterable[str], wheel: Wheel, folder: Path) -> Iterator[None]
         undo.pop_all()
 
 
-def install_wheel(wheel: Wheel, form: WheelFormat, python: str, folder: Path) -> None:
+def install_wheel(
+    wheel: Wheel, form: WheelFormat, python: str, folder: Path, bundles: Sequence[Path] = ()
+) -> None:
     """Installs `wheel` in the `site_packages` folder, with any requirement that is absent.
 
     It then imports the package. A portable binding is only loaded, which needs no PyTorch.
@@ -98,7 +102,9 @@ def install_wheel(wheel: Wheel, form: WheelFormat, python: str, folder: Path) ->
     for name in form.requirements:
         if not has_module(python, name):
             fix = f"{form.name} needs {name}: install it first"
-            _installer(python, f"get {name}").install("--no-deps", name, fix=fix)
+            file = bundled(name, pins.requirement(name), "any", bundles)
+            wanted = ["--no-index", str(file)] if file else [name]
+            _installer(python, f"get {name}").install("--no-deps", *wanted, fix=fix)
     if any(folder.glob(f"{form.name}-*.egg*")) or (folder / f"{form.name}.egg-info").exists():
         _installer(python, "remove what setup.py installed").uninstall(form.name)
     with _replacing(ownership.ours, wheel, folder):

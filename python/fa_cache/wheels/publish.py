@@ -19,7 +19,7 @@ from fa_cache.stores.base import Entry, Store
 from fa_cache.stores.names import PREFIX
 from fa_cache.stores.transfer import read_whole, stream
 from fa_cache.util import files
-from fa_cache.util.errors import DamagedError
+from fa_cache.util.errors import DamagedError, UsageError
 
 WHEELS = f"{PREFIX}wheels/"
 _PATH = re.compile(rf"{WHEELS}(\w[\w.-]*)/([0-9a-f]{{16}})-([0-9a-f]{{64}})/([\w.+-]+)")
@@ -93,8 +93,9 @@ def _pieces_inside(store: Store, wheel: Entry) -> frozenset[str]:
 
 def _kernels_of(plan: Plan) -> list[str]:
     """What a wheel can run: each piece, each feature of one, and on the drivers of which CUDAs."""
-    pieces = [piece for piece in plan.pieces if piece.archs]
+    pieces = [piece for piece in plan.pieces if piece.archs and not piece.tag]
     names = [f"{p.name}-{arch}".replace("sm_", "sm") for p in pieces for arch in p.archs]
+    names += [piece.label for piece in plan.pieces if piece.tag]
     names += [f"{piece.label} with {feature}" for piece in pieces for feature in piece.features]
     needed = max(
         (each.needs["cuda"].major for each in plan.manifests if "cuda" in each.needs), default=0
@@ -109,6 +110,12 @@ def send_wheel(
     """Sends the wheel of `plan`, unless `store` has it, and files it under the PyTorch too."""
     request = plan.request
     assert isinstance(request, PackageRequest)
+    if package := next(filter(None, (m.source.vouched_package for m in plan.manifests)), None):
+        raise UsageError(
+            f"the wheel is not published: it has kernels from {package[0]}, and pip would give "
+            "them to people who never named that file",
+            "its pieces are, so others can set prebuilt as you did and run `fa-cache install`",
+        )
     is_ours = "wheel" not in plan.notes  # and not upstream's
     interpreter, sha256 = request.interpreter, files.checksum(wheel)
     torch = interpreter.torch_requirement if interpreter else environment.torch.partition("+")[0]

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from fa_cache.config.kept import settings_to_write
 from fa_cache.config.locations import cmake_dir
 from fa_cache.config.settings import Kept
+from fa_cache.config.values import USED, parts_of
 from fa_cache.pytorch.interpreter import Environment, Interpreter
 from fa_cache.recipes import package_recipe
 from fa_cache.session import Session
@@ -110,6 +111,9 @@ def write_sdist(environment: Environment, session: Session, out: Path, *, has_la
     """Writes the sdist for the session's settings into `out`."""
     recipe, settings = package_recipe(session.settings.package), session.as_asked
     _check_source(settings.source)
+    if USED in parts_of(settings.kernels):
+        fix = "make a wheel of them, or use kernels=on-demand with a store"
+        raise UsageError("another machine would not know which kernels were used here", fix)
     wheel, source = recipe.wheel, recipe.open_source(session)
     fixed = {"package": settings.package, "source": pinned_to(settings.source, source.revision)}
     native, label = _with_its_binding(environment, session), ""

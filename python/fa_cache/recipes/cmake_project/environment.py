@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from textwrap import wrap
 
 from fa_cache.model.observations import Question
-from fa_cache.recipes.cmake_project.secrets import is_secret, slow_digest
+from fa_cache.util.redaction import is_secret, slow_digest
 
 # Kinds of question, each about a list of names. Stores hold these words.
 VARIABLES = "variables"  # which of them are set. A name that ends in * is a prefix

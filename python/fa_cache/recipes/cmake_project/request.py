@@ -198,7 +198,7 @@ class ProjectRequest(Request):
     def locate(self, place: str, hint: str) -> Path | None:
         return self.answers.places.locate(place, hint)
 
-    def lock_conditions(self, observed: Observed) -> dict[str, object]:
+    def lock_conditions(self, observed: Observed, facts: Facts) -> dict[str, object]:
         from fa_cache.recipes.cmake_project.locking import lock_conditions
 
         return lock_conditions(self.answers, observed, self.build_type)
@@ -209,7 +209,7 @@ class ProjectRequest(Request):
             found += self.answers.source_files.indexes(only_of_absent=False)
         return found
 
-    def watched(self, observed: Observed) -> list[Path]:
+    def watched(self, observed: Observed, facts: Facts) -> list[Path]:
         found = [*self.source.watched(), *self.patches, *self.python.watched]
         found += self.answers.source_files.indexes(only_of_absent=True)
         if self.waits_for_targets:  # its files may be the parent's outputs, and each build checks

@@ -2,37 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from fa_cache.util import files
+from fa_cache.util.redaction import is_secret, slow_digest
 
-_SECRET_NAME = re.compile(
-    r"(?i)(\w*_)?(\w*(token|secret|passw(or)?d|passphrase|apikey|credentials?)|key|pass|auth|pat)s?"
-    r"(?<!tokens)(?<!keys)|\w+_(pwd|creds)"
-)
 _SETTING = re.compile(r"(?i)\d{1,6}|on|off|true|false|yes|no")
 # Only such a value is looked for even if the project does not name it. `password` is a word too.
 _UNMISTAKABLE = re.compile(r"(?s)(?=.*[^A-Za-z]).{8,}|.{16,}")
 _IN_A_URL = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|https?://([^/\s:@]{16,})@")
-
-
-def is_secret(name: str) -> bool:
-    """Whether a variable is named as secrets are: MY_TOKEN is, and MAX_TOKEN_LEN is not."""
-    return bool(_SECRET_NAME.fullmatch(name))
-
-
-@cache
-def slow_digest(text: str, salt: str) -> str:
-    """A digest that takes 16 MB and some 40 ms for each guess."""
-    data, start = os.fsencode(text), os.fsencode(salt)
-    return hashlib.scrypt(data, salt=start, n=1 << 14, r=8, p=1, dklen=16).hex()
 
 
 def _contains(path: Path, value: bytes) -> bool:

@@ -15,7 +15,7 @@ _GENERATORS = {"fwd": "fmha_fwd.py", "split": "fmha_fwd_splitkv.py", "bwd": "fmh
 _RELEASES = "ROCm needs flash-attention 2.8.3 or newer"
 
 
-def content_of(root: Path) -> Content:
+def files_of(root: Path) -> list[str]:
     """The files that every ROCm piece is made from: Composable Kernel and its generator."""
     if not (root / _FMHA / "generate.py").is_file():
         raise UsageError(
@@ -25,7 +25,11 @@ def content_of(root: Path) -> Content:
     # Not the kinds of file that the sdist leaves out, none of which these kernels include.
     left_out = (".inc", ".md", ".txt", ".sh", ".png", ".in")
     names = source_files(root, [f"{CK}/include", _FMHA, "LICENSE"])
-    digest = content_digest(root, [name for name in names if not name.endswith(left_out)])
+    return [name for name in names if not name.endswith(left_out)]
+
+
+def content_of(root: Path) -> Content:
+    digest = content_digest(root, files_of(root))
     return Content(digest, digest)
 
 

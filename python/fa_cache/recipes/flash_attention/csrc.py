@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fa_cache.recipes.digests import ENVIRONMENT, TOP, RecipeFiles, in_folder
 
-_SHARED_MODULES = ("project", "cuda", "pytorch")
+_SHARED_MODULES = ("project", "cuda", "flags", "pytorch")
 
 
 def _modules(names: str) -> tuple[str, ...]:
@@ -31,7 +31,7 @@ _PYTORCH_STUBS = (
     *in_folder("common/stubs/ATen/cuda", "CUDAContext.h CUDAGraphsUtils.cuh"),
     *in_folder("common/stubs", "c10/cuda/CUDAException.h torch/csrc/stable/macros.h"),
 )
-_NVCC_FLAGS, _UPSTREAM = in_folder("common", "nvcc_flags.cmake upstream.cmake")
+_FLAGS, _UPSTREAM = in_folder("common", "setup_flags.cmake upstream.cmake")
 _OLD_GLIBC = in_folder("common", "old_glibc.cmake old_glibc.cpp")
 _COMPOSABLE_KERNEL = in_folder(
     "kernels/rocm", "composable_kernel.cmake forward_call.h backward_call.h"
@@ -49,6 +49,7 @@ _LOADER = (
 _VENDORS_PART = "backward.cpp backward.h forward.cpp pieces.cpp pieces.h"
 _CUDA_LOADER = (
     *in_folder("loader/cuda", f"{_VENDORS_PART} params.cpp params.h refusals.cpp loader.cmake"),
+    _FLAGS,
     _UPSTREAM,
     *_LOADER,
     *_PYTORCH_STUBS,
@@ -57,36 +58,36 @@ _CUDA_LOADER = (
 KERNELS = {
     "cuda": _files(
         "kernels/cuda",
-        "cuda kernels upstream",
-        *("kernels/cuda/entry.cu", _NVCC_FLAGS, _UPSTREAM),
+        "cuda flags kernels upstream",
+        *("kernels/cuda/entry.cu", _FLAGS, _UPSTREAM),
         *_STANDALONE,
         *_PYTORCH_STUBS,
     ),
     "rocm": _files(
         "kernels/rocm",
-        "rocm kernels",
+        "rocm flags kernels",
         *in_folder("kernels/rocm", "entry.cpp generate.cmake"),
         *_STANDALONE,
         *_COMPOSABLE_KERNEL,
     ),
 }
 LOADER = {
-    "cuda": _files("loader/cuda", "cuda loader upstream", *_CUDA_LOADER),
+    "cuda": _files("loader/cuda", "cuda flags loader upstream", *_CUDA_LOADER),
     "rocm": _files(
         "loader/rocm",
-        "rocm loader",
+        "rocm flags loader",
         *in_folder("loader/rocm", f"{_VENDORS_PART} arguments.h"),
         *_LOADER,
         *_COMPOSABLE_KERNEL,
     ),
 }
 CUBINS = _files(
-    "cubins", "cuda kernels cubins", "cubins/named_kernels.cmake", _NVCC_FLAGS, *_PYTORCH_STUBS
+    "cubins", "cuda flags kernels cubins", "cubins/named_kernels.cmake", *_PYTORCH_STUBS
 )
-EXTRA = _files("extra", "cuda extra", _NVCC_FLAGS, *_PYTORCH_STUBS)
+EXTRA = _files("extra", "cuda flags extra", _FLAGS, *_PYTORCH_STUBS)
 LAUNCHER = _files(
     "launcher",
-    "cuda loader launcher upstream",
+    "cuda flags loader launcher upstream",
     *in_folder(
         "launcher", "host_code.cmake list_kernels.cmake prelude.h empty_kernels.h runtime.cpp"
     ),
@@ -98,16 +99,17 @@ LAUNCHER = _files(
 )
 BINDING = _files(
     "binding",
-    "cuda pytorch binding extra upstream",
+    "cuda flags pytorch binding extra upstream",
     *in_folder("binding", "binding.cpp launches.h prelude.h"),
-    _NVCC_FLAGS,
+    _FLAGS,
     _UPSTREAM,
     "include/fa_kernels.h",
     "common/philox_state.h",
 )
 PORTABLE = _files(
     "portable",
-    "extra upstream",
+    "flags extra upstream",
+    _FLAGS,
     *in_folder("portable", "binding.cpp prelude.h module.h generator.h device.h tensor.h call.h"),
     *in_folder("portable", "checks.h handle.h layout.h python.h pytorch.py"),
     *in_folder("loader/common", "driver.cpp driver.h failure.h"),

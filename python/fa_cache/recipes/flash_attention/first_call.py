@@ -7,15 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from fa_cache.model import keys
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Facts
 from fa_cache.recipes.base import MachineCode
-from fa_cache.recipes.flash_attention.inventory import Inventory
-from fa_cache.recipes.flash_attention.kernel_names import KernelList
+from fa_cache.recipes.flash_attention.kernel_names import KernelList, describe
 from fa_cache.recipes.flash_attention.kinds import (
     KERNEL_LIST,
-    SECONDS_FOR_ONE_KERNEL,
     Kernel,
     OneKernel,
 )
@@ -44,22 +41,21 @@ class KernelRequest(FirstCallRequest, FlashRequest):
         return f"a kernel of {self.call.piece}{variant}"
 
     @property
+    def variant(self) -> str:
+        return describe(self._one_kernel.names[0])
+
+    @property
     def part(self) -> str:
         return files.digest([str(self.archs[0]), self._one_kernel.names[0]])
 
     def all_pieces(self, facts: Facts) -> list[Piece]:
         kind = self._one_kernel
         used = Kernel(*kind.shape, self.call.features & kind.features)
-        whole = self._kernel_piece(used, self.archs[0], Inventory(()))
-        one = replace(
-            whole,
-            kind=kind,
-            key={**whole.key, keys.PART: files.digest(kind.names[0])},
-            features=frozenset(),
-            seconds=(SECONDS_FOR_ONE_KERNEL[kind.family],),
-            fallback=None,
-        )
-        return [replace(whole, fallback=one)]
+        whole = self._kernel_piece(used, self.archs[0], facts)
+        return [replace(whole, fallback=self._one_kernel_piece(kind, self.archs[0], facts))]
+
+    def kernels_of(self, piece: Piece) -> Sequence[str]:
+        return piece.kind.names if isinstance(piece.kind, OneKernel) else ()
 
     def can_build(self, piece: Piece) -> bool:
         """The whole piece is compiled only if a kernel alone might come out differently."""

@@ -46,17 +46,24 @@ def _for_kernel(kind: Kernel, piece: Piece, layout: Layout) -> Instructions:
         return Instructions(
             csrc.CUBINS, variables | cubins.variables(piece.features, len(own), names, includes)
         )
-    if arch.vendor == "cuda":
-        variables |= _upstream(layout, layout.units.entries(kind.shape))
-    return Instructions(csrc.KERNELS[arch.vendor], variables)
+    variables |= _upstream(layout, layout.units.entries(kind.shape))
+    return Instructions(csrc.KERNELS["cuda"], variables)
+
+
+def for_rocm(piece: Piece) -> Instructions:
+    if not isinstance(kind := piece.kind, Kernel):
+        return Instructions(csrc.LOADER["rocm"], loader.variables(rocm.HEAD_DIMS))
+    (arch,) = piece.archs
+    return Instructions(
+        csrc.KERNELS["rocm"], kernels.variables(*kind.shape, kind.features, arch, ())
+    )
 
 
 def instructions(
     request: PackageRequest, piece: Piece, layout: Layout, source: Path
 ) -> Instructions:
     """How to build `piece` from the copy of the source at `source`."""
-    vendor, units = request.archs[0].vendor, layout.units
-    head_dims = loader.variables(rocm.HEAD_DIMS if vendor == "rocm" else layout.head_dims)
+    units, head_dims = layout.units, loader.variables(layout.head_dims)
     match piece.kind:
         case Kernel():
             return _for_kernel(piece.kind, piece, layout)
@@ -67,7 +74,7 @@ def instructions(
             variables = launcher.variables(units.kernels.values()) | _upstream(layout, entries)
             return Instructions(csrc.LAUNCHER, head_dims | variables)
         case Loader():
-            return Instructions(csrc.LOADER[vendor], head_dims | _upstream(layout))
+            return Instructions(csrc.LOADER["cuda"], head_dims | _upstream(layout))
         case PortableBinding():
             variables = extra.variables(units.of_binding, ())
             return Instructions(

@@ -11,7 +11,7 @@ from fa_cache.recipes.flash_attention.units import SRC
 
 _TRAITS = re.compile(r"Flash_(fwd|bwd)_kernel_traitsILi(\d{1,9})E")
 _DEFINITION = re.compile(r"^DEFINE_FLASH_\w+_KERNEL\((\w+),(.*)\)", re.MULTILINE)
-_HAS_SWITCHES = re.compile(r"(?:Lb[01]E){4}EE?v")  # its template arguments end in many flags
+_HAS_SWITCHES = re.compile(r"(?:Lb[01]E){4,}EE?v")  # its template arguments end in many flags
 # The launch templates' parameters, by the words that features.txt and the kernel sets use.
 _SWITCHES = {
     "Is_dropout": "dropout",
@@ -19,6 +19,13 @@ _SWITCHES = {
     "Is_softcap": "softcap",
     "Is_local": "local",
     "Is_causal": "causal",
+}
+# Each kernel's switches from 2.6 on, for messages. One that is "uneven" is so when it is false.
+_COMMON = ["causal", "local", "alibi", "uneven lengths", "uneven head dim", "softcap"]
+_WORDS = {
+    "flash_fwd_kernel": ["dropout", *_COMMON, "returns softmax"],
+    "flash_fwd_splitkv_kernel": [*_COMMON, "several splits", "appends to the cache"],
+    "flash_bwd_dq_dk_dv_loop_seqk_parallel_kernel": ["dropout", *_COMMON],
 }
 
 
@@ -59,6 +66,23 @@ def shape_of(name: str) -> Shape | None:
 def _tiles(name: str) -> str:
     """The template arguments that give a kernel its tiles."""
     return "".join(re.findall(r"_kernel_traitsI((?:L[ib]\d+E)+)", name))
+
+
+def describe(name: str) -> str:
+    """A kernel in words, such as `flash_fwd_kernel with 128x64 tiles (causal, uneven lengths)`."""
+    kernel, tiles = re.search(r"flash_\w+?_kernel", name), re.findall(r"\d+", _tiles(name))
+    if not kernel or len(tiles) < 3:
+        return name
+    values = re.findall(r"Lb([01])E", "".join(_HAS_SWITCHES.findall(name)))
+    words = _WORDS.get(kernel[0], [])
+    if len(words) != len(values):  # an older release's, or a fork's own
+        return name
+    chosen = [
+        word
+        for word, value in zip(words, values, strict=True)
+        if (value == "1") != ("uneven" in word)
+    ]
+    return f"{kernel[0]} with {tiles[1]}x{tiles[2]} tiles ({', '.join(chosen) or 'plain'})"
 
 
 class Switches:

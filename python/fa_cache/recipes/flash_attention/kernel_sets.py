@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from itertools import product
 
-from fa_cache.recipes.flash_attention.kinds import DTYPES, Extra, Kernel, Shape
+from fa_cache.recipes.flash_attention.kinds import DTYPES, Extra, Kernel, OneKernel, Shape
 from fa_cache.recipes.flash_attention.variables.kernels import FEATURES, features_of
 from fa_cache.recipes.shared.kernel_sets import FAMILIES, Filter, Syntax
+from fa_cache.recipes.shared.used import Use
 
 _FEATURES = {"all": FEATURES, "inference": FEATURES - {"dropout"}, "demo": frozenset[str]()}
 
@@ -22,8 +23,8 @@ def _help(text: str) -> str:
     if re.search("fp8|e4m3|softcap|-hdim", text):
         return "that is for FlashAttention-3: set package to flash-attn-3"
     return (
-        "use all, inference, demo, on-demand, none, a piece's name, or families:head dims:dtypes "
-        "as in fwd,bwd:64,128:bf16, and join them with +"
+        "use all, inference, demo, on-demand, used, none, a piece's name, or families:head "
+        "dims:dtypes as in fwd,bwd:64,128:bf16, and join them with +"
     )
 
 
@@ -45,6 +46,26 @@ def select(text: str, head_dims: Sequence[int], vendor: str = "cuda") -> list[Ke
             if choice.allows(shape.family, str(shape.head_dim), shape.dtype):
                 wanted[shape] = features & features_of(shape.family) | wanted.get(shape, set())
     return [Kernel(*shape, features) for shape, features in sorted(wanted.items())]
+
+
+def with_used(
+    selected: Sequence[Kernel], uses: Sequence[Use]
+) -> tuple[list[Kernel], list[OneKernel]]:
+    """The whole pieces and the single kernels that give `selected`, and what first calls have got.
+
+    A kernel of a piece that is wanted whole is got by adding its features to that piece.
+    """
+    wholes = {kernel.shape: kernel.features for kernel in selected}
+    parts: dict[str, OneKernel] = {}
+    for use in sorted(uses, key=lambda use: bool(use.kernels)):
+        if not (kernel := Kernel.from_name(use.piece)):
+            continue
+        if use.kernels and kernel.shape not in wholes:
+            features = features_of(kernel.family)
+            parts[use.kernels[0]] = OneKernel(*kernel.shape, features, tuple(use.kernels))
+        else:
+            wholes[kernel.shape] = wholes.get(kernel.shape, frozenset()) | set(use.features)
+    return [Kernel(*shape, each) for shape, each in sorted(wholes.items())], list(parts.values())
 
 
 def wants_extra(text: str) -> bool:

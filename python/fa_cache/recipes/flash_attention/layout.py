@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import chain, product
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,19 +21,31 @@ from fa_cache.recipes.flash_attention.kinds import (
     Launcher,
     Shape,
 )
-from fa_cache.recipes.flash_attention.scope import SEARCH_PATH, UNUSED_SUBMODULES, headers_elsewhere
-from fa_cache.recipes.flash_attention.units import API, API_FILE, SRC, Units
+from fa_cache.recipes.flash_attention.scope import UNUSED_SUBMODULES
+from fa_cache.recipes.flash_attention.setup_py import SCRIPT, answer_of
+from fa_cache.recipes.flash_attention.units import API, API_FILE, SRC, Units, family_of
 from fa_cache.recipes.flash_attention.variables.python import package_files
 from fa_cache.recipes.shared import cxx
 from fa_cache.recipes.shared.kernel_sets import FAMILIES
 from fa_cache.recipes.shared.kinds import Binding, Loader, PythonPackage
-from fa_cache.recipes.shared.sources import CUTLASS, cutlass_digest, version_in
-from fa_cache.source.content import HEADER_SUFFIXES, Includes, content_digest, source_files
+from fa_cache.recipes.shared.setup_py.conditions import Circumstances
+from fa_cache.recipes.shared.setup_py.script import Answer
+from fa_cache.recipes.shared.sources import (
+    CUTLASS,
+    cutlass_files,
+    headers_in,
+    is_outside,
+    version_in,
+)
+from fa_cache.source.content import UNIT_SUFFIXES, Includes, content_digest, source_files
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 
 if TYPE_CHECKING:
     from fa_cache.recipes.flash_attention.host_code import HostCode
+
+
+_ARCH_FEATURE = re.compile(r"__CUDA_ARCH_(FEAT_|(FAMILY_)?SPECIFIC__)|_SM\d+[AF]_ENABLED")
 
 
 def check_is_flash_attention(root: Path) -> None:
@@ -58,14 +70,33 @@ def package_version(root: Path) -> str:
     return version_in([path])
 
 
+def _files_to_compile(root: Path, setup: Answer) -> list[str]:
+    """The files that setup.py names, less the kernel files that a fork does without."""
+    absent = [name for name in setup.files if not (root / name).is_file()]
+    if lost := next((name for name in absent if not family_of(name)), ""):
+        raise SCRIPT.refusal(root, f"it compiles {lost}, which is not there", "generate that first")
+    if far := next(filter(is_outside, setup.files), ""):
+        raise SCRIPT.refusal(root, f"it compiles {far}", "move that into the repository")
+    unused = ["bwd"] if setup.flags.defines("FLASHATTENTION_DISABLE_BACKWARD") else []
+    return [name for name in setup.files if name not in absent and family_of(name) not in unused]
+
+
 class Layout:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, circumstances: Circumstances = Circumstances()) -> None:  # noqa: B008
         check_is_flash_attention(root)
-        self.root = root
-        self._includes = Includes(root, SEARCH_PATH)
-        self._files = source_files(root, [API])
+        self.root, self.setup = root, answer_of(root, circumstances)
+        flags, compiled = self.setup.flags, _files_to_compile(root, self.setup)
+        self._includes = includes = Includes(root, flags.folders)
+        present = source_files(root, [API])
+        self.units = units = Units(root, compiled, present, includes)
+        # What any piece may depend on: all but the units that are neither compiled nor included.
+        unused = {name for name in present if name.endswith(UNIT_SUFFIXES)} - units.dead
+        self._files = {name for name in present if not name.endswith((".py", ".md"))} - unused
+        self._files |= {*compiled, *headers_in(root, set(flags.folders) - {*SCRIPT.flags.folders})}
+        forced = (includes.places_for(header, "") for header in flags.forced_headers)
+        self._forced = [name for places in forced for name in places if (root / name).is_file()]
+        self._shared_files: dict[str, set[str]] = {}
         self._shared_digests: dict[str, str] = {}
-        self.units = units = Units(root, self._files, self._includes)
         self.head_dims = units.head_dims
         if not self.head_dims:
             raise UsageError(
@@ -109,22 +140,26 @@ class Layout:
         return package_version(self.root)
 
     @cached_property
-    def _cutlass(self) -> str:
+    def _cutlass_files(self) -> list[str]:
         # The sdist leaves out the .inl files, so they count only where something includes them.
-        return cutlass_digest(self.root, but=(".inl",))
+        return cutlass_files(self.root, but=(".inl",))
+
+    @cached_property
+    def _cutlass(self) -> str:
+        return content_digest(self.root, self._cutlass_files)
 
     @cached_property
     def _host_code(self) -> HostCode:
         from fa_cache.recipes.flash_attention.host_code import HostCode
 
         units = [name for family in FAMILIES for name in self._entries[family]]
-        return HostCode(self.root, SRC, units, self._includes)
+        return HostCode(self.root, SRC, [*units, *self._forced], self._includes)
 
     @cached_property
     def why_no_launcher(self) -> str:
         """Why this source's kernels cannot run as cubins, or "" if they can."""
-        if self._reached(FAMILIES) is None:
-            return "a macro names one of this source's headers"
+        if flag := self.setup.flags.against_cubins:
+            return f"this source's setup.py gives nvcc {flag}"
         if self.units.helpers:
             return f"this source's launch templates call {self.units.helpers[0]}"
         if not self.units.kernels:
@@ -132,27 +167,31 @@ class Layout:
         obstacle = self._host_code.obstacle()
         return obstacle and f"this source needs nvcc for its host code: {obstacle}"
 
-    def _launcher_digest(self) -> str:
-        """The digest of every file but the kernels' bodies and what only other pieces include."""
-        of_others = (
-            self._reached([Binding().group, Extra().group]) or set()
-        ) - self._host_code.files
-        names = {name for name in self._files if not name.endswith((".py", ".md"))}
-        names = names - self._host_code.left_out - of_others | {"LICENSE"}
-        of_cutlass = {name for name in self._reached(FAMILIES) or () if name.endswith(".inl")}
-        digest = content_digest(self.root, names | of_cutlass)
-        return files.digest([digest, self._cutlass, self.head_dims])
-
-    def _reached(self, groups: Iterable[str]) -> set[str] | None:
-        """The files that these groups of pieces may include; None if that cannot be told."""
+    def _reached(self, groups: Iterable[str]) -> set[str]:
+        """The files that these groups of pieces may include."""
         entries = [name for group in groups for name in self._entries[group]]
-        return self._includes.reached_from([name for name in entries if name in self._files])
+        return self._includes.reached_from([*entries, *self._forced])
 
     @cached_property
-    def _compiled(self) -> list[str]:
-        """The files of csrc/flash_attn that any piece may compile: its units, and every header."""
-        units = {*self.units.of_binding, *chain(*self._entries.values())}
-        return [name for name in self._files if name in units or name.endswith(HEADER_SUFFIXES)]
+    def reached(self) -> set[str]:
+        """The files that any piece may compile or include."""
+        return self._includes.reached_from([*self._reached(self._entries), *self.units.of_binding])
+
+    @cached_property
+    def _launcher_files(self) -> set[str]:
+        """Every file but the kernels' bodies and what only other pieces include."""
+        of_others = self._reached([Binding().group, Extra().group]) - self._host_code.files
+        of_cutlass = {name for name in self._reached(FAMILIES) if name.endswith(".inl")}
+        names = (self._files | self._host_code.files) - self._host_code.left_out - of_others
+        return names | of_cutlass | {"LICENSE"}
+
+    def check_needs_no_arch_features(self) -> None:
+        """Refuses code that uses what only an arch such as 90a has, if setup.py gives it that."""
+        for name in sorted(self.reached) if self.setup.arch_features else ():
+            if not name.startswith(CUTLASS) and _ARCH_FEATURE.search(cxx.code_of(self.root / name)):
+                archs = ", ".join(self.setup.arch_features)
+                reason = f"it compiles for {archs}, and {name} uses such an arch's own features"
+                raise SCRIPT.refusal(self.root, reason, "install this source with pip")
 
     def check_does_not_ask_for(self, absent_submodules: Iterable[Path]) -> None:
         """Refuses a checkout that would compile to other code than its commit does.
@@ -162,7 +201,7 @@ class Layout:
         folders = {each.relative_to(self.root).as_posix() for each in absent_submodules}
         if not (folders := folders.difference(UNUSED_SUBMODULES["cuda"], ["csrc/cutlass"])):
             return
-        names = sorted(self._includes.reached_ignoring_macros(self._compiled))
+        names = sorted(self.reached)
         directives = {name: "\n".join(cxx.directives_of(self.root / name)) for name in names}
         for folder, name in product(sorted(folders), names):
             question = rf"__has_include\b.*\b{re.escape(posixpath.basename(folder))}/"
@@ -172,41 +211,53 @@ class Layout:
                     f"run `git submodule update --init {shlex.quote(folder)}` in {self.root}",
                 )
 
-    def _shared(self, kind: Kind) -> str:
-        """The digest of what a piece compiles from, less a kernel piece's own files.
+    def _shared(self, kind: Kind) -> set[str]:
+        """The files that a piece compiles from, less a kernel piece's own.
 
         It errs towards a miss: a file is left out only if other groups of pieces include it and
         this group cannot. So a new header, which might shadow a system one, counts for every group.
         """
         group = kind.group
-        if group not in self._shared_digests:
-            ours, anyones = self._reached([group]), self._reached(self._entries)
-            if ours is not None and isinstance(kind, Binding):
+        if group not in self._shared_files:
+            ours = self._reached([group])
+            if isinstance(kind, Binding):
                 ours = self._includes.reached_from([*ours, *self.units.of_binding])
-            names = {name for name in self._files if not name.endswith((".py", ".md"))}
-            if ours is None or anyones is None:
-                names |= set(source_files(self.root, [CUTLASS]))
-                elsewhere = headers_elsewhere(self._includes, self._compiled)
-                names |= {name for name in elsewhere if (self.root / name).is_file()}
-            else:
-                names = (names - anyones) | ours
-                if isinstance(kind, Kernel):
-                    names -= set(self._entries[group]) - self._includes.included(ours)
+            names = (self._files - self._reached(self._entries)) | ours
+            if isinstance(kind, Kernel):
+                names -= set(self._entries[group]) - self._includes.included(ours)
+            self._shared_files[group] = names
+        return self._shared_files[group]
+
+    def _shared_digest(self, kind: Kind) -> str:
+        if kind.group not in self._shared_digests:
             cutlass = None if isinstance(kind, Loader) else self._cutlass
-            self._shared_digests[group] = files.digest([content_digest(self.root, names), cutlass])
-        return self._shared_digests[group]
+            digest = content_digest(self.root, self._shared(kind))
+            self._shared_digests[kind.group] = files.digest([digest, cutlass])
+        return self._shared_digests[kind.group]
+
+    def keyed_files(self, kind: Kind) -> set[str]:
+        """The files that the `content` of a compiled piece is a digest of."""
+        if isinstance(kind, Launcher):
+            return {*self._launcher_files, *self._cutlass_files}
+        own = self.files_of(kind) if isinstance(kind, Kernel) else ()
+        return {
+            *self._shared(kind),
+            *own,
+            *(() if isinstance(kind, Loader) else self._cutlass_files),
+        }
 
     def content(self, kind: Kind) -> Content:
         """The files that a CUDA piece of this kind is made from."""
         if isinstance(kind, Kernel):
-            shared, own = self._shared(kind), self.files_of(kind)
+            shared, own = self._shared_digest(kind), self.files_of(kind)
             return Content(files.digest([shared, content_digest(self.root, own)]), shared)
         if isinstance(kind, Launcher):
-            digest = self._launcher_digest()
+            own_digest = content_digest(self.root, self._launcher_files)
+            digest = files.digest([own_digest, self._cutlass, self.head_dims])
         elif isinstance(kind, PythonPackage):
             digest = content_digest(self.root, package_files(self.root))
         else:
             licence = content_digest(self.root, ["LICENSE"]) if isinstance(kind, Loader) else None
             links = ["extra"] if isinstance(kind, Binding) and self.units.extra else []
-            digest = files.digest([self._shared(kind), self.head_dims, licence, *links])
+            digest = files.digest([self._shared_digest(kind), self.head_dims, licence, *links])
         return Content(digest, digest)

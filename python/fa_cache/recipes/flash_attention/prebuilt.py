@@ -18,6 +18,7 @@ from fa_cache.config import pins
 from fa_cache.config.values import RELEASE
 from fa_cache.lookup.explain import name_together
 from fa_cache.model import keys, match
+from fa_cache.model.observations import Observed
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Finish, Imported, Importer, Offer, Request
 from fa_cache.recipes.flash_attention.kinds import Cubins, Kernel
@@ -25,6 +26,8 @@ from fa_cache.recipes.flash_attention.layout import Layout
 from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.recipes.flash_attention.request import FlashRequest
 from fa_cache.recipes.flash_attention.wheel import upstream_paths
+from fa_cache.recipes.shared import reads, vouching
+from fa_cache.recipes.shared.setup_py.conditions import Circumstances
 from fa_cache.recipes.shared.sources import PROJECT
 from fa_cache.session import Session
 from fa_cache.stores import open_store
@@ -41,6 +44,9 @@ if TYPE_CHECKING:
 _TRY_UPSTREAM = (
     "prebuilt=upstream would try upstream's wheel of this release, which needs driver 525"
 )
+_OTHER_FLAGS = "this source's setup.py does not give {}'s flags"
+# The labels of upstream's wheels, such as cu12torch2.8cxx11abiTRUE.
+_UPSTREAMS_LABEL = re.compile(r"(cu\d+torch[\d.]+(cxx11abi(true|false))?)?", re.IGNORECASE)
 _OTHER_MIRROR = (
     "if that is a mirror, it is set in ~/.condarc or a CONDA_ variable: see docs/reference.md"
 )
@@ -58,6 +64,17 @@ def _summary(refused: Mapping[Piece, str]) -> str:
 
 def _why_driver_fails(cuda: Version, piece: Piece, request: Request) -> str:
     return next((each.reason for each in match.cuda_mismatch(cuda, piece, request.host)), "")
+
+
+def _release_in(version: str) -> str:
+    """The release that a package's version claims it to be. A stranger's label claims none."""
+    release, _, label = version.partition("+")
+    if not _UPSTREAMS_LABEL.fullmatch(label):
+        raise DamagedError(
+            f"its label +{label} is not one of upstream's, so it may be a fork's build",
+            "append #commit= with the full hash of the commit that it was built from",
+        )
+    return release
 
 
 @dataclass(frozen=True)
@@ -79,9 +96,10 @@ class _Prebuilt(ABC):
         """The `pieces` that are known not to be in the package, each with the reason."""
         release = self._release(request)
         theirs = open_source(release, self.session.local.sources)
-        if theirs.revision == request.source.revision:
-            return {}
-        layout = Layout(theirs.tree)
+        is_same = theirs.revision == request.source.revision and not request.setup_facts
+        layout = request.layout if is_same else Layout(theirs.tree, Circumstances(variables={}))
+        if layout.setup.flags != request.flags:
+            return dict.fromkeys(pieces, _OTHER_FLAGS.format(release))
         return {
             piece: f"this source's files differ from {release}'s"
             for piece in pieces
@@ -91,7 +109,7 @@ class _Prebuilt(ABC):
 
     def offer(self, pieces: Sequence[Piece], request: Request) -> Offer:
         assert isinstance(request, FlashRequest)
-        kernels = [piece for piece in pieces if isinstance(piece.kind, Kernel)]
+        kernels = [piece for piece in pieces if isinstance(piece.kind, Kernel) and not piece.tag]
         if kernels and (why := request.why_no_launcher or request.layout.why_no_launcher):
             return Offer(why_not_the_rest=_summary(dict.fromkeys(kernels, why)))
         refused = self._refusals(kernels, request) if kernels else {}
@@ -107,15 +125,23 @@ class _Prebuilt(ABC):
         path = package.get(self.session.local, scratch)
         log.say(f"taking the kernels out of {path.name}")
         version = extract_extension(path, request.wheel.name, request.wheel.extension, library)
-        if self._release(request) not in ("", version.partition("+")[0]):
+        if self._release(request) and self._release(request) != _release_in(version):
             raise DamagedError(f"it is named for {self._release(request)}, but holds {version}")
         return library, f"{path.name} sha256:{package.sha256 or files.checksum(path)}"
+
+    def _observed(self, pieces: Sequence[Piece], request: FlashRequest) -> dict[Piece, Observed]:
+        """What each piece depends on besides its key.
+
+        Content that equals a release's reads what that release does, which is all in its key.
+        """
+        return {piece: {} for piece in pieces}
 
     def unpack(self, pieces: Sequence[Piece], request: Request, scratch: Path) -> Finish:
         from fa_cache.recipes.flash_attention.extraction import sort_cubins
         from fa_cache.recipes.flash_attention.kernel_names import KernelList, Switches
 
         assert isinstance(request, FlashRequest)
+        observed = self._observed(pieces, request)
         library, origin = self._library(request, scratch)
         switches = Switches(request.source.tree)
         every = sort_cubins(library, pieces, switches, scratch)
@@ -131,8 +157,8 @@ class _Prebuilt(ABC):
                 except DamagedError as error:
                     refused[found.piece] = error.cause
                     continue
-                facts = {keys.PREBUILT: origin}
-                yield Imported(piece, found.folder, {"cuda": cuda}, facts, is_publishable=True)
+                facts, toolkit = {keys.PREBUILT: origin}, {"cuda": cuda}
+                yield Imported(piece, found.folder, toolkit, facts, True, observed[found.piece])
             if refused:
                 raise AbsentError.because(_summary(refused))
 
@@ -160,6 +186,8 @@ class _Pinned(_Prebuilt):
         for piece in pieces:
             if piece.arch_names[0] not in pin.archs:
                 refused[piece] = f"it holds {', '.join(pin.archs)} and not {piece.arch_names[0]}"
+            elif keys.SETUP_NVCC in piece.key:
+                refused[piece] = _OTHER_FLAGS.format(pin.release)
             elif request.layout.content(piece.kind).digest not in pin.contents:
                 refused[piece] = f"this source's files differ from {pin.release}'s"
             elif why := _why_driver_fails(Version.parse(pin.cuda), piece, request):
@@ -207,6 +235,10 @@ class _Upstream(_Prebuilt):
     def _release(self, request: FlashRequest) -> str:
         return request.layout.version.partition("+")[0]
 
+    def _library(self, request: FlashRequest, scratch: Path) -> tuple[Path, str]:
+        library, origin = super()._library(request, scratch)
+        return library, keys.FROM_UPSTREAM + origin
+
     def _locate(self, request: FlashRequest) -> PackageFile:
         from fa_cache.imports.package_file import PackageFile
 
@@ -242,11 +274,21 @@ class _Named(_Prebuilt):
         from fa_cache.imports.package_file import file_name_of
 
         location, stated = self._parts
-        named = re.match(r"flash[-_]attn-(\d[\w.]*)[+-]", file_name_of(location))
+        named = re.match(r"flash[-_]attn-(\d[\w.+]*)-", file_name_of(location))
         if not named and "commit" not in stated:
             fix = "give the file its own name back, such as flash_attn-2.8.3-….whl"
             raise DamagedError("its name does not say which release it is", fix)
-        return named[1] if named and "commit" not in stated else ""
+        return _release_in(named[1]) if named and "commit" not in stated else ""
+
+    def _observed(self, pieces: Sequence[Piece], request: FlashRequest) -> dict[Piece, Observed]:
+        from fa_cache.recipes.flash_attention.preprocessing import headers_read
+
+        location, stated = self._parts
+        found: dict[Piece, Observed] = dict.fromkeys(pieces, vouching.observe(location))
+        for piece, read in headers_read(request, pieces).items() if "commit" in stated else ():
+            unkeyed = request.unkeyed(piece, read, request.repository)
+            found[piece] = {**found[piece], **reads.observe(request.repository, unkeyed)}
+        return found
 
     def _refusals(self, pieces: Sequence[Piece], request: FlashRequest) -> dict[Piece, str]:
         (location, stated), revision = self._parts, request.source.revision

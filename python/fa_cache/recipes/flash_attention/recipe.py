@@ -20,6 +20,7 @@ from fa_cache.recipes.flash_attention.releases import open_source
 from fa_cache.recipes.flash_attention.request import FlashRequest
 from fa_cache.recipes.flash_attention.wheel import PORTABLE_FIT, WHEEL
 from fa_cache.recipes.shared.recipe import UpstreamRecipe
+from fa_cache.recipes.shared.setup_py.conditions import Circumstances
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.target.arch import Arch
@@ -73,8 +74,8 @@ class FlashAttention(UpstreamRecipe):
     def open_location(self, text: str, sources: Path, vendor: str = "cuda") -> Source:
         return open_source(text, sources, vendor)
 
-    def kernel_contents(self, tree: Path) -> dict[str, Content]:
-        return Layout(tree).kernel_contents()
+    def kernel_contents(self, tree: Path, circumstances: Circumstances) -> dict[str, Content]:
+        return Layout(tree, circumstances).kernel_contents()
 
     def version_of(self, source: Source) -> str:
         return package_version(source.tree)

@@ -16,11 +16,6 @@ def _commit_of(sha256: str) -> str | None:
     return next((each.commit for each in RELEASES.values() if each.sha256 == sha256), None)
 
 
-def is_a_known_release(source: Source) -> bool:
-    commit = source.revision and source.revision.commit
-    return any(commit == each.commit for each in RELEASES.values() if each.commit)
-
-
 def open_source(text: str, sources: Path, vendor: str = "cuda") -> Source:
     """Identifies the source. Its files are fetched, into `sources`, only when needed."""
     if match := RELEASE.fullmatch(text):

@@ -25,13 +25,17 @@ from fa_cache.recipes.flash_attention.kinds import (
     Extra,
     Kernel,
     Launcher,
+    OneKernel,
 )
-from fa_cache.recipes.flash_attention.layout import Layout
-from fa_cache.recipes.flash_attention.releases import is_a_known_release
+from fa_cache.recipes.flash_attention.layout import Layout, package_version
+from fa_cache.recipes.flash_attention.scope import scope_of
+from fa_cache.recipes.flash_attention.setup_py import ROCM_SCRIPT, SCRIPT, answer_for_rocm
 from fa_cache.recipes.flash_attention.variables import rocm
+from fa_cache.recipes.flash_attention.variables.kernels import FEATURES
 from fa_cache.recipes.flash_attention.wheel import PORTABLE_FIT
 from fa_cache.recipes.shared.buildable import Instructions
 from fa_cache.recipes.shared.kinds import (
+    OLDEST_FOR_CUBINS,
     Binding,
     Loader,
     NativeBinding,
@@ -39,18 +43,18 @@ from fa_cache.recipes.shared.kinds import (
     PythonPackage,
 )
 from fa_cache.recipes.shared.request import UpstreamRequest, not_on_demand
-from fa_cache.source.checkout import Checkout
+from fa_cache.recipes.shared.setup_py.script import Answer, Script
+from fa_cache.recipes.shared.sources import is_a_known_release
+from fa_cache.source.checkout import Checkout, Scope
 from fa_cache.target.arch import Arch
 from fa_cache.target.budget import MEMORY_PER_COMPILE
 from fa_cache.target.environment import NVCC_FLAGS
 from fa_cache.target.host import this_host
 from fa_cache.target.toolkit import Toolkit
 from fa_cache.target.version import Version
-from fa_cache.util import wording
+from fa_cache.util import files, wording
 from fa_cache.util.errors import UsageError
 
-# Older cubins would claim to run on drivers that cannot load them as the launcher does.
-OLDEST_FOR_CUBINS = Version(12, 0)
 _OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
 _LAUNCHER_SECONDS = (25, 25)
 _PORTABLE_SECONDS = (5,)
@@ -61,12 +65,36 @@ _SETS_FLAGS = re.compile(rb"(?i)CUDA_?FLAGS|\badd_(compile_options|(compile_)?de
 
 @dataclass(frozen=True, kw_only=True)
 class FlashRequest(UpstreamRequest):
+    @property
+    def script(self) -> Script:
+        return ROCM_SCRIPT if self.vendor == "rocm" else SCRIPT
+
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.source.tree)
+        return Layout(self.source.tree, self.circumstances)
+
+    @cached_property
+    def setup(self) -> Answer:
+        if self.vendor == "rocm":
+            return answer_for_rocm(self.source.tree, self.circumstances)
+        return self.layout.setup
+
+    @cached_property
+    def scope(self) -> Scope:
+        return scope_of(self.source.tree, self.vendor)
+
+    @property
+    def reached(self) -> Collection[str]:
+        return () if self.vendor == "rocm" else self.layout.reached
+
+    def keyed_files(self, piece: Piece) -> set[str]:
+        if self.vendor == "rocm":
+            return set(composable_kernel.files_of(self.source.tree))
+        return self.layout.keyed_files(piece.kind)
 
     def facts(self) -> Facts:
-        return {**self.layout.inventory.facts(), keys.VERSION: self.layout.version}
+        inventory = {} if self.vendor == "rocm" else self.layout.inventory.facts()
+        return {**inventory, keys.VERSION: package_version(self.source.tree), **self.setup_facts}
 
     @cached_property
     def why_no_launcher(self) -> str:
@@ -86,11 +114,13 @@ class FlashRequest(UpstreamRequest):
             return "on Windows, the launcher needs MinGW"
         return ""
 
-    def _kernel_piece(self, kernel: Kernel, arch: Arch, inventory: Inventory) -> Piece:
+    def _kernel_piece(self, kernel: Kernel, arch: Arch, facts: Facts) -> Piece:
         path = f"lib/fa_kernels/{piece_label(kernel.name, (str(arch),))}"
+        inventory = Inventory.from_facts(self.vendor, facts)
+        flags = self.flags_key(facts, has_host_code=False)
         library = Piece(
             kernel,
-            self.key_for(csrc.KERNELS[self.vendor]),
+            self.key_for(csrc.KERNELS[self.vendor]) | flags,
             frozenset([arch]),
             kernel.features,
             files=(f"{path}{'.dll' if self.host.os == 'windows' else '.so'}",),
@@ -102,55 +132,81 @@ class FlashRequest(UpstreamRequest):
         return replace(
             library,
             kind=Cubins(*astuple(kernel)),
-            key={keys.GPU: self.vendor, keys.RECIPE: csrc.CUBINS.key},
+            key={keys.GPU: self.vendor, keys.RECIPE: csrc.CUBINS.key, **flags},
             files=tuple(f"{path}/{name}" for name in CUBIN_FILES),
             links_runtime=True,
             fallback=library,
         )
 
-    def _kernel_pieces(self, inventory: Inventory) -> list[Piece]:
+    def _one_kernel_piece(self, kind: OneKernel, arch: Arch, facts: Facts) -> Piece:
+        """The part of a piece that has one kernel and its helpers."""
+        whole = self._kernel_piece(Kernel(*kind.shape), arch, facts)
+        return replace(
+            whole,
+            kind=kind,
+            key={**whole.key, keys.PART: files.digest(kind.names[0])},
+            seconds=(SECONDS_FOR_ONE_KERNEL[kind.family],),
+            fallback=None,
+        )
+
+    def _kernel_pieces(self, inventory: Inventory, facts: Facts) -> list[Piece]:
         selected = kernel_sets.select(self.kernels, inventory.head_dims, self.vendor)
         present = [kernel for kernel in selected if kernel.name not in inventory.absent]
         if selected and not present and not inventory.has_extra:
             raise UsageError(
                 f"this source has no files for {selected[0].name}", "name other kernels"
             )
-        return [
-            self._kernel_piece(each, arch, inventory) for each in present for arch in self.archs
-        ]
+        if self.used and self.why_no_launcher:
+            cause = f"kernels cannot be used, because {self.why_no_launcher}"
+            raise UsageError(cause, "name those that you need, as in 128:bf16")
+        pieces = []
+        for arch in self.archs:
+            uses = [use for use in self.used if use.arch == str(arch)]
+            wholes, parts = kernel_sets.with_used(present, uses)
+            pieces += [self._kernel_piece(kernel, arch, facts) for kernel in wholes]
+            alone = (self._one_kernel_piece(kind, arch, facts) for kind in parts)
+            pieces += [replace(piece, tag=piece.key[keys.PART][:8]) for piece in alone]
+        return pieces
 
-    @property
-    def _plain_loader(self) -> Piece:
+    def other_files(self, pieces: Sequence[Piece]) -> dict[str, str]:
+        """The list of features for each folder of single kernels. A call needs only its own."""
+        return {piece.files[-1]: " ".join(sorted(FEATURES)) + "\n" for piece in pieces if piece.tag}
+
+    def _plain_loader(self, flags: Mapping[str, str]) -> Piece:
         """The loader with no launcher, which runs only kernels that are libraries."""
         name = "fa_kernels.dll" if self.host.os == "windows" else "libfa_kernels.so"
-        key = self.key_for(csrc.LOADER[self.vendor])
+        key = {**self.key_for(csrc.LOADER[self.vendor]), **flags}
         return Piece(Loader(), key, files=(f"lib/{name}",), links_runtime=True)
 
-    @property
-    def loader(self) -> Piece:
+    def loader(self, facts: Facts) -> Piece:
+        plain = self._plain_loader(flags := self.flags_key(facts))
         if self.why_no_launcher:
-            return self._plain_loader
-        key, files = self.key_for(csrc.LAUNCHER), (*self._plain_loader.files, KERNEL_LIST)
-        return Piece(Launcher(), key, files=files, seconds=_LAUNCHER_SECONDS)
+            return plain
+        key, names = self.key_for(csrc.LAUNCHER) | flags, (*plain.files, KERNEL_LIST)
+        return Piece(Launcher(), key, files=names, seconds=_LAUNCHER_SECONDS)
 
     def fallback(self, pieces: Sequence[Piece], lacking: Collection[str]) -> list[Piece]:
         """Without the launcher, every kernel piece is a library, behind the plain loader."""
-        if Loader.name not in lacking or self.is_on_demand:
+        if Loader.name not in lacking or self.is_on_demand or self.used:
             return []
         if not any(isinstance(piece.kind, Cubins | Launcher) for piece in pieces):
             return []
-        return [
-            self._plain_loader if isinstance(piece.kind, Launcher) else piece.fallback or piece
-            for piece in pieces
-        ]
 
-    def _extra_pieces(self, inventory: Inventory) -> list[Piece]:
+        def without_launcher(piece: Piece) -> Piece:
+            if not isinstance(piece.kind, Launcher):
+                return piece.fallback or piece
+            names = piece.key.keys() & {keys.SETUP_NVCC, keys.SETUP_CXX}
+            return self._plain_loader({name: piece.key[name] for name in names})
+
+        return list(map(without_launcher, pieces))
+
+    def _extra_pieces(self, inventory: Inventory, facts: Facts) -> list[Piece]:
         """`extra`, if it is wanted. The binding is linked to it, so a wheel always has it."""
         is_wanted = self.environment or kernel_sets.wants_extra(self.kernels)
         if not (inventory.has_extra and is_wanted) or self.host.os == "windows":
             return []
-        key, files = self.key_for(csrc.EXTRA), ("lib/libfa_extra.so",)
-        return [Piece(Extra(), key, frozenset(self.archs), files=files, seconds=_EXTRA_SECONDS)]
+        key, names = self.key_for(csrc.EXTRA) | self.flags_key(facts), ("lib/libfa_extra.so",)
+        return [Piece(Extra(), key, frozenset(self.archs), files=names, seconds=_EXTRA_SECONDS)]
 
     def binding_fit(self, facts: Facts) -> BindingFit:
         return BindingFit.exactly(self.interpreter) if self.interpreter else PORTABLE_FIT
@@ -159,11 +215,11 @@ class FlashRequest(UpstreamRequest):
         fit, inventory = self.binding_fit(facts), Inventory.from_facts(self.vendor, facts)
         module = (f"python/{self.wheel.extension}{fit.suffix}",)
         if not self.interpreter:
-            key = self.key_for(csrc.PORTABLE) | fit.key
+            key = self.key_for(csrc.PORTABLE) | fit.key | self.flags_key(facts)
             return Piece(PortableBinding(), key, files=module, seconds=_PORTABLE_SECONDS)
         return Piece(
             NativeBinding(),
-            self.key_for(csrc.BINDING) | self.interpreter.key,
+            self.key_for(csrc.BINDING) | self.interpreter.key | self.flags_key(facts),
             frozenset(self.archs if inventory.has_kernels_in_binding else ()),
             files=module,
             keyed_libraries=("libtorch", "libc10", "libcudart", "libfa_extra"),
@@ -186,9 +242,9 @@ class FlashRequest(UpstreamRequest):
         inventory = Inventory.from_facts(self.vendor, facts)
         if not inventory.head_dims:
             return []
-        pieces = self._kernel_pieces(inventory) + self._extra_pieces(inventory)
+        pieces = self._kernel_pieces(inventory, facts) + self._extra_pieces(inventory, facts)
         pieces += self._wheel_pieces(facts) if self.environment else []
-        return sorted([*pieces, self.loader], key=lambda piece: -sum(piece.seconds))
+        return sorted([*pieces, self.loader(facts)], key=lambda piece: -sum(piece.seconds))
 
     @cached_property
     def _rocm_content(self) -> Content:
@@ -196,9 +252,10 @@ class FlashRequest(UpstreamRequest):
 
     @cached_property
     def _checked_layout(self) -> Layout:
-        """The layout, once its submodules are checked. A hit by commit needs neither."""
+        """The layout, once it is checked. A hit by commit needs neither."""
         if isinstance(self.source, Checkout):
             self.layout.check_does_not_ask_for(self.source.absent_submodules)
+        self.layout.check_needs_no_arch_features()
         return self.layout
 
     def content(self, piece: Piece) -> Content | None:
@@ -238,11 +295,11 @@ class FlashRequest(UpstreamRequest):
         """The pieces to get before importing kernels, which are checked against the launcher."""
         # The others are not needed, but they too can compile during the download.
         others = [piece for piece in missing if not isinstance(piece.kind, Kernel)]
-        return list(dict.fromkeys([self.loader, *others]))
+        return list(dict.fromkeys([self.loader(self.facts()), *others]))
 
     def kernel_list(self, folders: Mapping[Piece, Path]) -> Path:
         """The launcher's list of kernels, given the folder of each of those pieces."""
-        return folders[self.loader] / KERNEL_LIST
+        return folders[self.loader(self.facts())] / KERNEL_LIST
 
     def kernel_contents(self) -> dict[str, Content]:
         return self.layout.kernel_contents()
@@ -268,9 +325,13 @@ class FlashRequest(UpstreamRequest):
         return super().project(ordered, scratch, is_cached=is_cached)
 
     def instructions(self, piece: Piece, source: Path) -> Instructions:
-        from fa_cache.recipes.flash_attention.instructions import instructions
+        from fa_cache.recipes.flash_attention.instructions import for_rocm, instructions
 
-        return instructions(self, piece, self.layout, source)
+        return (
+            for_rocm(piece)
+            if self.vendor == "rocm"
+            else instructions(self, piece, self.layout, source)
+        )
 
     def oldest_toolkit(self, pieces: Sequence[Piece]) -> Version:
         has_cubins = any(isinstance(piece.kind, Cubins) for piece in pieces)

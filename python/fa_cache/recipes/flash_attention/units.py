@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from fa_cache.recipes.flash_attention.kinds import DTYPES, Shape
 from fa_cache.recipes.shared import cxx
+from fa_cache.recipes.shared.sources import CUTLASS
 from fa_cache.source.content import Includes
 
 API, SRC = "csrc/flash_attn", "csrc/flash_attn/src"
@@ -34,6 +34,11 @@ _USES_PYTORCH = re.compile(
 )
 
 
+def family_of(name: str) -> str:
+    """The family that a file is named for, or "" if it is not named as upstream's kernels are."""
+    return _FAMILIES[match["stem"]] if (match := _KERNEL_FILE.fullmatch(name)) else ""
+
+
 class EntryPoint(NamedTuple):
     """An instance of the function that runs a family, and the calls that it is for."""
 
@@ -48,17 +53,20 @@ def _shape(match: re.Match[str]) -> Shape:
 
 
 class Units:
-    """Every `.cu` and `.cpp` file of a source, but those that are dead, included or left out.
+    """The files that a source's setup.py compiles, less those of a head dim that no call reaches.
 
     kernels     each kernel piece's files: the plain one, the causal one, then any that they call
     helpers     other files that the launch templates call, so that every kernel piece needs them
-    of_binding  those of the rest that need PyTorch, and every `.cpp` but flash_api.cpp
+    of_binding  those of the rest that need PyTorch, and all host code but flash_api.cpp
     extra       all that is left, such as a family that only a fork has
 
     The last two also have each helper that they call.
     """
 
-    def __init__(self, root: Path, names: Sequence[str], includes: Includes) -> None:
+    def __init__(
+        self, root: Path, units: Sequence[str], present: Sequence[str], includes: Includes
+    ) -> None:
+        """`units` are the files to compile, and `present` all that are in upstream's folder."""
         self._root, self._includes = root, includes
         self._header = self._code(f"{SRC}/flash.h")
         self.namespace = cxx.namespace_of("Flash_fwd_params", self._header)
@@ -67,17 +75,15 @@ class Units:
         self.of_binding: list[str] = []
         self.extra: list[str] = []
 
-        units = [name for name in names if name.endswith((".cu", ".cpp"))]
-        matches = [match for match in map(_KERNEL_FILE.fullmatch, units) if match]
-        usual = [match for match in matches if not match["variant"]]
+        usual = [m for m in map(_KERNEL_FILE.fullmatch, present) if m and not m["variant"]]
         self.head_dims = self._live_head_dims({int(match["dim"]) for match in usual}, units)
-        dead = {match[0] for match in usual if int(match["dim"]) not in self.head_dims}
+        self.dead = {match[0] for match in usual if int(match["dim"]) not in self.head_dims}
+        live = set(units) - self.dead
         for match in sorted(usual, key=lambda match: bool(match["causal"])):
-            if match[0] not in dead and _shape(match).family in self._takes_causal:
+            if match[0] in live and _shape(match).family in self._takes_causal:
                 self.kernels.setdefault(_shape(match), []).append(match[0])
-        placed = {API_FILE, *dead, *(name for each in self.kernels.values() for name in each)}
-        if others := [name for name in units if name not in placed]:
-            self._place_others(set(others) - includes.included(names))
+        if others := live.difference([API_FILE], *self.kernels.values()):
+            self._place_others(sorted(others))
 
     def _code(self, name: str) -> str:
         return cxx.code_of(self._root / name) if (self._root / name).is_file() else ""
@@ -102,12 +108,6 @@ class Units:
             if not shapes or shapes & {(2, 2), (3, 2)}
         }
 
-    def _is_left_out(self, name: str) -> bool:
-        """Whether it is a program, another Python module, or a copy of a kernel piece's file."""
-        code, namesake = self._code(name), f"{SRC}/{posixpath.basename(name)}"
-        is_copy = any(namesake in names for names in self.kernels.values())
-        return is_copy or "PYBIND11_MODULE" in code or "main" in cxx.functions_in(code)
-
     def _called_by(self, callers: Iterable[str], among: Iterable[str]) -> list[str]:
         """The files `among` these that `callers` call, directly or through each other."""
         offers = {name: cxx.functions_in(self._code(name)) for name in among}
@@ -119,24 +119,23 @@ class Units:
             found |= new
         return sorted(found)
 
-    def _place_others(self, others: set[str]) -> None:
+    def _place_others(self, others: Sequence[str]) -> None:
         usual = [name for each in self.kernels.values() for name in each]
-        of_kernels = self._includes.reached_from([*usual, f"{SRC}/flash.h"]) or set()
+        of_kernels = self._includes.reached_from([*usual, f"{SRC}/flash.h"])
 
         def with_own_headers(names: Sequence[str]) -> list[str]:
-            reached = (self._includes.reached_from(names) or set(names)) - of_kernels
-            return [name for name in reached if name.startswith(API)]
+            reached = self._includes.reached_from(names) - of_kernels
+            return [name for name in reached if not name.startswith(CUTLASS)]
 
         def uses_pytorch(name: str) -> bool:
             return any(_USES_PYTORCH.search(self._code(each)) for each in with_own_headers([name]))
 
-        built = sorted(name for name in others if not self._is_left_out(name))
         callers = [*usual, *(f"{SRC}/{name}" for name in LAUNCH_TEMPLATES)]
-        called = self._called_by(callers, filterfalse(uses_pytorch, built))
-        for name in built:
+        called = self._called_by(callers, filterfalse(uses_pytorch, others))
+        for name in others:
             match = _KERNEL_FILE.fullmatch(name)
             if name not in called:
-                is_the_bindings = name.endswith(".cpp") or uses_pytorch(name)
+                is_the_bindings = not name.endswith(".cu") or uses_pytorch(name)
                 (self.of_binding if is_the_bindings else self.extra).append(name)
             elif match and _shape(match) in self.kernels:
                 self.kernels[_shape(match)].append(name)

@@ -13,11 +13,14 @@ def _modules(shared: str, own: str = "") -> tuple[str, ...]:
 
 
 _STANDALONE = in_folder("common", "standalone.cmake exports.map")
-_WITH_UPSTREAM = in_folder("hopper/common", "upstream.cmake fa_checks.h fa_protocol.h fa_stubs.h")
+_WITH_UPSTREAM = (
+    *in_folder("hopper/common", "upstream.cmake fa_checks.h fa_protocol.h fa_stubs.h"),
+    "common/setup_flags.cmake",
+)
 
 KERNELS = RecipeFiles(
     "hopper/kernels",
-    (*_modules("project cuda", "kernels functions"), ENVIRONMENT),
+    (*_modules("project cuda flags", "kernels functions"), ENVIRONMENT),
     (TOP, *in_folder("hopper/kernels", "CMakeLists.txt piece.cu"), *_WITH_UPSTREAM, *_STANDALONE),
 )
 LOADER = RecipeFiles(
@@ -33,7 +36,7 @@ LOADER = RecipeFiles(
 )
 BINDING = RecipeFiles(
     "hopper/binding",
-    (*_modules("project cuda pytorch", "binding functions"), ENVIRONMENT),
+    (*_modules("project cuda flags pytorch", "binding functions"), ENVIRONMENT),
     (TOP, *in_folder("hopper/binding", "CMakeLists.txt binding.cpp exports.map"), *_WITH_UPSTREAM),
 )
 PYTHON = RecipeFiles(

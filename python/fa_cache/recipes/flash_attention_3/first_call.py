@@ -22,7 +22,7 @@ class PieceRequest(FirstCallRequest, HopperRequest):
         if not kind or (kind, arch) not in HopperInventory.from_facts(facts).with_helpers:
             label = self.source.label
             raise UsageError(f"the source that was installed, {label}, has no such kernels")
-        return [self.kernel_piece(kind, arch)]
+        return [self.kernel_piece(kind, arch, facts)]
 
     def machine_code(self, file: Path) -> MachineCode:
         return MachineCode("library", [file.read_bytes()])

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from fa_cache.model.piece import Piece
 from fa_cache.recipes.base import PackageRequest
 from fa_cache.recipes.flash_attention_3 import csrc
 from fa_cache.recipes.flash_attention_3.kinds import Api, Kernels
 from fa_cache.recipes.flash_attention_3.layout import HopperLayout
-from fa_cache.recipes.flash_attention_3.variables import binding, functions, kernels, python
+from fa_cache.recipes.flash_attention_3.variables import binding, functions, kernels
 from fa_cache.recipes.shared.buildable import Instructions
 from fa_cache.recipes.shared.kinds import Loader, PythonPackage
 from fa_cache.recipes.shared.variables import pytorch
 
 
-def instructions(
-    request: PackageRequest, piece: Piece, layout: HopperLayout, source: Path
-) -> Instructions:
-    """How to build `piece` from the copy of upstream's repository at `source`."""
+def instructions(request: PackageRequest, piece: Piece, layout: HopperLayout) -> Instructions:
     match kind := piece.kind:
         case Kernels():
             (arch,) = piece.archs
@@ -39,5 +34,5 @@ def instructions(
         case Loader():
             return Instructions(csrc.LOADER, {})
         case PythonPackage():
-            return Instructions(csrc.PYTHON, python.variables(source))
+            return Instructions(csrc.PYTHON, layout.python_variables)
     raise AssertionError(piece)

@@ -16,13 +16,14 @@ from fa_cache.recipes.flash_attention_3.kinds import (
     kernels_named,
 )
 from fa_cache.recipes.shared.kernel_sets import Filter, Syntax
+from fa_cache.recipes.shared.used import Use
 from fa_cache.target.arch import Arch, spell
 from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
 
 _HELP = (
-    "use all, inference, demo, on-demand, a piece's name, or families:head dims:dtypes as in "
-    "fwd,bwd:64,128:bf16:nosoftcap, and join them with +"
+    "use all, inference, demo, on-demand, used, a piece's name, or families:head dims:dtypes as "
+    "in fwd,bwd:64,128:bf16:nosoftcap, and join them with +"
 )
 SYNTAX = Syntax(DTYPES, HEAD_DIM, ("softcap", "nosoftcap"), kernels_named, lambda _text: _HELP)
 
@@ -51,12 +52,17 @@ def _nothing_selected(part: str, names: list[str], archs: Sequence[Arch]) -> Usa
 
 
 def select(
-    text: str, present: Collection[tuple[Attention, Arch]], archs: Sequence[Arch]
+    text: str,
+    present: Collection[tuple[Attention, Arch]],
+    archs: Sequence[Arch],
+    uses: Sequence[Use] = (),
 ) -> list[tuple[Attention | Helper, Arch]]:
     """The kernel pieces that the set `text` wants of those `present`, and the helpers they need."""
     available = sorted((kind, arch) for kind, arch in present if arch in archs)
     head_dims = sorted({kind.head_dim for kind, _ in present}, key=_sizes)
     wanted: list[tuple[Attention | Helper, Arch]] = [(SCHEDULER, arch) for arch in archs]
+    by_name = {str(arch): arch for arch in archs}
+    wanted += [(kind, by_name[use.arch]) for use in uses if (kind := kernels_named(use.piece))]
     for part, choice in SYNTAX.parse(text).items():
         if part in HELPERS:
             wanted += [(HELPERS[part], arch) for arch in archs]

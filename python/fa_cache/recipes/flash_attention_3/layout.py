@@ -10,17 +10,26 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from fa_cache.model.manifest import Content, piece_label
+from fa_cache.model.piece import Piece
 from fa_cache.recipes.flash_attention_3.archs import AMPERE, HOPPER
 from fa_cache.recipes.flash_attention_3.inventory import HopperInventory
-from fa_cache.recipes.flash_attention_3.kinds import HELPERS, SCHEDULER, Attention, Helper, Kernels
-from fa_cache.recipes.flash_attention_3.sources import CODE_FOLDERS, repository_in
+from fa_cache.recipes.flash_attention_3.kinds import (
+    HELPERS,
+    SCHEDULER,
+    Api,
+    Attention,
+    Helper,
+    Kernels,
+)
+from fa_cache.recipes.flash_attention_3.setup_py import API_FILES, SCRIPT
+from fa_cache.recipes.flash_attention_3.sources import repository_in
 from fa_cache.recipes.flash_attention_3.variables import python
 from fa_cache.recipes.shared import cxx
-from fa_cache.recipes.shared.sources import cutlass_digest, version_in
+from fa_cache.recipes.shared.setup_py.conditions import Circumstances
+from fa_cache.recipes.shared.sources import CUTLASS, cutlass_files, headers_in, version_in
 from fa_cache.source.checkout import HARMLESS
 from fa_cache.source.content import (
     HEADER_SUFFIXES,
-    UNIT_SUFFIXES,
     Includes,
     content_digest,
     source_files,
@@ -29,7 +38,6 @@ from fa_cache.target.arch import Arch
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 
-_API_FILES = {False: "flash_api.cpp", True: "flash_api_stable.cpp"}  # by whether it is stable
 _KERNEL_FILE = re.compile(r"instantiations/flash_(\w+)_sm(80|90)\.cu")
 _DECLARATION = re.compile(r"(template\s*<[^;{}]*>\s*)?\bvoid\s+(\w+)\s*(\([^()]*\))\s*;")
 _DEFAULT_VALUE = re.compile(r"\s*=[^,>)]+")
@@ -56,6 +64,21 @@ def _kernels_of(file: str) -> tuple[Attention, Arch] | None:
     return (kind, HOPPER if match[2] == "90" else AMPERE) if kind else None
 
 
+def _from_hopper(name: str) -> str:
+    """A path that starts at the repository, as one that starts at hopper/."""
+    if Path(name).is_absolute():
+        return name
+    return posixpath.normpath(f"../{name}/".replace("../hopper/", "./", name.startswith("hopper")))
+
+
+def _from_the_top(names: Iterable[str]) -> set[str]:
+    return {posixpath.normpath(posixpath.join("hopper", name)) for name in names}
+
+
+def _group(kind: Kernels) -> str:
+    return kind.direction if isinstance(kind, Attention) else kind.name
+
+
 def package_version(root: Path) -> str:
     """The version that setup.py gives the package, as a wheel spells it."""
     paths = (root / "hopper" / folder / "__init__.py" for folder in (".", "flash_attn_3"))
@@ -65,19 +88,27 @@ def package_version(root: Path) -> str:
 class HopperLayout:
     """The files of hopper/, named by their paths from there."""
 
-    def __init__(self, tree: Path) -> None:
+    def __init__(self, tree: Path, circumstances: Circumstances = Circumstances()) -> None:  # noqa: B008
+        from fa_cache.recipes.shared.setup_py.asking import ask
+
         self.root = repository_in(tree)
         self._hopper = self.root / "hopper"
         self._files = source_files(self._hopper)
-        self._includes = Includes(self._hopper, ["."])
-        self._setup = python.setup_text(self.root)
+        self._check_is_supported()
+        self.setup = ask(self.root, SCRIPT, circumstances)
+        flags = self.setup.flags
+        self._folders = [_from_hopper(each) for each in flags.folders if each != CUTLASS]
+        self._includes = includes = Includes(self._hopper, self._folders)
+        forced = (includes.places_for(name, "..") for name in flags.forced_headers)
+        self._forced = [name for places in forced for name in places]
         self._shared_digests: dict[str, str] = {}
         self._defined: dict[str, list[tuple[str, str]]] = {}
-        self._check_is_supported()
-        # Other files of instantiations/ only include these, to compile several at once.
+        self._listed = list(map(_from_hopper, self.setup.files))
+        # Some files of instantiations/ only include others, to compile several at once.
+        groups = [name for name in self._listed if name.startswith("instantiations/")]
         self._kernel_files = {
             kernels: name
-            for name in self._files
+            for name in sorted(includes.included(groups).union(groups).intersection(self._files))
             if (kernels := _kernels_of(name)) and self._defined_in(name)
         }
         if not self._kernel_files:
@@ -88,16 +119,9 @@ class HopperLayout:
 
     def _check_is_supported(self) -> None:
         needed = ["cuda_check.h", "flash_attn_interface.py", *(h.file for h in HELPERS.values())]
-        flaw = next((f"it has no {name}" for name in needed if name not in self._files), "")
-        if not flaw and "flash_attn_3._C" not in "".join(
-            map(self._text, python.modules(self.root))
-        ):
-            flaw = "it does not import flash_attn_3._C"
-        if flaw:
-            raise UsageError(
-                f"{self._hopper} is not laid out as fa-cache expects: {flaw}",
-                "name a commit from release 2.8.0 on, or a fork of one",
-            )
+        if absent := next((name for name in needed if name not in self._files), ""):
+            fix = "name a commit from release 2.8.0 on, or a fork of one"
+            raise SCRIPT.refusal(self.root, f"it has no {absent}", fix)
 
     def _text(self, name: str) -> str:
         path = self._hopper / name
@@ -148,13 +172,12 @@ class HopperLayout:
     @cached_property
     def own_files(self) -> list[str]:
         """The files that a fork's setup.py compiles besides upstream's. They join the binding."""
-        known = {*_API_FILES.values(), *(helper.file for helper in HELPERS.values())}
-        named = map(posixpath.normpath, re.findall(r"""["']([\w./-]+)["']""", self._setup))
-        units = {name for name in named if name.endswith(UNIT_SUFFIXES) and not _kernels_of(name)}
-        return sorted(name for name in units - known if (self._hopper / name).is_file())
+        known = {*API_FILES.values(), *(helper.file for helper in HELPERS.values())}
+        others = (name for name in self._listed if not _KERNEL_FILE.fullmatch(name))
+        return sorted(set(others) - known)
 
     def api_file(self, *, is_stable: bool) -> str:
-        if (name := _API_FILES[is_stable]) not in self._files:
+        if (name := API_FILES[is_stable]) not in self._files:
             raise UsageError(f"{self._hopper} has no {name}", "use a newer PyTorch")
         return name
 
@@ -162,12 +185,11 @@ class HopperLayout:
     def _oldest_stable_torch(self) -> str:
         """The first PyTorch that the stable API file serves; "" if that file is not in use."""
         usual, stable = (
-            set(re.findall(r'\.def\("(\w+)', self._text(n))) for n in _API_FILES.values()
+            set(re.findall(r'\.def\("(\w+)', self._text(n))) for n in API_FILES.values()
         )
-        if _API_FILES[True] not in self._setup or not stable or usual - stable:
+        if API_FILES[True] not in self._listed or not stable or usual - stable:
             return ""  # a fork may have added its operators to the other file alone
-        target = re.search(r"TORCH_TARGET_VERSION=0x([0-9a-fA-F]{2})([0-9a-fA-F]{2})", self._setup)
-        return f"{int(target[1], 16)}.{int(target[2], 16)}" if target else "2.9"
+        return self.setup.stable_torch or "2.9"
 
     @cached_property
     def inventory(self) -> HopperInventory:
@@ -176,60 +198,86 @@ class HopperLayout:
         return HopperInventory(frozenset(self._kernel_files), self._oldest_stable_torch, own_files)
 
     def _reached_from(self, units: Iterable[str]) -> set[str]:
-        """These files and all that they may include: every file, if a macro names a header."""
-        present = [name for name in units if (self._hopper / name).is_file()]
-        if (reached := self._includes.reached_from(present)) is None:
-            headers = [name for name in self._files if name.endswith(HEADER_SUFFIXES)]
-            reached = {*self._files, *self._includes.reached_ignoring_macros([*present, *headers])}
-        inside = tuple(f"{folder}/" for folder in CODE_FOLDERS)
-        for name in sorted(reached):
-            if not posixpath.normpath(posixpath.join("hopper", name)).startswith(inside):
-                raise UsageError(
-                    f"{self._hopper} compiles {name}, in which fa-cache would not notice an edit",
-                    f"move it into one of {', '.join(inside)}",
-                )
-        return reached
+        """These files, and all that a scan shows them to include but for CUTLASS's."""
+        present = [name for name in (*units, *self._forced) if (self._hopper / name).is_file()]
+        return self._includes.reached_from(present)
 
     @cached_property
-    def _in_every_piece(self) -> str:
-        """A digest of CUTLASS, and of each header that may take the place of another.
+    def _reached(self) -> set[str]:
+        units = [*self._kernel_files.values(), *API_FILES.values(), *self.own_files]
+        return self._reached_from([*units, *(helper.file for helper in HELPERS.values())])
+
+    @property
+    def reached(self) -> set[str]:
+        """The files that any piece may compile or include, by their paths from the repository."""
+        return _from_the_top(self._reached)
+
+    @cached_property
+    def _shadowing(self) -> set[str]:
+        """The headers that may take the place of another.
 
         That is one in a subfolder, as CUTLASS's own are, and one that nothing includes by name.
         """
-        units = [*self._kernel_files.values(), *_API_FILES.values(), *self.own_files]
-        reached = self._reached_from([*units, *(helper.file for helper in HELPERS.values())])
-        headers = self._reached_from(
+        own = (
             name
             for name in self._files
             if PurePosixPath(name).suffix in ("", *HEADER_SUFFIXES)
-            and ("/" in name or name not in reached)
+            and ("/" in name or name not in self._reached)
             and not HARMLESS.search(name)
         )
-        return files.digest([cutlass_digest(self.root), content_digest(self._hopper, headers)])
+        return self._reached_from([*own, *headers_in(self._hopper, set(self._folders) - {"."})])
+
+    @cached_property
+    def _in_every_piece(self) -> str:
+        cutlass = content_digest(self.root, cutlass_files(self.root))
+        return files.digest([cutlass, content_digest(self._hopper, self._shadowing)])
 
     def _digest(self, names: Iterable[str], *others: object) -> str:
         return files.digest([self._in_every_piece, content_digest(self._hopper, names), *others])
 
+    def _shared(self, kind: Kernels, own: str) -> set[str]:
+        """What any file of a piece's direction includes."""
+        units = [name for (k, _), name in self._kernel_files.items() if k.direction == _group(kind)]
+        reached = self._reached_from([*(units or [own]), "flash.h", "cuda_check.h"])
+        return reached - set(units or [own]) | self._includes.included(reached)
+
+    def _of_binding(self, *, is_stable: bool) -> set[str]:
+        units = [self.api_file(is_stable=is_stable), "flash.h", "cuda_check.h", *self.own_files]
+        return self._reached_from(units)
+
+    def keyed_files(self, piece: Piece) -> set[str]:
+        """The files that a compiled piece's content is a digest of, from the repository."""
+        names = set(self._shadowing)
+        if isinstance(piece.kind, Kernels):
+            own = self.file_of(piece.kind, *piece.archs)
+            names |= {own, *self._shared(piece.kind, own)}
+        elif isinstance(piece.kind, Api):
+            names |= self._of_binding(is_stable=piece.kind.is_stable)
+        return {*_from_the_top(names), *cutlass_files(self.root)}
+
     def kernels_content(self, kind: Kernels, arch: Arch) -> Content:
-        """A piece's own file, and what any file of its direction includes."""
-        own = self.file_of(kind, arch)
-        group = kind.direction if isinstance(kind, Attention) else kind.name
+        own, group = self.file_of(kind, arch), _group(kind)
         if group not in self._shared_digests:
-            units = [name for (k, _), name in self._kernel_files.items() if k.direction == group]
-            reached = self._reached_from([*(units or [own]), "flash.h", "cuda_check.h"])
-            names = reached - set(units or [own]) | self._includes.included(reached)
-            self._shared_digests[group] = self._digest(names, self.called_by(kind))
+            self._shared_digests[group] = self._digest(
+                self._shared(kind, own), self.called_by(kind)
+            )
         shared = self._shared_digests[group]
         return Content(files.digest([shared, content_digest(self._hopper, [own])]), shared)
 
     def binding_content(self, *, is_stable: bool) -> Content:
-        units = [self.api_file(is_stable=is_stable), "flash.h", "cuda_check.h", *self.own_files]
-        digest = self._digest(self._reached_from(units), self.all_functions, self.own_files)
+        names = self._of_binding(is_stable=is_stable)
+        digest = self._digest(names, self.all_functions, self.own_files)
         return Content(digest, digest)
 
+    @cached_property
+    def python_variables(self) -> dict[str, object]:
+        config = self.setup.written.get(f"hopper/{python.CONFIG}.py", "")
+        return python.variables(self.root, self.setup.modules, config)
+
     def python_content(self) -> Content:
-        names = [*python.TEXTS, *(f"hopper/{name}" for name in python.modules(self.root))]
-        digest = files.digest([content_digest(self.root, names), python.variables(self.root)])
+        modules = python.modules(self.root, self.setup.modules)
+        names = [*python.TEXTS, *(f"hopper/{name}" for name in modules)]
+        digest = files.digest([content_digest(self.root, names), self.python_variables])
         return Content(digest, digest)
 
     def kernel_contents(self) -> dict[str, Content]:
@@ -241,5 +289,5 @@ class HopperLayout:
 
     def other_contents(self) -> list[Content]:
         """The content of the Python package, and of each binding that the source can give."""
-        present = (is_stable for is_stable, name in _API_FILES.items() if name in self._files)
+        present = (is_stable for is_stable, name in API_FILES.items() if name in self._files)
         return [self.python_content(), *(self.binding_content(is_stable=each) for each in present)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,10 +19,10 @@ from fa_cache.recipes.flash_attention_3.layout import HopperLayout, package_vers
 from fa_cache.recipes.flash_attention_3.request import OLDEST_TOOLKIT, HopperRequest
 from fa_cache.recipes.flash_attention_3.sources import open_source, repository_in
 from fa_cache.recipes.shared.recipe import UpstreamRecipe
+from fa_cache.recipes.shared.setup_py.conditions import Circumstances
 from fa_cache.source.base import Source
 from fa_cache.target.arch import Arch
 from fa_cache.target.host import Host
-from fa_cache.util import log
 from fa_cache.util.errors import UsageError
 
 if TYPE_CHECKING:
@@ -37,13 +36,6 @@ Classifier: Operating System :: Unix
 Requires-Python: >=3.9
 Description-Content-Type: text/markdown
 """
-
-
-def _warn_of_upstreams_switches() -> None:
-    """Warns of a FLASH_ATTENTION_DISABLE_ variable, whose user expects a short compile."""
-    names = (name for name, value in os.environ.items() if value == "TRUE")
-    if name := min((n for n in names if n.startswith("FLASH_ATTENTION_DISABLE_")), default=""):
-        log.warn(f"{name} has no effect here: choose what to compile with the setting kernels")
 
 
 class FlashAttention3(UpstreamRecipe):
@@ -70,13 +62,12 @@ class FlashAttention3(UpstreamRecipe):
     ) -> None:
         if host.os == "windows":
             raise UsageError("fa-cache builds FlashAttention-3 only for Linux")
-        _warn_of_upstreams_switches()
 
     def open_location(self, text: str, sources: Path, vendor: str = "cuda") -> Source:
         return open_source(text, sources)
 
-    def kernel_contents(self, tree: Path) -> dict[str, Content]:
-        return HopperLayout(tree).kernel_contents()
+    def kernel_contents(self, tree: Path, circumstances: Circumstances) -> dict[str, Content]:
+        return HopperLayout(tree, circumstances).kernel_contents()
 
     def version_of(self, source: Source) -> str:
         return package_version(repository_in(source.tree))

@@ -18,9 +18,12 @@ from fa_cache.recipes.flash_attention_3.archs import HOPPER
 from fa_cache.recipes.flash_attention_3.inventory import HopperInventory
 from fa_cache.recipes.flash_attention_3.kinds import ATTENTION_COSTS, Api, Attention, Kernels
 from fa_cache.recipes.flash_attention_3.layout import HopperLayout, package_version
+from fa_cache.recipes.flash_attention_3.setup_py import SCRIPT
+from fa_cache.recipes.flash_attention_3.sources import SCOPE, repository_in
 from fa_cache.recipes.shared.buildable import Instructions
 from fa_cache.recipes.shared.kinds import Loader, PythonPackage
 from fa_cache.recipes.shared.request import UpstreamRequest
+from fa_cache.recipes.shared.setup_py.script import Answer
 from fa_cache.target.arch import Arch, spell
 from fa_cache.target.version import Version
 from fa_cache.util import files, log, wording
@@ -35,25 +38,40 @@ def _has_stable_abi(interpreter: Interpreter, oldest: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class HopperRequest(UpstreamRequest):
+    script = SCRIPT
+    scope = SCOPE
+
     @cached_property
     def layout(self) -> HopperLayout:
-        return HopperLayout(self.source.tree)
+        return HopperLayout(self.source.tree, self.circumstances)
+
+    @cached_property
+    def repository(self) -> Path:
+        return repository_in(self.source.tree)
 
     @property
-    def subfolder(self) -> Path:
-        return self.layout.root.relative_to(self.source.tree)
+    def setup(self) -> Answer:
+        return self.layout.setup
+
+    @property
+    def reached(self) -> set[str]:
+        return self.layout.reached
+
+    def keyed_files(self, piece: Piece) -> set[str]:
+        return self.layout.keyed_files(piece)
 
     @cached_property
     def _facts(self) -> Facts:
-        return {**self.layout.inventory.facts(), keys.VERSION: package_version(self.layout.root)}
+        version = package_version(self.repository)
+        return {**self.layout.inventory.facts(), keys.VERSION: version, **self.setup_facts}
 
     def facts(self) -> Facts:
         return self._facts
 
-    def kernel_piece(self, kind: Kernels, arch: Arch) -> Piece:
+    def kernel_piece(self, kind: Kernels, arch: Arch, facts: Facts) -> Piece:
         return Piece(
             kind,
-            self.key_for(csrc.KERNELS),
+            self.key_for(csrc.KERNELS) | self.flags_key(facts, has_host_code=False),
             frozenset([arch]),
             files=(f"lib/fa_kernels/{piece_label(kind.name, (str(arch),))}.so",),
             seconds=(kind.cost(arch).seconds,),
@@ -73,9 +91,10 @@ class HopperRequest(UpstreamRequest):
 
     def _wheel_pieces(self, interpreter: Interpreter, facts: Facts) -> list[Piece]:
         fit, inventory = self.binding_fit(facts), HopperInventory.from_facts(facts)
+        of_torch = fit.key if fit.oldest_torch else interpreter.key
         binding = Piece(
             Api(is_stable=_has_stable_abi(interpreter, inventory.oldest_stable_torch)),
-            self.key_for(csrc.BINDING) | (fit.key if fit.oldest_torch else interpreter.key),
+            self.key_for(csrc.BINDING) | self.flags_key(facts) | of_torch,
             frozenset(self.archs if inventory.own_files == "gpu" else ()),
             files=(f"python/{self.wheel.extension_path}{fit.suffix}",),
             keyed_libraries=("libtorch", "libc10", "libcudart"),
@@ -88,8 +107,8 @@ class HopperRequest(UpstreamRequest):
     def all_pieces(self, facts: Facts) -> list[Piece]:
         if not (present := HopperInventory.from_facts(facts).kernels):
             return []
-        selected = kernel_sets.select(self.kernels, present, self.archs)
-        pieces = [self.kernel_piece(kind, arch) for kind, arch in selected]
+        selected = kernel_sets.select(self.kernels, present, self.archs, self.used)
+        pieces = [self.kernel_piece(kind, arch, facts) for kind, arch in selected]
         pieces += self._wheel_pieces(self.interpreter, facts) if self.interpreter else []
         pieces.append(Piece(Loader(), self.key_for(csrc.LOADER), files=("lib/libfa_hopper.so",)))
         return sorted(pieces, key=lambda piece: -sum(piece.seconds))
@@ -121,7 +140,7 @@ class HopperRequest(UpstreamRequest):
     def instructions(self, piece: Piece, source: Path) -> Instructions:
         from fa_cache.recipes.flash_attention_3.instructions import instructions
 
-        return instructions(self, piece, self.layout, source)
+        return instructions(self, piece, self.layout)
 
     def oldest_toolkit(self, pieces: Sequence[Piece]) -> Version:
         return OLDEST_TOOLKIT

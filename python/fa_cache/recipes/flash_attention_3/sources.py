@@ -8,11 +8,10 @@ from fa_cache.config.values import RELEASE
 from fa_cache.recipes.flash_attention_3.variables.python import TEXTS
 from fa_cache.recipes.shared.sources import RELEASES, REPOSITORY, open_location
 from fa_cache.source.base import Source
-from fa_cache.source.checkout import checkout_source
+from fa_cache.source.checkout import Scope, checkout_source
 from fa_cache.util.errors import UsageError
 
-CODE_FOLDERS = ("hopper", "csrc/cutlass", "csrc/flash_attn")  # all that a piece may compile from
-_SCOPE = (*CODE_FOLDERS, *TEXTS)
+SCOPE = Scope(["hopper", "csrc/cutlass", "csrc/flash_attn", *TEXTS])
 _UNUSED_SUBMODULES = ("csrc/composable_kernel", "third_party/aiter")
 
 
@@ -37,7 +36,7 @@ def repository_in(folder: Path) -> Path:
 def _open_folder(path: Path) -> Source:
     path = path.resolve()
     is_hopper = path.name == "hopper" and (path / "flash.h").is_file()
-    return checkout_source(path.parent if is_hopper else repository_in(path), _SCOPE)
+    return checkout_source(path.parent if is_hopper else repository_in(path), SCOPE)
 
 
 def open_source(text: str, sources: Path) -> Source:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fa_cache.config.values import NONE, ON_DEMAND, USED, parts_of
 from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
 
-ON_DEMAND, NONE = "on-demand", "none"
 FAMILIES = ("fwd", "split", "bwd")
 _IN_EVERY_SET = ("loader", "binding", "python")  # so naming one of these pieces adds nothing
 _SYNONYMS = {"forward": "fwd", "backward": "bwd", "splitkv": "split", "half": "fp16"}
@@ -49,12 +49,6 @@ _NAMED_SETS = {
 }
 
 
-def parts_of(text: str) -> list[str]:
-    """The sets and filters in `text`, which joins them with `+` or `;`."""
-    parts = re.split(r"[+;\s]+", re.sub(r"\s*([:,])\s*", r"\1", text.lower()))
-    return [part for part in parts if part not in ("", NONE)]
-
-
 class Syntax(NamedTuple):
     """The words that one package's kernels are chosen by."""
 
@@ -70,7 +64,7 @@ class Syntax(NamedTuple):
         Pieces may be written as `status` shows them, with their arch, and listed with commas.
         """
         choices: dict[str, Filter | None] = {}
-        for part in (part for part in parts_of(text) if part != ON_DEMAND):
+        for part in (part for part in parts_of(text) if part not in (ON_DEMAND, USED)):
             names = [_ARCH_SUFFIX.sub("", name) for name in part.split(",")]
             names = [name for name in names if name not in _IN_EVERY_SET]
             are_pieces = all(map(self.is_piece, names))
@@ -81,11 +75,11 @@ class Syntax(NamedTuple):
         words = [_SYNONYMS.get(w, w) for w in re.split("[:,]", text) if w not in ("", "*")]
         known = [*_NAMED_SETS, *FAMILIES, *self.dtypes, *self.options]
         for word in words:
-            if word in (ON_DEMAND, NONE) or self.is_piece(word):
+            if word in (ON_DEMAND, USED, NONE) or self.is_piece(word):
                 fix = f"join it to other sets with +, as in inference:128+{word}"
                 raise UsageError(f"kernels cannot have `{word}` inside the filter {text!r}", fix)
             if not (word in known or re.fullmatch(self.head_dim, word)):
-                hint = wording.suggest(word, [*known, ON_DEMAND, NONE])
+                hint = wording.suggest(word, [*known, ON_DEMAND, USED, NONE])
                 fix = (f"{hint} " if hint.endswith("?") else "") + self.help(text)
                 raise UsageError(f"kernels cannot have `{word}` in {text!r}", fix)
 

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from fa_cache.model import keys
 from fa_cache.model.piece import Kind
 from fa_cache.pytorch import interpreter
+from fa_cache.target.version import Version
+
+# Older cubins would claim to run on drivers that cannot load them as the launcher does.
+OLDEST_FOR_CUBINS = Version(12, 0)
 
 
 class Linked(Kind):

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from fa_cache.compile.host_code import Probe, host_code_refusal
-from fa_cache.compile.toolkits import ToolkitNeed, check_toolkit
+from fa_cache.compile.toolkits import ToolkitNeed, check_toolkit, installed_choice
 from fa_cache.model import keys
 from fa_cache.model.piece import Piece
 from fa_cache.pytorch.compiler import check_compiler
 from fa_cache.recipes.shared.buildable import BuildableRequest
 from fa_cache.recipes.shared.kinds import (
+    OLDEST_FOR_CUBINS,
     ForOldGlibc,
     Linked,
     Loader,
@@ -24,6 +28,7 @@ from fa_cache.target.host import normal_machine
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
+from fa_cache.util.programs import output
 
 # The calls that decide which glibc our libraries need. Which libstdc++ the binding needs cannot be
 # foreseen this way, because PyTorch's libraries define its newer symbols themselves.
@@ -99,3 +104,27 @@ def check(request: BuildableRequest, pieces: Sequence[Piece]) -> None:
     if need := toolkit_need(request, pieces):
         check_toolkit(need)
     check_host_code(request, pieces)
+
+
+def _check_runs(command: Sequence[str | Path], toolchain: Toolchain) -> None:
+    """Has a compiler read an empty file, which shows whether it has a host compiler that fits."""
+    fix = "install g++, or name one that nvcc supports with CUDAHOSTCXX"
+    output([*command, "-E", os.devnull], toolchain.environment, fix)
+
+
+def compilers_for_first_calls(request: BuildableRequest) -> dict[str, str]:
+    """The variables that name the compilers for a first call, or an error if none would work."""
+    toolchain = request.toolchain
+    oldest = max(request.oldest_toolkit([]), OLDEST_FOR_CUBINS)
+    need = ToolkitNeed("cuda", request.archs, request.host, toolchain, request.toolkits, oldest)
+    toolkit, found = installed_choice(need), {}
+    for language, variable in (("CXX", "CXX"), ("CUDA_HOST", "CUDAHOSTCXX")):
+        if (named := named_command(language, toolchain)) and (path := shutil.which(named[0])):
+            found[variable] = path
+    host_compiler = named_command("CUDA_HOST", toolchain)[:1]
+    _check_runs([*(named_command("CXX", toolchain) or ["c++"]), "-xc++"], toolchain)
+    if not toolkit:
+        _check_runs([*(host_compiler or ["gcc"]), "-xc++"], toolchain)
+        return found
+    _check_runs([toolkit.compiler, *(f"-ccbin={c}" for c in host_compiler), "-x", "cu"], toolchain)
+    return found | {"CUDA_HOME": str(toolkit.root)}

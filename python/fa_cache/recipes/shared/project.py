@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from fa_cache.compile.toolkits import require_toolkit
 from fa_cache.config.locations import csrc_dir
@@ -14,11 +14,10 @@ from fa_cache.recipes.digests import TOP, RecipeFiles
 from fa_cache.recipes.shared import preflight
 from fa_cache.recipes.shared.buildable import BuildableRequest
 from fa_cache.recipes.shared.kinds import PythonPackage
-from fa_cache.recipes.shared.observer import CompilerObserver
+from fa_cache.recipes.shared.observer import CompileObserver
 from fa_cache.recipes.shared.record import InstalledSource
-from fa_cache.recipes.shared.variables import project
+from fa_cache.recipes.shared.variables import flags, project
 from fa_cache.source import snapshot
-from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
 from fa_cache.target.version import Version
 from fa_cache.util import files
@@ -44,11 +43,15 @@ def copy_into(folder: Path, recipe: RecipeFiles) -> str:
     return f"{recipe.digest[:8]}/{recipe.name}"
 
 
-def _fixed_source(source: Source, scratch: Path) -> Path:
-    """A folder with the source that no edit reaches: for a checkout, a copy of what can matter."""
+def _fixed_source(request: BuildableRequest, scratch: Path) -> Path:
+    """The repository where no edit reaches what is keyed: for a checkout, a copy of that.
+
+    The copy has links to all else, which the compiler may turn out to need.
+    """
+    source = request.source
     source = source.found if isinstance(source, InstalledSource) else source
-    if not isinstance(source, Checkout):
-        return source.tree
+    if not isinstance(source, Checkout) or not request.can_be_copied(source.stamps):
+        return request.repository
     copy, record = scratch / "source", scratch / "copied"
     # The build folder is named after what its pieces compile, and later ones may need other files.
     identity = files.digest(
@@ -56,13 +59,14 @@ def _fixed_source(source: Source, scratch: Path) -> Path:
     )
     if not record.is_file():
         files.remove(scratch)  # whatever is there may be of another source
-    elif record.read_text() == identity:
-        return copy
-    files.remove(record)
-    files.remove(copy)
-    snapshot.copy_files(source.tree, source.stamps, copy)
-    if not source.edited():
-        record.write_text(identity)
+    if not record.is_file() or record.read_text() != identity:
+        files.remove(record)
+        files.remove(copy)
+        snapshot.copy_files(source.tree, source.stamps, copy)
+        if not source.edited():
+            record.write_text(identity)
+    for folder in {each for name in source.stamps for each in PurePosixPath(name).parents}:
+        snapshot.link_entries(source.tree / folder, copy / folder, scratch)
     return copy
 
 
@@ -70,17 +74,23 @@ def write_project(
     request: BuildableRequest, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool
 ) -> Project:
     """Writes into `scratch`. The pieces are compiled in their order."""
-    tree = _fixed_source(request.source, scratch) if is_cached else request.source.tree
-    source, folder = tree / request.subfolder, scratch / "csrc"
-    pieces_file = scratch / "pieces.cmake"
-    lines = [cmake_set(*each) for each in project.variables(source).items()]
-    labels = {}
+    source = _fixed_source(request, scratch) if is_cached else request.repository
+    folder, pieces_file, given = scratch / "csrc", scratch / "pieces.cmake", request.flags
+    common = project.variables(source) | flags.variables(
+        source,
+        nvcc_flags=given.nvcc,
+        cxx_flags=given.cxx,
+        host_flags=given.for_host_code,
+        search_path=given.search_path,
+    )
+    lines = [cmake_set(*each) for each in common.items()]
+    by_folder = {}
     for piece in pieces:
         recipe, variables = request.instructions(piece, source)
         subfolder = copy_into(folder, recipe)
         # Short, for Windows.
         binary_dir = files.digest([piece.label, recipe.name, sorted(piece.features)], 8)
-        labels[binary_dir] = piece.label
+        by_folder[binary_dir] = piece
         lines += [cmake_set(*each) for each in variables.items()]
         lines.append(f"fa_add_piece({piece.label} {subfolder} {binary_dir})\n")
     files.write_if_changed(pieces_file, "".join(lines))
@@ -95,5 +105,6 @@ def write_project(
         arguments, needs = arguments + request.toolkit_arguments(toolkit, need.archs), toolkit.needs
     else:
         arguments.append("-DFA_LANGUAGES=CXX")
-    copies, observer = {tree: request.source.tree}, CompilerObserver(request, pieces)
+    labels = {name: piece.label for name, piece in by_folder.items()}
+    copies, observer = {source: request.repository}, CompileObserver(request, by_folder, source)
     return Project(folder, arguments, toolchain, needs, labels, copies=copies, observer=observer)

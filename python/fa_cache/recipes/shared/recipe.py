@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from fa_cache.config.settings import Settings
+from fa_cache.config.values import USED, parts_of
 from fa_cache.engine.call import Call
+from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
 from fa_cache.model.manifest import Content, Manifest, piece_label
 from fa_cache.model.request import Importer
 from fa_cache.pytorch.interpreter import PYTHON, TORCH, WORDINGS, Environment
 from fa_cache.recipes.base import FirstCall, MachineCode, PackageRecipe
-from fa_cache.recipes.shared.kernel_sets import Syntax, parts_of
+from fa_cache.recipes.shared.kernel_sets import Syntax
 from fa_cache.recipes.shared.record import InstalledSource, SourceRecord, is_on_demand
 from fa_cache.recipes.shared.request import UpstreamRequest, toolchain_of
+from fa_cache.recipes.shared.setup_py.conditions import (
+    USUAL_MACHINE,
+    Circumstances,
+    Machine,
+    warn_of_ignored_variables,
+)
+from fa_cache.recipes.shared.used import uses_in
 from fa_cache.session import Session
 from fa_cache.source.base import Source
-from fa_cache.target.arch import Arch
-from fa_cache.target.archs import parse_archs, require_archs
+from fa_cache.target.arch import Arch, spell
+from fa_cache.target.archs import parse_archs, present_archs, require_archs
 from fa_cache.target.environment import NVCC_FLAGS
 from fa_cache.target.host import Host, target_host, this_host
 from fa_cache.util import log
@@ -29,6 +39,16 @@ from fa_cache.util.errors import UsageError
 
 if TYPE_CHECKING:
     from fa_cache.recipes.shared.first_call import FirstCallRequest
+
+Installed = TypeVar("Installed", bound=UpstreamRequest)
+
+
+def _for_used_archs(request: UpstreamRequest) -> UpstreamRequest:
+    """`request` less the archs for which no first call has got a kernel."""
+    archs = [arch for arch in request.archs if any(use.arch == str(arch) for use in request.used)]
+    if others := [arch for arch in request.archs if arch not in archs]:
+        log.say(f"leaving out {spell(others)}: no first call has got a kernel for that")
+    return replace(request, archs=archs) if others else request
 
 
 class UpstreamRecipe(PackageRecipe):
@@ -45,7 +65,7 @@ class UpstreamRecipe(PackageRecipe):
         """The class of a first call's request. It is imported here, since a hit never needs it."""
 
     @abstractmethod
-    def kernel_contents(self, tree: Path) -> dict[str, Content]:
+    def kernel_contents(self, tree: Path, circumstances: Circumstances) -> dict[str, Content]:
         """The content of each kernel piece of the source in `tree`."""
 
     @abstractmethod
@@ -75,7 +95,13 @@ class UpstreamRecipe(PackageRecipe):
         refine = environment.as_host if environment else None
         host = target_host(settings.target, archs, toolchain.compiler(vendor), refine)
         self.check_supported(settings, call, host, vendor, is_wheel=bool(environment))
-        return self.request_type(
+        warn_of_ignored_variables()
+        cuda, torch = host.toolkit, environment and environment.torch
+        numbers = [arch.number for arch in archs] if vendor == "cuda" else USUAL_MACHINE.archs
+        machine = Machine(str(cuda or USUAL_MACHINE.cuda), torch or USUAL_MACHINE.torch, numbers)
+        folders = [each.used for each in (*session.caches, *map(LocalCache, settings.bundles))]
+        is_used = USED in parts_of(settings.kernels)
+        request = self.request_type(
             package=self.package,
             source=self.open_location(settings.source, session.local.sources, vendor),
             source_text=settings.source,
@@ -88,36 +114,68 @@ class UpstreamRecipe(PackageRecipe):
             wheel=self.wheel,
             recipe_files=self.files,
             environment=environment,
+            circumstances=Circumstances(machine),
+            prebuilt=settings.prebuilt,
+            uses=list(uses_in(folders, self.package)) if is_used else (),
         )
+        return _for_used_archs(request) if parts_of(settings.kernels) == [USED] else request
 
-    def first_call(self, call: FirstCall, session: Session) -> MachineCode:
-        record = SourceRecord.from_document(call.record)
-        name, _, arch = call.piece.rpartition("-")
-        archs = tuple(self.kernel_archs(parse_archs(arch)))
+    def _installed(
+        self,
+        kind: Callable[..., Installed],
+        record: SourceRecord,
+        session: Session,
+        host: Host,
+        archs: Sequence[Arch],
+        pieces: Collection[str] = (),
+    ) -> Installed:
+        """A request for an install's source. If `pieces` are named, only they must be unchanged."""
 
         def contents_in(tree: Path) -> dict[str, Content]:
-            """The called piece's content. An edit to another does not matter to this call."""
-            return {k: v for k, v in self.kernel_contents(tree).items() if k in (name, call.piece)}
+            contents = self.kernel_contents(tree, record.circumstances)
+            return {name: each for name, each in contents.items() if name in pieces or not pieces}
 
         open_source = partial(self.open_location, sources=session.local.sources)
         # The install was built with no flags, whatever this program's environment has.
         toolchain = toolchain_of(None).with_variables(dict.fromkeys(NVCC_FLAGS, ""))
-        request = self.first_call_type()(
+        return kind(
             package=self.package,
             source=InstalledSource(
                 record, partial(record.find_source, session, open_source, contents_in)
             ),
             source_text=record.location,
             archs=archs,
-            host=this_host(archs),
+            host=host,
             toolchain=toolchain.for_vendor("cuda"),
             toolkits=session.toolkits,
             importers=self.importers(session),
             wheel=self.wheel,
             recipe_files=self.files,
-            call=call,
+            circumstances=record.circumstances,
+            prebuilt=session.settings.prebuilt,
         )
-        return request.answer(session)
+
+    def first_call(self, call: FirstCall, session: Session) -> MachineCode:
+        name, _, arch = call.piece.rpartition("-")
+        record, archs = (
+            SourceRecord.from_document(call.record),
+            self.kernel_archs(parse_archs(arch)),
+        )
+        kind, host = partial(self.first_call_type(), call=call), this_host(tuple(archs))
+        return self._installed(kind, record, session, host, archs, (name, call.piece)).answer(
+            session
+        )
+
+    def check_first_calls(self, record: Mapping[str, Any], session: Session) -> None:
+        installed = SourceRecord.from_document(record)
+        then = [Arch.cuda(number) for number in installed.asked_under.machine.archs]
+        with log.quiet():
+            archs = self.kernel_archs(present_archs() or then)
+        host = target_host(session.settings.target, archs)
+        request = self._installed(self.request_type, installed, session, host, archs)
+        request.find_compilers()
+        if request.source.at_hand():
+            request.source.tree  # noqa: B018  (which is an error if it is gone, or has changed)
 
     def machine_key(self) -> dict[str, str]:
         recipes = {f"recipe for {each.name}": each.key for each in self.files}

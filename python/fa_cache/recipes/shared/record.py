@@ -8,22 +8,29 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fa_cache.engine import on_demand
+from fa_cache.model import keys
 from fa_cache.model.manifest import Content
 from fa_cache.model.request import Facts, Request
+from fa_cache.recipes.shared.setup_py.conditions import (
+    USUAL_MACHINE,
+    Circumstances,
+    Conditions,
+    Machine,
+)
 from fa_cache.recipes.shared.sources import CUTLASS
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
 from fa_cache.source.git import pinned_to
 from fa_cache.source.revision import Revision
+from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
-
-FOLDER = "lib/fa_kernels/on-demand"  # csrc/loader/common/helper.cpp looks there
 
 
 def is_on_demand(libraries: Path) -> bool:
     """Whether the install with this `lib/` gets the kernels that it lacks at their first call."""
-    return (libraries / FOLDER.removeprefix("lib/")).is_dir()
+    return (libraries / on_demand.FOLDER).is_dir()
 
 
 def can_change(source: Source) -> bool:
@@ -33,6 +40,10 @@ def can_change(source: Source) -> bool:
     return not source.has_absent_submodules or (source.tree / CUTLASS).is_dir()
 
 
+def digest_of(contents: Mapping[str, Content]) -> str:
+    return files.digest({name: content.digest for name, content in contents.items()})
+
+
 class SourceRecord(NamedTuple):
     location: str  # as the `source` setting would name it
     label: str
@@ -40,12 +51,15 @@ class SourceRecord(NamedTuple):
     facts: Facts
     # By each kernel piece's name. Only for a folder, since nothing else can change.
     contents: Mapping[str, Content]
+    asked_under: Circumstances  # what its setup.py depended on
 
     @classmethod
-    def of(cls, request: Request, facts: Facts, contents: Mapping[str, Content]) -> SourceRecord:
+    def of(
+        cls, request: Request, facts: Facts, contents: Mapping[str, Content], asked: Circumstances
+    ) -> SourceRecord:
         source = request.source
         location = pinned_to(request.source_text, source.revision)
-        return cls(location, source.label, source.revision, facts, contents)
+        return cls(location, source.label, source.revision, facts, contents, asked)
 
     @property
     def document(self) -> dict[str, object]:
@@ -56,7 +70,22 @@ class SourceRecord(NamedTuple):
     def from_document(cls, document: Mapping[str, Any]) -> SourceRecord:
         contents = {name: Content(*each) for name, each in document["contents"].items()}
         revision = Revision.parse(document["revision"])
-        return cls(document["location"], document["label"], revision, document["facts"], contents)
+        machine, variables = document.get("asked_under", (USUAL_MACHINE, {}))
+        asked = Circumstances(Machine(*machine), variables)
+        location, label, facts = document["location"], document["label"], document["facts"]
+        return cls(location, label, revision, facts, contents, asked)
+
+    @property
+    def circumstances(self) -> Circumstances:
+        """Those under which its setup.py answers as it did, whatever a program's variables are."""
+        conditions = Conditions.parse(self.facts.get(keys.SETUP, "")) or Conditions()
+        return conditions.restored(self.asked_under)
+
+    @property
+    def names(self) -> list[str]:
+        """What `kernels=used` knows the source by."""
+        by_content = [digest_of(self.contents)] if self.contents else []
+        return [str(self.revision), *by_content] if self.revision else by_content
 
     def find_source(
         self,

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from fa_cache.config.values import ON_DEMAND, USED, parts_of
 from fa_cache.engine.call import Call
 from fa_cache.model import keys
 from fa_cache.model.manifest import Content
-from fa_cache.model.match import Mismatch
-from fa_cache.model.observations import Observed, Question
+from fa_cache.model.observations import Observed
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Alternative, Facts, OnDemandRecord, Project
-from fa_cache.recipes.base import NoArchError
-from fa_cache.recipes.compiler_question import COMPILER, compiler_difference
+from fa_cache.recipes.base import NoArchError, PackageRequest
 from fa_cache.recipes.digests import RecipeFiles
-from fa_cache.recipes.shared.buildable import BuildableRequest
-from fa_cache.recipes.shared.kernel_sets import ON_DEMAND, parts_of
+from fa_cache.recipes.shared.asked import AskingRequest
 from fa_cache.recipes.shared.kinds import Loader
-from fa_cache.recipes.shared.record import FOLDER, SourceRecord, can_change
+from fa_cache.recipes.shared.record import SourceRecord, can_change, digest_of
+from fa_cache.recipes.shared.setup_py.conditions import Conditions
+from fa_cache.recipes.shared.used import Use
+from fa_cache.target.arch import spell
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
@@ -40,12 +41,33 @@ def not_on_demand(why: str) -> UsageError:
 
 
 @dataclass(frozen=True, kw_only=True)
-class UpstreamRequest(BuildableRequest):
+class UpstreamRequest(AskingRequest):
     recipe_files: Sequence[RecipeFiles]  # of all its kinds of piece
+    uses: Sequence[Use] = ()  # for `kernels=used`: what first calls have got, of any source
 
     @property
     def is_on_demand(self) -> bool:
         return ON_DEMAND in parts_of(self.kernels)
+
+    @cached_property
+    def used(self) -> list[Use]:
+        """What first calls have got of this source, for these archs, if `kernels` asks for that."""
+        if USED not in parts_of(self.kernels):
+            return []
+        names = {str(self.source.revision)}
+        if can_change(self.source) and self.uses:
+            names.add(digest_of(self.kernel_contents()))
+        ours = [use for use in self.uses if names.intersection(use.sources)]
+        if found := [use for use in ours if use.arch in map(str, self.archs)]:
+            return found
+        cause = f"kernels is used, but no first call has got a kernel of {self.source.label}"
+        if ours:
+            fix = f"set archs to {','.join(sorted({use.arch for use in ours}))}"
+            raise UsageError(f"{cause} for {spell(self.archs)}", fix)
+        fix = (
+            "install this source with kernels=on-demand and this local cache, and run your program"
+        )
+        raise UsageError(f"{cause} here", fix)
 
     @abstractmethod
     def kernel_contents(self) -> dict[str, Content]:
@@ -85,15 +107,26 @@ class UpstreamRequest(BuildableRequest):
         loader = next((piece for piece in folders if isinstance(piece.kind, Loader)), None)
         if not self.is_on_demand or not loader:
             return None
-        record = SourceRecord.of(self, facts(), self._contents_to_record)
+        conditions = self.conditions_in(facts()) or Conditions()
+        asked_under = conditions.to_keep(self.circumstances)
+        record = SourceRecord.of(self, facts(), self._contents_to_record, asked_under)
         # A first call reads the loader's other files, such as its list of kernels, from the record.
         others = (folders[loader] / name for name in loader.files if not name.startswith("lib/"))
-        return OnDemandRecord(FOLDER, record.document, {p.name: p.read_text() for p in others})
+        return OnDemandRecord(record.document, {p.name: p.read_text() for p in others})
 
-    def lock_conditions(self, observed: Observed) -> dict[str, object]:
-        if self.is_on_demand:
-            return {"engine": "only the engine can set up kernels=on-demand"}
-        return super().lock_conditions(observed)
+    def share_uses(self, other: PackageRequest, folder: Path) -> None:
+        for use in self.used:
+            use._replace(sources=[str(other.source.revision)]).write(folder)
+
+    def find_compilers(self) -> dict[str, str]:
+        from fa_cache.recipes.shared import preflight
+
+        return preflight.compilers_for_first_calls(self)
+
+    def lock_conditions(self, observed: Observed, facts: Facts) -> dict[str, object]:
+        if self.is_on_demand or self.used:
+            return {"engine": f"only the engine can set up kernels={self.kernels}"}
+        return super().lock_conditions(observed, facts)
 
     def alternatives(self, missing: Sequence[Piece]) -> list[list[Alternative]]:
         def alternative(kernels: str, remark: str = "") -> list[Alternative]:
@@ -121,6 +154,8 @@ class UpstreamRequest(BuildableRequest):
             list(map(str, self.archs)),
             sorted(set(parts_of(self.kernels))),
             [recipe.key for recipe in self.recipe_files],
+            *([] if self.is_release else self.setup_facts.values()),
+            *sorted(map(files.digest, self.used)),
         ]
 
     def check_can_compile(self, pieces: Sequence[Piece]) -> None:
@@ -134,10 +169,3 @@ class UpstreamRequest(BuildableRequest):
         from fa_cache.recipes.shared.project import write_project
 
         return write_project(self, pieces, scratch, is_cached=is_cached)
-
-    def differences(self, observed: Observed) -> Iterator[Mismatch]:
-        for text, built in observed.items():
-            if (question := Question.parse(text)).kind == COMPILER:
-                yield from compiler_difference(question, built, self.toolchain, self.host)
-            else:
-                yield Mismatch(text, f"it depends on {text}, which only a newer fa-cache can check")

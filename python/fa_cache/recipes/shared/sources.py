@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -10,7 +11,7 @@ from urllib.parse import unquote
 from fa_cache.config import pins
 from fa_cache.source import git, sdist
 from fa_cache.source.base import Source
-from fa_cache.source.content import content_digest, source_files
+from fa_cache.source.content import HEADER_SUFFIXES, source_files
 from fa_cache.util.errors import UsageError
 
 PROJECT = "flash-attn"
@@ -18,6 +19,11 @@ REPOSITORY = "https://github.com/Dao-AILab/flash-attention"
 CUTLASS = "csrc/cutlass/include"
 # Any other release works too: the index is asked for its hash, and it is keyed by that.
 RELEASES = pins.releases(PROJECT)
+
+
+def is_a_known_release(source: Source) -> bool:
+    commit = source.revision and source.revision.commit
+    return any(commit == each.commit for each in RELEASES.values() if each.commit)
 
 
 def open_location(
@@ -55,12 +61,27 @@ def version_in(paths: Iterable[Path]) -> str:
     return match[1] if match else "0"
 
 
-def cutlass_digest(root: Path, but: tuple[str, ...] = ()) -> str:
-    """The digest of CUTLASS's headers, but for those with these endings."""
+def check_has_cutlass(root: Path) -> None:
     if not (root / CUTLASS / "cutlass" / "cutlass.h").is_file():
         raise UsageError(
             f"{root} has no CUTLASS in csrc/cutlass",
             "run `git submodule update --init csrc/cutlass` there",
         )
-    names = source_files(root, [CUTLASS])
-    return content_digest(root, [name for name in names if not name.endswith(but)])
+
+
+def cutlass_files(root: Path, but: tuple[str, ...] = ()) -> list[str]:
+    """CUTLASS's headers, but for those with these endings."""
+    check_has_cutlass(root)
+    return [name for name in source_files(root, [CUTLASS]) if not name.endswith(but)]
+
+
+def is_outside(name: str) -> bool:
+    """Whether a path that starts at the repository leads out of it."""
+    return f"{name}/".startswith("../") or Path(name).is_absolute()
+
+
+def headers_in(root: Path, folders: Iterable[str]) -> set[str]:
+    """The headers right inside `folders`. On a search path, one may hide a system's header."""
+    paths = (path for folder in folders for path in (root / folder).glob("*") if path.is_file())
+    headers = (path for path in paths if path.suffix in HEADER_SUFFIXES)
+    return {Path(os.path.relpath(path, root)).as_posix() for path in headers}

@@ -1,0 +1,203 @@
+"""Runs a source's setup.py in the sandbox, and makes an `Answer` of what it would do."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from fa_cache.recipes.shared.setup_py import mocks
+from fa_cache.recipes.shared.setup_py.conditions import (
+    ANYTHING,
+    Circumstances,
+    Machine,
+    is_the_users,
+)
+from fa_cache.recipes.shared.setup_py.flags import SOURCE, Flags, effective, options_in
+from fa_cache.recipes.shared.setup_py.script import Answer, Script
+from fa_cache.source.content import CODE_SUFFIXES
+from fa_cache.util import log
+from fa_cache.util.errors import FaCacheError
+from fa_cache.util.parallel import in_parallel
+from fa_cache.util.programs import run
+from fa_cache.util.redaction import is_secret
+
+# If these machines get the same answer as this one, so does any other, as far as can be told.
+_OLDEST, _NEWEST = Machine("12.3", "2.1.0", [80]), Machine("99.0", "99.0.0", [80, 90, 100, 120])
+# With any other CUDA, FlashAttention-3's setup.py may insist on downloading a compiler.
+_NEEDS_NO_DOWNLOAD = "12.8"
+# What the binding's recipes choose for themselves.
+_OURS = re.compile(
+    r"-O[23]|-std=c\+\+(17|20)|-D(Py_LIMITED_API|TORCH_TARGET_VERSION|TORCH_STABLE_ONLY)\b.*"
+)
+_SEARCHED = re.compile(r"(?:-I=?|-isystem=?|--include-path=)(.+)")
+_UNPASSABLE = re.compile(rf"^[^-]|[][;\x00-\x1f]|{mocks.REVISION}|{mocks.ELSEWHERE}")
+_SECONDS = 60
+
+
+class _Reader:
+    """Reads what the sandbox printed. It raises ValueError, with the reason, to refuse that."""
+
+    def __init__(self, root: Path, script: Script, printed: Mapping[str, Any]) -> None:
+        self._root, self._script, self._printed = root, script, printed
+        if "refusal" in printed:
+            raise ValueError(printed["refusal"])
+
+    def _name(self, path: str) -> str:
+        """A path that the setup.py gave, from the repository. One far outside it stays whole."""
+        whole = Path(os.path.normpath((self._root / self._script.path).parent / path))
+        name = Path(os.path.relpath(whole, self._root)).as_posix()
+        return whole.as_posix() if name.startswith("../../") else name
+
+    def _folder(self, path: str) -> str:
+        name = self._name(path)
+        return name if Path(name).is_absolute() else f"{SOURCE}/{name}".removesuffix("/.")
+
+    def _added(self, *variables: str) -> list[str]:
+        """The flags that the setup.py puts in these variables."""
+        return shlex.split(" ".join(self._printed["variables set"].get(v, "") for v in variables))
+
+    def _options(self, *, of_nvcc: bool) -> list[str]:
+        """The options of one compiler. Each of its files must get the same."""
+        before = self._added("NVCC_PREPEND_FLAGS" if of_nvcc else "CXXFLAGS")
+        after = self._added("NVCC_APPEND_FLAGS") if of_nvcc else []
+        given = {
+            tuple(words)
+            for name, words in self._printed["files"].items()
+            if name.endswith(".cu") == of_nvcc
+        }
+        found = {effective(options_in([*before, *each, *after])) for each in given}
+        if len(found) > 1:
+            raise ValueError("it gives its files different flags")
+        return list(*found)
+
+    def _portable(self, options: Sequence[str]) -> tuple[str, ...]:
+        """`options` with no search path, and with no path of this machine's to the source."""
+        kept = [each.replace(str(self._root), SOURCE) for each in options]
+        kept = [each for each in kept if not _SEARCHED.fullmatch(each)]
+        if odd := next(filter(_UNPASSABLE.search, kept), ""):
+            raise ValueError(f"its flag {odd!r} cannot be passed on")
+        return tuple(kept)
+
+    def _flags(self) -> Flags:
+        nvcc, cxx = self._options(of_nvcc=True), self._options(of_nvcc=False)
+        nvcc += [] if any(each.startswith("-std=") for each in nvcc) else ["-std=c++17"]
+        paths = [*self._printed["search path"]]
+        paths += [found[1] for found in map(_SEARCHED.fullmatch, [*nvcc, *cxx]) if found]
+        for variable in ("CPATH", "CPLUS_INCLUDE_PATH"):
+            paths += self._printed["variables set"].get(variable, "").split(os.pathsep)
+        folders = [self._folder(each) for each in paths if each and mocks.ELSEWHERE not in each]
+        own = self._portable([each for each in nvcc if not re.fullmatch(self._script.ours, each)])
+        usual = self._script.flags.nvcc
+        return Flags(
+            usual if set(own) == set(usual) else own,
+            self._portable([each for each in cxx if not _OURS.fullmatch(each)]),
+            tuple(dict.fromkeys(folders)),
+        )
+
+    def _written(self) -> dict[str, str]:
+        """What the setup.py would write. Code must be there already, since that is compiled."""
+        written = {self._name(path): text for path, text in self._printed["files written"].items()}
+        for name, text in written.items():
+            path = self._root / name
+            is_there = path.is_file() and path.read_text(errors="replace") == text
+            if name.endswith(CODE_SUFFIXES) and not is_there:
+                raise ValueError(f"it writes {name}, which is not there yet with that text")
+        return written
+
+    def _files_read(self) -> list[str]:
+        paths = [*self._printed["files read"]]
+        paths += [each for each in self._printed["files written"] if each.endswith(CODE_SUFFIXES)]
+        names = {self._name(each) + "/" * each.endswith("/") for each in paths}
+        names -= {".", ".git", "build", "build/"}  # upstream asks after these, to no effect here
+        return sorted(name for name in names if not name.startswith(mocks.ELSEWHERE))
+
+    def answer(self) -> Answer:
+        printed = self._printed
+        words = " ".join(word for each in printed["files"].values() for word in each)
+        stable = re.search(r"TORCH_TARGET_VERSION=0x([0-9a-fA-F]{2})([0-9a-fA-F]{2})", words)
+        return Answer(
+            files=tuple(dict.fromkeys(map(self._name, printed["files"]))),
+            flags=self._flags(),
+            modules=tuple(printed["modules"]),
+            written=self._written(),
+            stable_torch=f"{int(stable[1], 16)}.{int(stable[2], 16)}" if stable else "",
+            arch_features=tuple(sorted(set(re.findall(r"=(?:compute|sm)_(\d+[af])\b", words)))),
+            variables_read=tuple(filter(is_the_users, printed["variables read"])),
+            files_read=tuple(self._files_read()),
+        )
+
+
+def _run(root: Path, script: Script, circumstances: Circumstances) -> dict[str, Any]:
+    """What the sandbox prints."""
+    cuda, torch, archs = circumstances.machine
+    question = {
+        "root": str(root),
+        "script": str(root / script.path),
+        "extension": script.extension,
+        "machine": [cuda, script.hip, torch, max(archs)],
+        "variables": circumstances.environment,
+        "packaging": getattr(find_spec("packaging"), "origin", ""),
+    }
+    command = [sys.executable, "-ISB", "-Xutf8", str(Path(__file__).with_name("sandbox.py"))]
+    try:
+        done = run(command, stdin=json.dumps(question).encode(), seconds=_SECONDS)
+        printed: dict[str, Any] = json.loads(done.stdout)
+    except FaCacheError as error:
+        return {"refusal": error.cause}
+    except ValueError:
+        return {"refusal": f"it ends Python, with the status {done.status}"}
+    if "third_party/nvidia" in printed.get("refusal", "") and cuda != _NEEDS_NO_DOWNLOAD:
+        machine = circumstances.machine._replace(cuda=_NEEDS_NO_DOWNLOAD)
+        return _run(root, script, circumstances._replace(machine=machine))
+    return printed
+
+
+def _with_no_secret(answer: Answer, variables: Mapping[str, str]) -> Answer:
+    """`answer`, marked as holding for no other run if a secret's value may have decided it."""
+    names = variables if ANYTHING in answer.variables_read else answer.variables_read
+    secrets = [name for name in names if is_secret(name) and variables.get(name)]
+    for name in (each for each in secrets if len(variables[each]) > 5):
+        if variables[name] in repr((answer.flags, answer.written)):
+            raise ValueError(f"it would compile the value of {name} in, which is named as a secret")
+    if secrets or ANYTHING in answer.variables_read:
+        return answer._replace(variables_read=(ANYTHING,))
+    return answer
+
+
+def ask(root: Path, script: Script, circumstances: Circumstances) -> Answer:
+    """What the setup.py of the repository `root` would compile. It raises UsageError if unknown."""
+    root = root.resolve()
+    if not (root / script.path).is_file():
+        raise script.refusal(root, "there is no such file", "put the source's own setup.py back")
+    machines = [circumstances.machine, _OLDEST, _NEWEST]
+    here, *elsewhere = in_parallel(
+        lambda each: _run(root, script, circumstances._replace(machine=each)), machines
+    )
+    try:
+        answer = _Reader(root, script, here).answer()
+        others = [_Reader(root, script, e).answer() for e in elsewhere if "refusal" not in e]
+        every = [answer, *others]
+        outcomes = {(frozenset(a.files).difference(script.api_files), a.flags) for a in every}
+        api_files = {name for each in others for name in each.files if name in script.api_files}
+        answer = answer._replace(
+            files=tuple(sorted(api_files.union(answer.files))),
+            files_read=tuple(sorted({name for each in every for name in each.files_read})),
+            stable_torch=max(each.stable_torch for each in every),
+            variables_read=tuple(sorted({name for each in every for name in each.variables_read})),
+            depends_on_machine=len(outcomes) > 1,
+        )
+        answer = _with_no_secret(answer, circumstances.variables)
+    except ValueError as error:
+        raise script.refusal(root, str(error)) from None
+    if script.api_files and set(script.api_files).isdisjoint(answer.files):
+        raise script.refusal(root, f"it does not compile {script.api_files[0]}")
+    if names := here["other extensions"]:
+        log.warn(f"{script.path} also builds {', '.join(names)}, which fa-cache does not")
+    return answer

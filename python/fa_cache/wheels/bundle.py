@@ -1,0 +1,166 @@
+"""Writes a bundle: all that a request needs on a machine with no network and no toolkit."""
+
+from __future__ import annotations
+
+import gzip
+import tarfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fa_cache.compile import pinned_wheels
+from fa_cache.compile.nvcc_wheels import pins_for
+from fa_cache.config import pins
+from fa_cache.config.bundle import FILES, REQUEST, BundledRequest
+from fa_cache.config.values import NATIVE, PORTABLE, PREBUILT_WORDS
+from fa_cache.engine.provide import provide
+from fa_cache.engine.report import SilentReporter
+from fa_cache.local.cache import LocalCache
+from fa_cache.lookup.plan import Plan
+from fa_cache.lookup.search import find
+from fa_cache.model.manifest import Manifest
+from fa_cache.pytorch.interpreter import Environment
+from fa_cache.recipes import package_recipe
+from fa_cache.recipes.base import PackageRequest
+from fa_cache.session import Session
+from fa_cache.target.arch import spell
+from fa_cache.target.archs import find_archs
+from fa_cache.target.driver import describe_driver
+from fa_cache.target.host import target_host
+from fa_cache.target.version import Version
+from fa_cache.upkeep.publish import Sender, signing_key
+from fa_cache.util import files, log
+from fa_cache.util.errors import FaCacheError, MissError, UsageError
+from fa_cache.util.redaction import printable
+from fa_cache.wheels.requests import as_binding_needs, wheel_request, with_either_binding
+
+_STARTED = ".fa-cache-bundle"  # marks the folder as ours, before it is whole
+
+
+def _with(session: Session, **settings: object) -> Session:
+    return replace(session, settings=replace(session.settings, **settings))  # type: ignore[arg-type]
+
+
+def _request(environment: Environment, session: Session) -> PackageRequest:
+    """The request for a wheel, or where there can be none, for the C API."""
+    archs, host = find_archs(session.settings.archs), target_host(session.settings.target)
+    if host.os == "windows" or any(arch.vendor != "cuda" for arch in archs):
+        return package_recipe(session.settings.package).request(session)
+    return wheel_request(session, as_binding_needs(environment, session))
+
+
+def _get(request: PackageRequest, session: Session, *, is_silent: bool = False) -> Plan:
+    """Brings the pieces of `request` into the local cache."""
+    reporter = SilentReporter() if is_silent else None
+    with files.temporary(session.local.scratch) as out:
+        plan = provide(request, session, out, reporter=reporter, stays_here=False)
+    if uncached := [piece.label for piece in plan.pieces if not plan.manifest(piece)]:
+        raise FaCacheError(f"{uncached[0]} is not cached, so it cannot be bundled")
+    return plan
+
+
+def _ready_kernels(request: PackageRequest, session: Session, kernels: str) -> list[Manifest]:
+    """Those of a set's kernels that need no compile. They save a first call its own."""
+    chosen = _with(session, kernels=kernels, archs=spell(request.archs), mode="require")
+    with suppress(UsageError, MissError):  # no first call was made here, or an import failed
+        with log.only_warnings():
+            more = package_recipe(session.settings.package).request(chosen)
+            ready = find(more, chosen).origins
+        part = replace(more, share=lambda pieces: [each for each in pieces if each in ready])
+        return _get(part, chosen, is_silent=True).manifests if ready else []
+    return []
+
+
+def _manifests(plan: Plan, request: PackageRequest, session: Session) -> list[Manifest]:
+    """Those of `plan`, of its first calls, and what files them under the source's revision."""
+    found = plan.manifests
+    for kernels in ("all", "used") if request.is_on_demand else ():
+        found += _ready_kernels(request, session, kernels)
+    blobs, index = {each.blob for each in found}, f"{request.package}/{request.source.revision}"
+    filed = session.local.catalog.find(index).manifests.values() if request.source.revision else ()
+    return [*found, *(each for each in filed if each.blob in blobs)]
+
+
+def _write_source(paths: Mapping[str, Path], folder: Path, name: str) -> Path:
+    """Writes an sdist of these files, which is the same bytes for the same files."""
+    with files.temporary(folder) as draft:
+        with (
+            draft.open("wb") as file,
+            gzip.GzipFile("", "wb", 6, file, mtime=0) as stream,
+            tarfile.open(fileobj=stream, mode="w") as tar,
+        ):
+            for member, path in paths.items():
+                about = tarfile.TarInfo(f"{name}/{member}")
+                about.size = path.stat().st_size
+                with path.open("rb") as content:
+                    tar.addfile(about, content)
+        return draft.replace(folder / f"{name}-{files.checksum(draft)[:8]}.tar.gz")
+
+
+def _wheels(request: PackageRequest, session: Session) -> list[tuple[str, pins.PinnedWheel, str]]:
+    """The project, pin and machine of each wheel that an install or a first call would download."""
+    wheels = [(name, pins.requirement(name), "any") for name in request.wheel.requirements]
+    if not request.is_on_demand or not session.toolkits:
+        return wheels
+    host, driver = request.host, request.host.versions.get("cuda")
+    for pin in pins_for(host.versions.get("glibc", Version(2, 17)), host.machine):
+        if not driver or driver.major >= Version.parse(pin.cuda).major:
+            return wheels + [(*each, host.machine) for each in pin.wheels.items()]
+    machine = f"{host.machine} with {describe_driver(driver)}" if driver else host.machine
+    raise UsageError(
+        f"there is no compiler to bundle for first calls on {machine}",
+        "name the kernels, as in 128:bf16; or if that machine has a toolkit, add "
+        "--no-download-toolkit",
+    )
+
+
+def write_bundle(environment: Environment, session: Session, folder: Path) -> Plan:
+    """Fills `folder` with the pieces, the source and the wheels of the settings' request."""
+    settings = session.settings
+    if settings.mode == "off":
+        raise UsageError("a bundle is made from the cache, and mode is off", "set mode to auto")
+    is_ours = any((folder / name).is_file() for name in (_STARTED, REQUEST))
+    if not is_ours and (folder.is_file() or any(folder.glob("*"))):
+        raise UsageError(f"{folder} is kept, as it is neither empty nor a bundle", "name a new one")
+    request = _request(environment, session)
+    wheels, source_files = _wheels(request, session), request.source_files()
+
+    def get(chosen: PackageRequest) -> tuple[PackageRequest, Plan]:
+        return chosen, _get(chosen, session)
+
+    request, plan = (
+        with_either_binding(request, session, get) if request.environment else get(request)
+    )
+    manifests = _manifests(plan, request, session)
+
+    files.write_if_changed(folder / _STARTED, "")
+    archive = _write_source(source_files, folder / FILES, request.wheel.name)
+    # The other machine knows the source only as this file, so its pieces are filed under that too.
+    there = _with(session, source=str(archive), archs=spell(request.archs), mode="auto")
+    copy = package_recipe(settings.package).request(_with(there, kernels="all"))
+    for uses in (session.local.used, LocalCache(folder).used):
+        request.share_uses(copy, uses)
+    with log.only_warnings():
+        copy = package_recipe(settings.package).request(there, None, request.environment)
+        manifests += _manifests(_get(copy, there), copy, there)
+
+    sender = Sender(session.open(str(folder)), session.verified, signing_key(session))
+    for outcome in sender.send(list({each.id: each for each in manifests}.values())):
+        if outcome.action == "failed":
+            raise FaCacheError(f"cannot copy {outcome.manifest.label}", "run this again")
+    for wheel in wheels:
+        if not pinned_wheels.bundled(*wheel, [folder]):
+            pinned_wheels.download(*wheel, folder / FILES)
+    named = [printable(each) for each in settings.prebuilt if each not in PREBUILT_WORDS]
+    chosen = {
+        "package": settings.package,
+        "source": f"{FILES}/{archive.name}",
+        "kernels": settings.kernels,
+        "archs": ",".join(arch.bare for arch in request.archs),
+        "binding": NATIVE if request.interpreter else PORTABLE,
+        "prebuilt": ",".join(named) or "none",
+    }
+    BundledRequest(chosen, printable(settings.source)).write(folder)
+    files.remove(folder / _STARTED)
+    return plan
