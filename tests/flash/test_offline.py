@@ -91,10 +91,10 @@ def test_the_used_wheel_runs_that_kernel_alone_and_names_any_other(trip, machine
     assert "flash_fwd_kernel" in error and "bwd kernels" in running.call("backward").error
 
 
-def test_used_goes_on_in_another_bundle_and_an_install_of_it_is_kept(trip, machines):
+def test_the_used_kernels_can_be_bundled_for_yet_another_machine(trip, machines):
     second = machines("second")
     flags = ["--stores=bundle", "--kernels=used", "--mode=require"]
-    trip.far.cli("bundle", second.root / "next", *flags, "--stores", "bundle")
+    trip.far.cli("bundle", second.root / "next", *flags)
     for origin in ("next", "the local cache"):
         said = second.cli("fetch", "--stores=next", "--out=out").err
         assert "hit for" in said and origin in said

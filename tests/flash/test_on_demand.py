@@ -185,7 +185,7 @@ def test_mode_require_is_kept_and_a_later_call_tries_again(user, demo, compiled,
     status, error, _ = running.call("backward")
     assert status == MISSING_KERNELS and "set FA_CACHE_MODE to auto" in error
     uneven = running.call("backward", causal=1, seqlen_k=4095).error
-    assert "seqk_parallel_kernel with 64x128 tiles (causal, uneven lengths)" in uneven
+    assert "seqk_parallel_kernel with 128x128 tiles (causal, uneven lengths)" in uneven
     shutil.copytree(compiled.store, user.root / "store")
     assert running.call("backward").kernels == BACKWARD
 
@@ -338,15 +338,14 @@ def test_doctor_fails_once_the_installed_source_has_changed(machine, demo, tree)
     assert "has changed since then" in machine.cli("doctor", expect=1).text
 
 
-def test_a_first_call_uses_the_toolkit_that_the_install_found(machine, demo, program, nvcc):
-    """This one is the real one behind a script, which refuses to compile so as to save a minute."""
-    script = f"""#!/bin/sh
-        case "$*" in *--dryrun*-E*) echo '#$ TOP={machine.root}/cuda';; *--version*|*--list*|*-E*)
-        exec {nvcc} "$@";; *) echo "error: the kept one was run" >&2; exit 1;; esac"""
-    (write(machine.root, {"cuda/bin/nvcc": script}) / "cuda/bin/nvcc").chmod(0o755)
-    install(machine.set(CUDA_HOME=machine.root / "cuda"), demo)
+def test_a_first_call_uses_the_toolkit_that_the_install_found(machine, demo, tree, program, nvcc):
+    logging = f'#!/bin/sh\necho "$@" >>{machine.root}/nvcc.log\nexec {nvcc} "$@"\n'
+    (write(machine.root, {"cuda/bin/nvcc": logging}) / "cuda/bin/nvcc").chmod(0o755)
+    append(tree / SRC / "flash_bwd_kernel.h", "\n#error that saves a minute\n")
+    install(machine.set(CUDA_HOME=machine.root / "cuda"), demo, "--source", tree)
     del machine.env["CUDA_HOME"]
-    assert "the kept one was run" in program(machine).call("backward").error
+    assert "that saves a minute" in program(machine).call("backward").error
+    assert "-cubin" in (machine.root / "nvcc.log").read_text()
 
 
 def test_used_is_what_first_calls_have_got_of_this_source(machine, demo, compiled, program, tree):

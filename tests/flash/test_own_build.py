@@ -122,7 +122,8 @@ def test_a_header_that_is_only_looked_for_counts(machine, fork):
 
 def test_a_header_of_cudas_that_a_macro_names_costs_nothing(machine, fork):
     lines = "#define STD(name) <cuda/std/name>\n#include STD(cstdint)\n#define ANSWER 1"
-    assert build(machine, source := fork(lines)) == (1, True)
+    source = fork(lines)
+    assert build(machine, source) == (1, True)
     (manifest,) = LocalCache(machine.cache).catalog.scan().manifests.values()
     assert manifest.observed == {}
     commit(source, {"README.md": "More words."})

@@ -1,7 +1,5 @@
 """What a source's setup.py is found to do: the releases' own, and forks of 2.8.3's."""
 
-import os
-
 import pytest
 
 from fa_cache.model import keys
@@ -179,9 +177,9 @@ def test_what_cannot_be_followed_is_refused_and_changes_nothing(tree, code, said
 
 def test_a_note_that_it_writes_stays_in_memory(tree):
     before_setup(tree, 'os.makedirs("build"); print(1, file=open("flash_attn/built.py", "w"))')
-    before = sorted(os.listdir(tree))
+    before = sorted(tree.iterdir())
     assert Layout(tree).setup.written == {"flash_attn/built.py": "1\n"}
-    assert sorted(os.listdir(tree)) == before and not (tree / "flash_attn/built.py").exists()
+    assert sorted(tree.iterdir()) == before and not (tree / "flash_attn/built.py").exists()
 
 
 def test_it_does_not_see_our_packages(tree):

@@ -119,7 +119,8 @@ def test_a_commits_package_is_keyed_by_a_header_that_only_nvcc_finds(user, fetch
     named = f"{wheel_of(cubins, user.root / NAME)}#commit={commit(tree, {'common/tiles.h': ''})}"
     assert "hit for" in fetch(named, "--source", tree)
     write(tree, {"common/tiles.h": "#define UNFUSE_FMA"})
-    assert "compiled with another common/tiles.h" in fetch(named, "--source", tree, expect=3)
+    said = fetch(named, "--source", tree, expect=3)
+    assert "compiled with another common/tiles.h" in said and "common/tiles.h has changed" in said
 
 
 def test_what_was_imported_is_not_trusted_as_a_local_build_is(user, fetch, cubins):

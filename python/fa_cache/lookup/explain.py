@@ -36,7 +36,8 @@ def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
 
     def distance(candidate: Candidate) -> tuple[object, ...]:
         fields = [mismatch.field for mismatch in candidate.mismatches]
-        return len(fields), TARBALL not in fields, "source" in fields, candidate.manifest.id
+        far = [TARBALL not in fields, "source" in fields, "archs" in fields]
+        return len(fields), *far, candidate.manifest.id
 
     def is_relevant(candidate: Candidate) -> bool:
         fields = [mismatch.field for mismatch in candidate.mismatches]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import shutil
 import tarfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -150,8 +151,10 @@ def write_bundle(environment: Environment, session: Session, folder: Path) -> Pl
         if outcome.action == "failed":
             raise FaCacheError(f"cannot copy {outcome.manifest.label}", "run this again")
     for wheel in wheels:
-        if not pinned_wheels.bundled(*wheel, [folder]):
+        if not (file := pinned_wheels.bundled(*wheel, [folder, *settings.bundles])):
             pinned_wheels.download(*wheel, folder / FILES)
+        elif not file.is_relative_to(folder):
+            shutil.copyfile(file, folder / FILES / file.name)
     named = [printable(each) for each in settings.prebuilt if each not in PREBUILT_WORDS]
     chosen = {
         "package": settings.package,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,8 +28,10 @@ from fa_cache.recipes.flash_attention.request import FlashRequest
 from fa_cache.recipes.flash_attention.wheel import upstream_paths
 from fa_cache.recipes.shared import reads, vouching
 from fa_cache.recipes.shared.setup_py.conditions import Circumstances
-from fa_cache.recipes.shared.sources import PROJECT
+from fa_cache.recipes.shared.sources import PROJECT, is_outside
 from fa_cache.session import Session
+from fa_cache.source.base import Source
+from fa_cache.source.checkout import Checkout, as_git_knows_it, checkout_source
 from fa_cache.stores import open_store
 from fa_cache.stores.base import AbsentError, StoreError
 from fa_cache.target.version import Version
@@ -75,6 +77,14 @@ def _release_in(version: str) -> str:
             "append #commit= with the full hash of the commit that it was built from",
         )
     return release
+
+
+def _check_is_the_commit(source: Source, names: Iterable[str]) -> None:
+    """Raises an error unless these files too are as a checkout's commit has them."""
+    if isinstance(source, Checkout):
+        more = [as_git_knows_it(source.tree, name) for name in names if not is_outside(name)]
+        if why := checkout_source(source.tree, [*source.scope, *more]).why_no_revision:
+            raise AbsentError.because(f"the source is not that commit: {why}")
 
 
 @dataclass(frozen=True)
@@ -284,11 +294,12 @@ class _Named(_Prebuilt):
         from fa_cache.recipes.flash_attention.preprocessing import headers_read
 
         location, stated = self._parts
-        found: dict[Piece, Observed] = dict.fromkeys(pieces, vouching.observe(location))
-        for piece, read in headers_read(request, pieces).items() if "commit" in stated else ():
-            unkeyed = request.unkeyed(piece, read, request.repository)
-            found[piece] = {**found[piece], **reads.observe(request.repository, unkeyed)}
-        return found
+        if "commit" not in stated:
+            return dict.fromkeys(pieces, vouching.observe(location))
+        root, read = request.repository, headers_read(request, pieces)
+        unkeyed = {piece: request.unkeyed(piece, read[piece], root) for piece in pieces}
+        _check_is_the_commit(request.source, {*request.setup.files_read}.union(*unkeyed.values()))
+        return {p: vouching.observe(location) | reads.observe(root, unkeyed[p]) for p in pieces}
 
     def _refusals(self, pieces: Sequence[Piece], request: FlashRequest) -> dict[Piece, str]:
         (location, stated), revision = self._parts, request.source.revision

@@ -26,6 +26,7 @@ from fa_cache.recipes.shared.kinds import (
 from fa_cache.target.compilers import named_command
 from fa_cache.target.host import normal_machine
 from fa_cache.target.toolchain import Toolchain
+from fa_cache.target.toolkit import named_compiler
 from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output
@@ -127,4 +128,6 @@ def compilers_for_first_calls(request: BuildableRequest) -> dict[str, str]:
         _check_runs([*(host_compiler or ["gcc"]), "-xc++"], toolchain)
         return found
     _check_runs([toolkit.compiler, *(f"-ccbin={c}" for c in host_compiler), "-x", "cu"], toolchain)
-    return found | {"CUDA_HOME": str(toolkit.root)}
+    if named_compiler("cuda", need.chosen):
+        return found | {"CUDACXX": str(toolkit.compiler)}
+    return found | {"CUDA_HOME": str(toolkit.compiler.parents[1])}

@@ -20,7 +20,7 @@ _SYNONYMS = {
     "--std": "-std",
     "-use_fast_math": "--use_fast_math",
 }
-# The archs, which the `archs` setting chooses; threads; compression; warnings, reports and line numbers.
+# The archs, which the `archs` setting chooses; threads; compression; warnings; and reports.
 _NO_EFFECT = re.compile(
     r"(-gencode|-arch|-code|--gpu-(architecture|code)|--threads|-ccbin)=.*|-t=?\d+"
     r"|(-Xfatbin|--?compress-mode)=.*|--?no-compress"
