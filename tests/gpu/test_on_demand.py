@@ -1,6 +1,8 @@
 """`kernels=on-demand` under PyTorch, with no store and nothing to import."""
 
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +50,12 @@ def test_a_llama_compiles_its_few_kernels_once_for_a_whole_team(first, tmp_path,
     install(second, "--stores", tmp_path / "store")
     assert "compiling" not in check(second, "llama").err
     assert not (second.cache / "sources").exists()
+
+    wheel = Path(first.cli("wheel", "--kernels", "used", "--out", tmp_path / "dist").out.strip())
+    third = Machine(tmp_path / "third").without_compiler()
+    python = new_environment(third.root / "env")
+    third.run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel)
+    assert wheel.stat().st_size < 10**7 and "fa-cache:" not in check(third, "llama").err
 
 
 @pytest.mark.parametrize("name", ["graph_capture", "compiled", "while_another_thread_waits"])
