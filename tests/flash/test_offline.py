@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import tarfile
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -40,9 +41,11 @@ def trip(shared, sources, hopper):
         fork = copy_of(hopper(NEW), folder / "fork", setup_py=sources("2.8.3") / "setup.py")
         assert "CUDA_STD_HEADER" in (fork / "csrc/cutlass/include/cutlass/cutlass.h").read_text()
         append(fork / SRC / "flash_fwd_launch_template.h", "\nstatic_assert(OWN == 3);\n")
-        commit(with_flags(fork, 'f"-DOWN={3}", "-DFLASHATTENTION_DISABLE_ALIBI"'))
+        with_flags(fork, """f'-DOWN={os.getenv("KNOB")}', '-DFLASHATTENTION_DISABLE_ALIBI'""")
+        append(fork / "setup.py", "os.path.exists('.env') and open('.env').read()")
+        commit(fork, {".gitignore": ".env", ".env": "hunter2"})
         flags = ["--source", fork, "--archs=80", "--kernels=on-demand"]
-        Machine(folder / "online").cli("bundle", folder / "made", *flags)
+        Machine(folder / "online", KNOB=3).cli("bundle", folder / "made", *flags)
         shutil.rmtree(folder / "online")
         shutil.rmtree(fork)
 
@@ -67,6 +70,12 @@ def test_the_bundle_gives_an_install_with_no_other_setting(trip):
     assert "hit for" in trip.install and "warning" not in trip.install
     assert list(trip.far.root.glob("env/lib/*/*/einops"))
     assert trip.far.run("sh", "-c", "nvcc --version", expect=False)
+
+
+def test_it_has_no_dotfile_of_the_sources(trip):
+    (archive,) = trip.far.root.glob("bundle/files/*.tar.gz")
+    with tarfile.open(archive) as tar:
+        assert "flash_attn/setup.py" in tar.getnames() and "flash_attn/.env" not in tar.getnames()
 
 
 def test_and_a_first_calls_compile_with_the_forks_flags(trip):
@@ -104,7 +113,7 @@ def test_the_used_kernels_can_be_bundled_for_yet_another_machine(trip, machines)
 def test_a_bundles_request_gives_way_to_the_users_own_and_to_trusted_keys(trip, machine):
     def settings(*flags):
         ran = machine.cli(
-            "doctor", "--stores", trip.far.root / "bundle", *flags, "--json", expect=None
+            "doctor", "--stores", (trip.far.root / "bundle").as_uri(), *flags, "--json", expect=None
         )
         return {name: each["value"] for name, each in ran.json["settings"].items()}, ran.err
 

@@ -11,8 +11,8 @@ from fa_cache.local.cache import LocalCache
 from fa_cache.model import keys
 from fa_cache.recipes.flash_attention.units import API_FILE, SRC
 from fa_cache.recipes.shared.sources import CUTLASS
-from support.forks import small_setup_py
-from support.projects import commit, git, write
+from support.forks import edit, small_setup_py, with_flags
+from support.projects import FIND, append, commit, git, write
 
 pytestmark = pytest.mark.nvcc
 UNIT, KERNEL = f"{SRC}/own.cu", f"{SRC}/flash_fwd_hdim64_fp16_sm80.cu"
@@ -112,6 +112,38 @@ def test_an_edit_to_a_header_is_a_miss_however_it_is_reached(
     assert state(machine, source) == "miss"
 
 
+def test_the_source_overrules_the_facts_of_another_archs_piece(machine, fork):
+    """No three machines show this setup.py to depend on the archs."""
+    flags = "*['-DANSWER=2'] * (os.getenv('FLASH_ATTN_CUDA_ARCHS') == '90')"
+    source = fork("#ifndef ANSWER\n#define ANSWER 1\n#endif", flags)
+    assert build(machine, source) == (1, True)
+    assert build(machine, source, "--archs=90", "--piece=extra-sm90") == (2, True)
+    manifests = LocalCache(machine.cache).catalog.scan().manifests.values()
+    assert {each.label: keys.SETUP_NVCC in each.key for each in manifests} == {
+        "extra-sm80": False,
+        "extra-sm90": True,
+    }
+
+
+def test_a_new_header_that_hides_one_on_a_forks_own_search_path_is_a_miss(machine, fork):
+    source = fork(
+        "#include <sub/a.h>", "'-Ifirst', '-Isecond'", **{"second/sub/a.h": "#define ANSWER 1"}
+    )
+    assert build(machine, source) == (1, True) and state(machine, source) == "hit"
+    assert state(machine, write(source, {"first/sub/a.h": "#define ANSWER 2"})) == "miss"
+
+
+@pytest.mark.parametrize(
+    ("lines", "flags"),
+    [("#include HEADER", """'-DHEADER="{top}/a.h"'"""), ("#include <a.h>", "'-Xcompiler=-I{top}'")],
+)
+def test_so_is_an_edit_to_one_that_a_flag_leads_to(machine, fork, tmp_path, lines, flags):
+    source = fork(lines, flags.format(top=write(tmp_path / "far", {"a.h": "#define ANSWER 1"})))
+    assert build(machine, source) == (1, True) and state(machine, source) == "hit"
+    write(tmp_path, {"far/a.h": "#define ANSWER 2"})
+    assert state(machine, source) == "miss"
+
+
 def test_a_header_that_is_only_looked_for_counts(machine, fork):
     source = fork(
         '#if __has_include("../../../a.h")\n#define ANSWER 2\n#else\n#define ANSWER 1\n#endif'
@@ -157,3 +189,31 @@ def test_but_not_if_that_has_flags_of_its_own(machine, fork):
     as_an_earlier_release_stored_it(machine.cache)
     said = machine.cli("explain", *ASKING, "--source", source).out
     assert "it was built without setup.py's own choice of nvcc flags" in said
+
+
+def test_a_cpp_file_gets_the_flags_for_host_code(machine, fork):
+    tuned = f"{SRC}/tuned.cpp"
+    calls = {tuned: "int tuned() { return KNOB; }", KERNEL: "void run() { tuned(); }"}
+    source = fork("int tuned();\n#define ANSWER tuned()", **calls)
+    more = "options['extra_compile_args']['cxx'] = ['-DKNOB=7']\nsetup("
+    edit(source / "setup.py", r"setup\(", more)
+    edit(source / "setup.py", f"'{UNIT}'", f"'{UNIT}', '{tuned}'")
+    assert build(machine, source) == (7, True)
+    edit(source / "setup.py", "KNOB=7", "KNOB=8")
+    assert state(machine, source) == "miss"
+
+
+def test_cmakes_build_step_has_the_variables_that_configuring_had(machine, tree):
+    """Its compile stops at once, and quotes the value."""
+    with_flags(tree, """f'-DOWN={os.getenv("KNOB")}'""")
+    append(
+        tree / SRC / "flash.h", "\n#if OWN == 5\n#error it is five\n#else\n#error other\n#endif\n"
+    )
+    lists = f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(p NONE)
+        {FIND}
+        fa_cache_flash_attention(ARCHS 80 KERNELS on-demand SOURCE "{tree}")"""
+    write(machine.root, {"p/CMakeLists.txt": lists})
+    machine.run("env", "KNOB=5", "cmake", "-S", "p", "-B", "b")
+    assert "error it is five" in machine.run("cmake", "--build", "b", expect=False).text

@@ -1,11 +1,14 @@
 """What a source's setup.py is found to do: the releases' own, and forks of 2.8.3's."""
 
+from dataclasses import replace
+
 import pytest
 
 from fa_cache.model import keys
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention import setup_py
 from fa_cache.recipes.flash_attention.layout import Layout
+from fa_cache.recipes.flash_attention.preprocessing import headers_read
 from fa_cache.recipes.flash_attention.units import API_FILE, SRC
 from fa_cache.recipes.shared.setup_py.conditions import Circumstances
 from fa_cache.recipes.shared.setup_py.flags import effective, options_in
@@ -51,6 +54,7 @@ def test_for_rocm_too_and_a_variable_that_changes_the_rounding_counts(
     assert "-DCK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=2" in request.flags.nvcc
 
 
+DEFINE = 'ext_modules[0].define_macros = [("OWN", None)]'
 IN_BUILD_EXT = """
 class NinjaBuildExtension(BuildExtension):
     def build_extension(self, extension):
@@ -72,6 +76,10 @@ class NinjaBuildExtension(BuildExtension):
             "-D__CUDA_NO_HALF_OPERATORS__",  # which is PyTorch's
         ),
         (IN_BUILD_EXT, "-DOWN"),
+        ('os.environ["PYTORCH_NVCC"] = "ccache nvcc -DOWN"', "-DOWN"),
+        (f'if torch.__version__ >= "2.9": {DEFINE}', "-DOWN"),
+        (f'if os.path.exists(CUDA_HOME + "/include/cuda_fp8.h"): {DEFINE}', "-DOWN"),
+        (f'if "8.0" in os.environ["TORCH_CUDA_ARCH_LIST"]: {DEFINE}', "-DOWN"),
     ],
 )
 def test_a_flag_is_found_however_it_is_given(tree, tmp_path, code, flag):
@@ -134,7 +142,9 @@ def test_a_header_that_a_flag_or_a_folder_adds_counts(tree):
         'bare_metal_version >= Version("12.9")',
         "TORCH_MINOR > 5",
         '"90" in cuda_archs()',
-        "torch.cuda.get_device_capability() >= (9, 0)",
+        '"89" in cuda_archs()',
+        "torch.cuda.get_device_capability() == (9, 0)",
+        'platform.machine() == "aarch64"',
     ],
 )
 def test_an_answer_that_depends_on_the_machine_says_so(tree, condition):
@@ -156,13 +166,21 @@ def test_an_answer_that_depends_on_the_machine_says_so(tree, condition):
             "it writes csrc/flash_attn/src/mask.h",
         ),
         ("import socket; socket.socket()", "it uses the network"),
-        ("import absent", r"at line \d+ with ModuleNotFoundError"),
-        ("torch.compile()", "it uses torch.compile"),
+        ("1 / 0", r"at line \d+ with ZeroDivisionError"),
+        ("try: import zstandard\nexcept ImportError: pass", "it imports zstandard"),
+        (
+            "try: torch.cuda.get_arch_list()\nexcept Exception: pass",
+            "uses torch.cuda.get_arch_list",
+        ),
+        ('subprocess.run("git rev-parse --abbrev-ref HEAD")', "it runs `git rev-parse --abbrev"),
+        ('subprocess.run(["curl", os.environ["MY_TOKEN"]])', r"it runs `curl \$MY_TOKEN`"),
+        ('ext_modules[0].extra_compile_args["nvcc"] += ["-optf", "a"]', "a file of more flags"),
+        ('setup(options={"build_ext": {"define": "A"}})', "gives build_ext the option define"),
         ("os._exit(7)", "it ends Python, with the status 7"),
         ("ext_modules.clear()", "it builds no extension"),
         ('ext_modules[0].sources.append("made.cu")', "it compiles made.cu, which is not there"),
         ('ext_modules[0].define_macros = [("A", "1;2")]', "cannot be passed on"),
-        ('ext_modules[0].define_macros = [("A", os.environ["MY_TOKEN"])]', "named as a secret"),
+        ('ext_modules[0].define_macros = [("A", os.environ["MY_TOKEN"])]', "taken for a secret"),
     ],
 )
 def test_what_cannot_be_followed_is_refused_and_changes_nothing(tree, code, said):
@@ -182,9 +200,46 @@ def test_a_note_that_it_writes_stays_in_memory(tree):
     assert sorted(tree.iterdir()) == before and not (tree / "flash_attn/built.py").exists()
 
 
-def test_it_does_not_see_our_packages(tree):
-    with pytest.raises(UsageError, match="No module named 'zstandard'"):
-        Layout(before_setup(tree, "import zstandard"))
+HABITS = """
+import importlib.metadata, psutil, tempfile
+platform.platform(), platform.processor(), tempfile.gettempdir(), psutil.cpu_count()
+assert importlib.metadata.version("torch") == torch.__version__
+subprocess.check_output(["git", "-C", this_dir, "rev-parse", "--short", "HEAD"])
+subprocess.check_output("git status --porcelain", shell=True)
+setup(py_modules=None)
+"""
+
+
+def test_harmless_habits_change_nothing(tree):
+    assert Layout(before_setup(tree, HABITS)).setup.flags == setup_py.SCRIPT.flags
+
+
+def test_flags_in_setup_cfg_are_refused(tree):
+    with pytest.raises(UsageError, match=r"setup\.cfg gives build_ext flags"):
+        Layout(write(tree, {"setup.cfg": "[build_ext]\ninplace = 1\ndefine = FAST\n"}))
+
+
+def test_a_system_folder_is_searched_last(tree):
+    flags = Layout(with_flags(tree, '"-isystem", "a", "-Ib"')).setup.flags
+    assert flags.folders[-2:] == ["b", "a"]
+
+
+def test_a_program_that_it_looks_for_counts(tree):
+    found = Layout(
+        before_setup(tree, 'shutil.which("tool")'), Circumstances(variables={"PATH": "/a"})
+    )
+    assert found.setup.variables_read == ("PATH",) and "/a/tool" in found.setup.files_read
+
+
+def test_an_install_keeps_the_variables_that_it_read_but_no_secret(tree, tmp_path, monkeypatch):
+    given = {"KNOB": "2", "MY_TOKEN": "hunter2", "MIRROR": "https://me:hunter2@host.invalid"}
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    request = request_for(
+        before_setup(tree, f"[os.getenv(name) for name in {list(given)}]"), tmp_path
+    )
+    assert request.variables_set(request.facts()) == {"KNOB": "2"}
+    assert "hunter2" not in str(request.facts())
 
 
 def test_a_fork_with_its_own_cmake_project_is_led_to_that_before_any_compile(machine, tree):
@@ -220,3 +275,13 @@ def test_a_copy_with_no_build_at_all_gets_upstreams_unless_it_has_files_of_its_o
 def test_a_file_in_another_folder_is_compiled_if_it_is_named(tree):
     units = Layout(compiling(tree, {"csrc/common/own.cu": "void f() {}"})).units
     assert units.extra == ["csrc/common/own.cu"] and API_FILE not in units.of_binding
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize("version", ["2.7.4.post1", "2.8.3"])
+def test_nvcc_reads_no_file_of_a_release_that_is_not_keyed(sources, tmp_path, version):
+    """So neither does a build of the same content, which is what an import of a release is."""
+    request = replace(request_for(sources(version), tmp_path), kernels="64:fp16")
+    pieces = [piece for piece in request.pieces(request.facts()) if piece.archs]
+    for piece, read in headers_read(request, pieces).items():
+        assert len(read) > 200 and request.unkeyed(piece, read, request.repository) == []

@@ -78,7 +78,7 @@ def test_a_compile_that_is_not_announced_is_refused_too(ask, prepare):
     """As is the one for an import. The launcher uses only CUDA's headers."""
     request, kernels, others = ask("driver=550", environment=TORCH_FOR_CUDA_12)
     request.check_can_compile(others)
-    launcher = request.loader
+    launcher = request.loader(request.facts())
     assert prepare(request, [launcher])
     for pieces in (kernels, request.fallback([launcher], ["loader"])):
         with pytest.raises(FaCacheError, match="it needs driver 580"):
@@ -107,7 +107,7 @@ def test_cuda_13_is_not_downloaded_for_kernels_beside_a_cuda_12_pytorch(
     request.check_can_compile(others)
     request, kernels, _ = ask("driver=580", environment=TORCH_FOR_CUDA_12)
     request.check_can_compile(kernels)
-    assert not list(request.toolkits.glob("toolkit-*"))
+    assert not list(request.toolkits.folder.glob("toolkit-*"))
 
 
 @pytest.mark.parametrize(("target", "warnings"), [("", 1), ("driver=580", 0)])

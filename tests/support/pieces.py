@@ -14,6 +14,7 @@ from fa_cache.engine.tree import open_tree
 from fa_cache.lookup.plan import Plan
 from fa_cache.model.keys import platform_key
 from fa_cache.model.piece import InstallTree, Piece
+from fa_cache.model.request import Request
 from fa_cache.session import open_session
 from fa_cache.source.download import Download
 from fa_cache.source.revision import Revision
@@ -40,6 +41,7 @@ class DataRequest:
     archs: tuple = field(default=parse_archs("80"))
     importers: tuple = ()
     is_partial = False
+    is_of_this_revision = Request.is_of_this_revision
 
     @property
     def source(self):

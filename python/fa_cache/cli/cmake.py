@@ -25,6 +25,7 @@ from fa_cache.util.redaction import printable
 
 _FALLBACK_CACHE = "cache"  # in a call's folder, for a local cache that cannot be used
 _WATCHED = "watched"  # the record of what would make it another call
+_VARIABLES = "variables.json"  # those that chose the pieces, as configuring saw them
 _OUTPUTS = "outputs.json"  # what CMake has been told to expect of a build
 
 
@@ -63,6 +64,8 @@ def _configure(call: Call, folder: Path, session: Session) -> None:
     record = watch.record(watched, is_strict=session.settings.mode != "off")
     files.write_if_changed(folder / _WATCHED, "" if request.source.edited() else record)
     files.write_if_changed(folder / _OUTPUTS, json.dumps(outputs))
+    variables = request.variables_set(plan.source_facts), request.variables_unset(plan.source_facts)
+    files.write_if_changed(folder / _VARIABLES, json.dumps(variables))
     result = {
         "hit": "TRUE" if len(plan.manifests) == len(plan.pieces) else "FALSE",
         "step": step,
@@ -106,6 +109,11 @@ def _build(call: Call, folder: Path, session: Session) -> None:
 def build(folder: Path) -> None:
     """Compiles what a saved call lacks. Only a call with DEPENDS asks the stores again."""
     call = saved_call(folder)
+    with suppress(FileNotFoundError):
+        values, unset = json.loads((folder / _VARIABLES).read_bytes())
+        os.environ.update(values)
+        for name in unset:
+            os.environ.pop(name, None)
     work_with(call.settings(), partial(_build, call, folder), folder / _FALLBACK_CACHE)
 
 

@@ -18,9 +18,12 @@ from fa_cache.cli.command import (
 from fa_cache.cli.obtain import plan_document, with_session
 from fa_cache.pytorch.environment import check_can_run, check_is_the_users, find_environment
 from fa_cache.recipes import package_recipe
+from fa_cache.recipes.installed import check_archs
 from fa_cache.session import Session
+from fa_cache.target.archs import present_archs
 from fa_cache.upkeep.publisher import Publisher
 from fa_cache.util import files, log
+from fa_cache.util.errors import FaCacheError, with_fix
 from fa_cache.util.locks import locked
 
 
@@ -37,6 +40,18 @@ def _warn_of_an_earlier_line(package: str) -> None:
             files.read_text(path, errors="replace"),
         ):
             log.warn(f"{path} already requires {package}: delete that line, or pip will use it")
+
+
+def _warn_of_unserved_gpus(session: Session, libraries: Path) -> None:
+    try:
+        check_archs(
+            package_recipe(session.settings.package),
+            libraries,
+            present_archs(),
+            "fa-cache bundle DIR",
+        )
+    except FaCacheError as error:
+        log.warn(with_fix(error.cause, error))
 
 
 @with_session()
@@ -59,6 +74,8 @@ def install(arguments: Arguments, session: Session) -> None:
             session.local.lock(f"install-{files.digest(str(folder), 12)}"), "another install"
         ):
             install_wheel(wheel, form, python, folder, session.settings.bundles)
+    if session.settings.bundles:  # whose archs may be for another machine
+        _warn_of_unserved_gpus(session, folder / form.libraries)
     if not environment.torch:
         log.say(f"{form.name} also needs a CUDA build of PyTorch, as from `pip install torch`")
     if _is_in_a_uv_project(python):

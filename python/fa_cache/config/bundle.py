@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from fa_cache.util import files, log
 from fa_cache.util.errors import describe_error
@@ -18,12 +19,14 @@ _SETTINGS = ("package", "source", "kernels", "archs", "binding", "prebuilt")  # 
 
 
 def bundles_among(stores: Iterable[str]) -> tuple[Path, ...]:
-    return tuple(Path(store) for store in stores if os.path.isfile(f"{store}/{REQUEST}"))  # noqa: PTH113
+    paths = (unquote(each[7:]) if each.startswith("file:///") else each for each in stores)
+    return tuple(Path(path) for path in paths if os.path.isfile(f"{path}/{REQUEST}"))  # noqa: PTH113
 
 
 class BundledRequest(NamedTuple):
     settings: Mapping[str, str]  # a path among them starts at the bundle
     copy_of: str  # the `source` setting that its source stands for
+    variables: Mapping[str, str]  # that the source's setup.py read
 
     def write(self, folder: Path) -> None:
         document = {"format": _FORMAT, **self._asdict()}
@@ -36,11 +39,12 @@ class BundledRequest(NamedTuple):
             document = json.loads((folder / REQUEST).read_bytes())
             if document["format"] == _FORMAT:
                 settings = {name: str(document["settings"][name]) for name in _SETTINGS}
-                return cls(settings, str(document["copy_of"]))
+                variables = {name: str(value) for name, value in document["variables"].items()}
+                return cls(settings, str(document["copy_of"]), variables)
             why = "a newer fa-cache wrote it"
         except OSError as error:
             why = describe_error(error)
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, AttributeError):
             why = "it is damaged, so run `fa-cache bundle` again"
         log.warn(f"{folder / REQUEST} is not used: {why}")
         return None

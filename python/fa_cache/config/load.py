@@ -50,6 +50,8 @@ def _add_bundled_request(bundle: Path, values: dict[str, Any], origins: dict[str
         return
     if values.get("source") == request.copy_of and not os.path.exists(request.copy_of):  # noqa: PTH110
         del origins["source"]
+    if "source" not in origins:
+        values["bundled_variables"] = request.variables
     for name, typed in request.settings.items():
         if name not in origins:
             try:

@@ -276,6 +276,8 @@ class Settings:
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
     files: tuple[Path, ...] = field(default=(), compare=False)  # the TOML files that were read
     bundles: tuple[Path, ...] = field(default=(), compare=False)  # the stores that are bundles
+    # For a bundle's source: the variables that its setup.py was asked under.
+    bundled_variables: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def is_package_from_source(self) -> bool:

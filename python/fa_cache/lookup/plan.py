@@ -84,7 +84,7 @@ class Plan:
         """Lists the pieces, unless `facts`, which may be a manifest's, say too little."""
         self.pieces = self.request.pieces(facts)
         if self.pieces:
-            self.source_facts = {k: v for k, v in facts.items() if k not in keys.OF_A_BUILD}
+            self.source_facts = keys.of_the_source(facts)
 
     @property
     def manifests(self) -> list[Manifest]:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from fa_cache.lookup import offers
 from fa_cache.lookup.plan import INSTALLED, LOCAL, TARBALL, Candidate, Plan
-from fa_cache.model import match
+from fa_cache.model import keys, match
 from fa_cache.model.manifest import Blob, Manifest
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
@@ -133,11 +133,18 @@ class Search:
         missing = self.plan.missing + (fallback.missing if fallback else [])
         return [form for piece in missing for form in piece.forms]
 
+    def _start_again(self) -> None:
+        """Lists the pieces by the source's own facts, which overrule those of any manifest."""
+        plan = self.plan
+        plan.learn_pieces(self._request.facts())
+        plan.hits = {piece: hit for piece, hit in plan.hits.items() if piece in plan.pieces}
+        self._judged = 0
+
     def _read_source(self) -> None:
         """Learns the pieces, and the content of each missing one. This may fetch the source."""
         plan, request = self.plan, self._request
-        if not plan.pieces:
-            plan.learn_pieces(request.facts())
+        if not plan.pieces or plan.source_facts != keys.of_the_source(request.facts()):
+            self._start_again()
         if unknown := [form for form in self._missing_forms() if form not in plan.contents]:
             plan.contents |= {form: request.content(form) for form in unknown}
             self._choose_installed(plan)

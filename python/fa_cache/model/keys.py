@@ -6,6 +6,7 @@ Stores hold these names, so none may ever change. What messages call a field is 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from fa_cache.target.host import Host
@@ -80,6 +81,11 @@ def wording(name: str) -> Wording:
     if name.startswith(DEFINITION_PREFIX):
         return Wording(f"CMake argument {name.removeprefix(DEFINITION_PREFIX)}", shows_value=False)
     return WORDINGS.get(name, Wording(name, shows_value=False))
+
+
+def of_the_source(facts: Mapping[str, str]) -> dict[str, str]:
+    """`facts` less those of one build."""
+    return {name: text for name, text in facts.items() if name not in OF_A_BUILD}
 
 
 def platform_key(host: Host) -> dict[str, str]:

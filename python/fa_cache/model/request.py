@@ -243,6 +243,14 @@ class Request(ABC):
         """Every arch that a user could name and get these same pieces. A lock file lists them."""
         return list(self.archs)
 
+    def variables_set(self, facts: Facts) -> dict[str, str]:
+        """The variables whose values chose its pieces, but for secrets."""
+        return {}
+
+    def variables_unset(self, facts: Facts) -> list[str]:
+        """Those that might have chosen other pieces, had they been set."""
+        return []
+
     def files_read(self, observed: Observed) -> list[Path]:
         """This machine's counterparts of the files outside the source that a build has read."""
         return []

@@ -14,6 +14,7 @@ from fa_cache.compile import pinned_wheels
 from fa_cache.compile.nvcc_wheels import pins_for
 from fa_cache.config import pins
 from fa_cache.config.bundle import FILES, REQUEST, BundledRequest
+from fa_cache.config.settings import Settings
 from fa_cache.config.values import NATIVE, PORTABLE, PREBUILT_WORDS
 from fa_cache.engine.provide import provide
 from fa_cache.engine.report import SilentReporter
@@ -116,6 +117,42 @@ def _wheels(request: PackageRequest, session: Session) -> list[tuple[str, pins.P
     )
 
 
+def _for_the_copy(
+    archive: Path, plan: Plan, request: PackageRequest, session: Session, folder: Path
+) -> list[Manifest]:
+    """The manifests of the same pieces for `archive`, which is all that the other machine knows."""
+    recipe = package_recipe(session.settings.package)
+    there = _with(session, source=str(archive), mode="auto")
+    there = there if find_archs(there.settings.archs) else _with(there, archs=spell(request.archs))
+    with log.only_warnings():
+        copy = recipe.request(_with(there, kernels="all"))
+        for uses in (session.local.used, LocalCache(folder).used):
+            request.share_uses(copy, uses)
+        copy = recipe.request(there, None, request.environment)
+        if set(copy.pieces(copy.facts())) != set(request.pieces(plan.facts())):
+            raise UsageError(
+                "a copy of this source would be built with other flags, so it cannot be bundled",
+                "have its setup.py read no dotfile, and no file outside it",
+            )
+        return _manifests(_get(copy, there), copy, there)
+
+
+def _request_to_keep(
+    archive: Path, plan: Plan, request: PackageRequest, settings: Settings
+) -> BundledRequest:
+    gpus = [gpu for gpu in find_archs(settings.archs) if any(a.runs_on(gpu) for a in request.archs)]
+    named = [printable(each) for each in settings.prebuilt if each not in PREBUILT_WORDS]
+    chosen = {
+        "package": settings.package,
+        "source": f"{FILES}/{archive.name}",
+        "kernels": settings.kernels,
+        "archs": spell(gpus or request.archs),
+        "binding": NATIVE if request.interpreter else PORTABLE,
+        "prebuilt": ",".join(named) or "none",
+    }
+    return BundledRequest(chosen, printable(settings.source), request.variables_set(plan.facts()))
+
+
 def write_bundle(environment: Environment, session: Session, folder: Path) -> Plan:
     """Fills `folder` with the pieces, the source and the wheels of the settings' request."""
     settings = session.settings
@@ -137,15 +174,7 @@ def write_bundle(environment: Environment, session: Session, folder: Path) -> Pl
 
     files.write_if_changed(folder / _STARTED, "")
     archive = _write_source(source_files, folder / FILES, request.wheel.name)
-    # The other machine knows the source only as this file, so its pieces are filed under that too.
-    there = _with(session, source=str(archive), archs=spell(request.archs), mode="auto")
-    copy = package_recipe(settings.package).request(_with(there, kernels="all"))
-    for uses in (session.local.used, LocalCache(folder).used):
-        request.share_uses(copy, uses)
-    with log.only_warnings():
-        copy = package_recipe(settings.package).request(there, None, request.environment)
-        manifests += _manifests(_get(copy, there), copy, there)
-
+    manifests += _for_the_copy(archive, plan, request, session, folder)
     sender = Sender(session.open(str(folder)), session.verified, signing_key(session))
     for outcome in sender.send(list({each.id: each for each in manifests}.values())):
         if outcome.action == "failed":
@@ -155,15 +184,9 @@ def write_bundle(environment: Environment, session: Session, folder: Path) -> Pl
             pinned_wheels.download(*wheel, folder / FILES)
         elif not file.is_relative_to(folder):
             shutil.copyfile(file, folder / FILES / file.name)
-    named = [printable(each) for each in settings.prebuilt if each not in PREBUILT_WORDS]
-    chosen = {
-        "package": settings.package,
-        "source": f"{FILES}/{archive.name}",
-        "kernels": settings.kernels,
-        "archs": ",".join(arch.bare for arch in request.archs),
-        "binding": NATIVE if request.interpreter else PORTABLE,
-        "prebuilt": ",".join(named) or "none",
-    }
-    BundledRequest(chosen, printable(settings.source)).write(folder)
-    files.remove(folder / _STARTED)
+
+    _request_to_keep(archive, plan, request, settings).write(folder)
+    earlier = files.entries_named(folder / FILES, r"\w+-[0-9a-f]{8}\.tar\.gz")
+    for path in {*earlier, folder / _STARTED} - {archive}:
+        files.remove(path)
     return plan

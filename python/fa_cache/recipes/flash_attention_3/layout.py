@@ -66,9 +66,7 @@ def _kernels_of(file: str) -> tuple[Attention, Arch] | None:
 
 def _from_hopper(name: str) -> str:
     """A path that starts at the repository, as one that starts at hopper/."""
-    if Path(name).is_absolute():
-        return name
-    return posixpath.normpath(f"../{name}/".replace("../hopper/", "./", name.startswith("hopper")))
+    return name if posixpath.isabs(name) else posixpath.relpath(name, "hopper")
 
 
 def _from_the_top(names: Iterable[str]) -> set[str]:

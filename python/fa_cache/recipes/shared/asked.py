@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 
 from fa_cache.config.values import RELEASE
@@ -22,7 +23,7 @@ from fa_cache.recipes.shared.setup_py.conditions import ANYTHING, Circumstances,
 from fa_cache.recipes.shared.setup_py.flags import Flags
 from fa_cache.recipes.shared.setup_py.script import Answer, Script
 from fa_cache.recipes.shared.sources import CUTLASS, is_a_known_release, is_outside
-from fa_cache.source.checkout import Scope
+from fa_cache.source.checkout import HARMLESS, Scope
 from fa_cache.source.content import HEADER_SUFFIXES, source_files
 from fa_cache.util.errors import UsageError
 
@@ -124,7 +125,8 @@ class AskingRequest(BuildableRequest):
             is_usual = self.scope.covers(name) or name.endswith(HEADER_SUFFIXES)
             return name.startswith(CUTLASS) or (is_usual and not name.startswith(bulky))
 
-        names = {*filter(may_be_read, source_files(root)), *self.reached, *self.setup.files_read}
+        names = {*filter(may_be_read, source_files(root)), *self.reached}
+        names |= set(filterfalse(HARMLESS.search, self.setup.files_read))  # so never a .env
         names = {name for name in names if not is_outside(name) and (root / name).is_file()}
         if not self.can_be_copied(names):
             raise UsageError(
@@ -146,6 +148,13 @@ class AskingRequest(BuildableRequest):
     def objections(self, manifest: Manifest) -> Iterator[Mismatch]:
         yield from vouching.objections(manifest, self.prebuilt)
         yield from super().objections(manifest)
+
+    def variables_set(self, facts: Facts) -> dict[str, str]:
+        return (self.conditions_in(facts) or Conditions()).values_in(self.circumstances.variables)
+
+    def variables_unset(self, facts: Facts) -> list[str]:
+        names = (self.conditions_in(facts) or Conditions()).variables
+        return [name for name in names if name not in self.circumstances.variables]
 
     def files_read(self, observed: Observed) -> list[Path]:
         questions = map(Question.parse, observed)

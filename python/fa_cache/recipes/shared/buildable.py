@@ -52,7 +52,9 @@ class BuildableRequest(PackageRequest):
     @property
     def outside(self) -> list[str]:
         """The files and folders outside the repository that its code or its flags lead to."""
-        return list(filter(is_outside, [*self.reached, *self.flags.folders]))
+        return list(
+            filter(is_outside, [*self.reached, *self.flags.folders, *self.flags.whole_paths])
+        )
 
     def can_be_copied(self, names: Iterable[str]) -> bool:
         """Whether each `..` in an include would lead to the same file in a copy of these files."""

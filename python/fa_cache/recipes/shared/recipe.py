@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from abc import abstractmethod
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -41,6 +43,17 @@ if TYPE_CHECKING:
     from fa_cache.recipes.shared.first_call import FirstCallRequest
 
 Installed = TypeVar("Installed", bound=UpstreamRequest)
+
+
+def _machine(host: Host, archs: Sequence[Arch], environment: Environment | None) -> Machine:
+    """What a setup.py would learn of `host`, and of the PyTorch that it would be run with."""
+    cuda, torch, numbers, _ = USUAL_MACHINE
+    return Machine(
+        str(host.toolkit or cuda),
+        environment.torch if environment and environment.torch else torch,
+        sorted({arch.number for arch in archs}) if archs[0].vendor == "cuda" else numbers,
+        host.machine,
+    )
 
 
 def _for_used_archs(request: UpstreamRequest) -> UpstreamRequest:
@@ -90,16 +103,14 @@ class UpstreamRecipe(PackageRecipe):
         if not self.wants_pieces(settings):
             fix = "name a set, such as all"
             raise UsageError("kernels is none, which leaves nothing to build", fix)
-        archs = self.kernel_archs(require_archs(settings.archs, toolchain.variables))
+        archs = self.kernel_archs(gpus := require_archs(settings.archs, toolchain.variables))
         vendor = archs[0].vendor
         refine = environment.as_host if environment else None
         host = target_host(settings.target, archs, toolchain.compiler(vendor), refine)
         self.check_supported(settings, call, host, vendor, is_wheel=bool(environment))
         warn_of_ignored_variables()
-        cuda, torch = host.toolkit, environment and environment.torch
-        numbers = [arch.number for arch in archs] if vendor == "cuda" else USUAL_MACHINE.archs
-        machine = Machine(str(cuda or USUAL_MACHINE.cuda), torch or USUAL_MACHINE.torch, numbers)
         folders = [each.used for each in (*session.caches, *map(LocalCache, settings.bundles))]
+        variables = ChainMap(os.environ, dict(settings.bundled_variables))
         is_used = USED in parts_of(settings.kernels)
         request = self.request_type(
             package=self.package,
@@ -114,7 +125,7 @@ class UpstreamRecipe(PackageRecipe):
             wheel=self.wheel,
             recipe_files=self.files,
             environment=environment,
-            circumstances=Circumstances(machine),
+            circumstances=Circumstances(_machine(host, gpus, environment), variables),
             prebuilt=settings.prebuilt,
             uses=list(uses_in(folders, self.package)) if is_used else (),
         )
@@ -156,15 +167,12 @@ class UpstreamRecipe(PackageRecipe):
         )
 
     def first_call(self, call: FirstCall, session: Session) -> MachineCode:
+        record = SourceRecord.from_document(call.record)
         name, _, arch = call.piece.rpartition("-")
-        record, archs = (
-            SourceRecord.from_document(call.record),
-            self.kernel_archs(parse_archs(arch)),
-        )
-        kind, host = partial(self.first_call_type(), call=call), this_host(tuple(archs))
-        return self._installed(kind, record, session, host, archs, (name, call.piece)).answer(
-            session
-        )
+        archs = tuple(self.kernel_archs(parse_archs(arch)))
+        kind, pieces = partial(self.first_call_type(), call=call), (name, call.piece)
+        request = self._installed(kind, record, session, this_host(archs), archs, pieces)
+        return request.answer(session)
 
     def check_first_calls(self, record: Mapping[str, Any], session: Session) -> None:
         installed = SourceRecord.from_document(record)

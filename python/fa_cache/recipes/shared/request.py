@@ -21,7 +21,6 @@ from fa_cache.recipes.digests import RecipeFiles
 from fa_cache.recipes.shared.asked import AskingRequest
 from fa_cache.recipes.shared.kinds import Loader
 from fa_cache.recipes.shared.record import SourceRecord, can_change, digest_of
-from fa_cache.recipes.shared.setup_py.conditions import Conditions
 from fa_cache.recipes.shared.used import Use
 from fa_cache.target.arch import spell
 from fa_cache.target.toolchain import Toolchain
@@ -65,7 +64,7 @@ class UpstreamRequest(AskingRequest):
             fix = f"set archs to {','.join(sorted({use.arch for use in ours}))}"
             raise UsageError(f"{cause} for {spell(self.archs)}", fix)
         fix = (
-            "install this source with kernels=on-demand and this local cache, and run your program"
+            "run your program on an install with kernels=on-demand, the same source and this cache"
         )
         raise UsageError(f"{cause} here", fix)
 
@@ -107,8 +106,7 @@ class UpstreamRequest(AskingRequest):
         loader = next((piece for piece in folders if isinstance(piece.kind, Loader)), None)
         if not self.is_on_demand or not loader:
             return None
-        conditions = self.conditions_in(facts()) or Conditions()
-        asked_under = conditions.to_keep(self.circumstances)
+        asked_under = self.circumstances._replace(variables=self.variables_set(facts()))
         record = SourceRecord.of(self, facts(), self._contents_to_record, asked_under)
         # A first call reads the loader's other files, such as its list of kernels, from the record.
         others = (folders[loader] / name for name in loader.files if not name.startswith("lib/"))

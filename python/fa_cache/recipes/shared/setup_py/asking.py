@@ -9,6 +9,7 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
+from itertools import dropwhile, product
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +19,19 @@ from fa_cache.recipes.shared.setup_py.conditions import (
     Circumstances,
     Machine,
     is_the_users,
+    secrets_among,
 )
 from fa_cache.recipes.shared.setup_py.flags import SOURCE, Flags, effective, options_in
-from fa_cache.recipes.shared.setup_py.script import Answer, Script
+from fa_cache.recipes.shared.setup_py.script import CONFIG_FILES, Answer, Script
 from fa_cache.source.content import CODE_SUFFIXES
 from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.parallel import in_parallel
 from fa_cache.util.programs import run
-from fa_cache.util.redaction import is_secret
 
 # If these machines get the same answer as this one, so does any other, as far as can be told.
-_OLDEST, _NEWEST = Machine("12.3", "2.1.0", [80]), Machine("99.0", "99.0.0", [80, 90, 100, 120])
+_OLDEST = Machine("12.3", "2.1.0", [80])
+_NEWEST = Machine("99.0", "99.0.0", [80, 86, 87, 89, 90, 100, 101, 103, 110, 120, 121])
 # With any other CUDA, FlashAttention-3's setup.py may insist on downloading a compiler.
 _NEEDS_NO_DOWNLOAD = "12.8"
 # What the binding's recipes choose for themselves.
@@ -37,8 +39,18 @@ _OURS = re.compile(
     r"-O[23]|-std=c\+\+(17|20)|-D(Py_LIMITED_API|TORCH_TARGET_VERSION|TORCH_STABLE_ONLY)\b.*"
 )
 _SEARCHED = re.compile(r"(?:-I=?|-isystem=?|--include-path=)(.+)")
-_UNPASSABLE = re.compile(rf"^[^-]|[][;\x00-\x1f]|{mocks.REVISION}|{mocks.ELSEWHERE}")
+# Flags that cannot be followed, each with the reason.
+_REFUSED = {
+    rf"^[^-]|[][;\x00-\x1f]|{mocks.ELSEWHERE}": "cannot be passed on",
+    mocks.REVISION: "names the commit, so that no other commit could share its kernels",
+    r"^(-optf|--options-file|-specs|--specs)|[=,]@": "names a file of more flags",
+}
+# A section of setup.cfg or pyproject.toml that gives flags.
+_CONFIGURES_FLAGS = re.compile(
+    r"(?m)^\[(tool\.distutils\.)?build_ext\][^[]*^(define|undef|include.dirs)"
+)
 _SECONDS = 60
+_SHORTEST_SECRET = 6  # that can be told from other text
 
 
 class _Reader:
@@ -66,6 +78,8 @@ class _Reader:
     def _options(self, *, of_nvcc: bool) -> list[str]:
         """The options of one compiler. Each of its files must get the same."""
         before = self._added("NVCC_PREPEND_FLAGS" if of_nvcc else "CXXFLAGS")
+        command = self._added("PYTORCH_NVCC" if of_nvcc else "CXX")
+        before = [*dropwhile(lambda word: word[:1] != "-", command), *before]
         after = self._added("NVCC_APPEND_FLAGS") if of_nvcc else []
         given = {
             tuple(words)
@@ -81,15 +95,17 @@ class _Reader:
         """`options` with no search path, and with no path of this machine's to the source."""
         kept = [each.replace(str(self._root), SOURCE) for each in options]
         kept = [each for each in kept if not _SEARCHED.fullmatch(each)]
-        if odd := next(filter(_UNPASSABLE.search, kept), ""):
-            raise ValueError(f"its flag {odd!r} cannot be passed on")
+        for flag, (pattern, reason) in product(kept, _REFUSED.items()):
+            if re.search(pattern, flag):
+                raise ValueError(f"its flag {flag!r} {reason}")
         return tuple(kept)
 
     def _flags(self) -> Flags:
         nvcc, cxx = self._options(of_nvcc=True), self._options(of_nvcc=False)
         nvcc += [] if any(each.startswith("-std=") for each in nvcc) else ["-std=c++17"]
         paths = [*self._printed["search path"]]
-        paths += [found[1] for found in map(_SEARCHED.fullmatch, [*nvcc, *cxx]) if found]
+        system_last = sorted([*nvcc, *cxx], key=lambda each: each.startswith("-isystem"))
+        paths += [found[1] for found in map(_SEARCHED.fullmatch, system_last) if found]
         for variable in ("CPATH", "CPLUS_INCLUDE_PATH"):
             paths += self._printed["variables set"].get(variable, "").split(os.pathsep)
         folders = [self._folder(each) for each in paths if each and mocks.ELSEWHERE not in each]
@@ -131,17 +147,18 @@ class _Reader:
             arch_features=tuple(sorted(set(re.findall(r"=(?:compute|sm)_(\d+[af])\b", words)))),
             variables_read=tuple(filter(is_the_users, printed["variables read"])),
             files_read=tuple(self._files_read()),
+            depends_on_machine=printed["asked of hardware"],
         )
 
 
 def _run(root: Path, script: Script, circumstances: Circumstances) -> dict[str, Any]:
     """What the sandbox prints."""
-    cuda, torch, archs = circumstances.machine
+    cuda, torch, archs, cpu = circumstances.machine
     question = {
         "root": str(root),
         "script": str(root / script.path),
         "extension": script.extension,
-        "machine": [cuda, script.hip, torch, max(archs)],
+        "machine": [cuda, script.hip, torch, max(archs), cpu],
         "variables": circumstances.environment,
         "packaging": getattr(find_spec("packaging"), "origin", ""),
     }
@@ -162,13 +179,27 @@ def _run(root: Path, script: Script, circumstances: Circumstances) -> dict[str, 
 def _with_no_secret(answer: Answer, variables: Mapping[str, str]) -> Answer:
     """`answer`, marked as holding for no other run if a secret's value may have decided it."""
     names = variables if ANYTHING in answer.variables_read else answer.variables_read
-    secrets = [name for name in names if is_secret(name) and variables.get(name)]
-    for name in (each for each in secrets if len(variables[each]) > 5):
-        if variables[name] in repr((answer.flags, answer.written)):
-            raise ValueError(f"it would compile the value of {name} in, which is named as a secret")
-    if secrets or ANYTHING in answer.variables_read:
+    secrets = secrets_among({name: variables[name] for name in names if name in variables})
+    for name, value in secrets.items():
+        if len(value) >= _SHORTEST_SECRET and value in repr((answer.flags, answer.written)):
+            raise ValueError(f"it would compile in {name}, which is taken for a secret")
+    if ANYTHING in answer.variables_read:  # then the other names are just this user's variables
         return answer._replace(variables_read=(ANYTHING,))
-    return answer
+    return answer._replace(variables_read=(ANYTHING, *names)) if secrets else answer
+
+
+def _merged(answer: Answer, others: Sequence[Answer], script: Script) -> Answer:
+    """This machine's `answer`, with what those for `others` add to it."""
+    every = [answer, *others]
+    outcomes = {(frozenset(each.files).difference(script.api_files), each.flags) for each in every}
+    api_files = {name for each in others for name in each.files if name in script.api_files}
+    return answer._replace(
+        files=tuple(sorted(api_files.union(answer.files))),
+        stable_torch=max(each.stable_torch for each in every),
+        variables_read=tuple(sorted({name for each in every for name in each.variables_read})),
+        files_read=tuple(sorted({name for each in every for name in each.files_read})),
+        depends_on_machine=answer.depends_on_machine or len(outcomes) > 1,
+    )
 
 
 def ask(root: Path, script: Script, circumstances: Circumstances) -> Answer:
@@ -176,26 +207,23 @@ def ask(root: Path, script: Script, circumstances: Circumstances) -> Answer:
     root = root.resolve()
     if not (root / script.path).is_file():
         raise script.refusal(root, "there is no such file", "put the source's own setup.py back")
+    for path in map((root / script.path).with_name, CONFIG_FILES):
+        if path.is_file() and _CONFIGURES_FLAGS.search(path.read_text(errors="replace")):
+            reason = f"{path.name} gives build_ext flags"
+            raise script.refusal(root, reason, "move them to setup.py")
     machines = [circumstances.machine, _OLDEST, _NEWEST]
     here, *elsewhere = in_parallel(
         lambda each: _run(root, script, circumstances._replace(machine=each)), machines
     )
     try:
-        answer = _Reader(root, script, here).answer()
-        others = [_Reader(root, script, e).answer() for e in elsewhere if "refusal" not in e]
-        every = [answer, *others]
-        outcomes = {(frozenset(a.files).difference(script.api_files), a.flags) for a in every}
-        api_files = {name for each in others for name in each.files if name in script.api_files}
-        answer = answer._replace(
-            files=tuple(sorted(api_files.union(answer.files))),
-            files_read=tuple(sorted({name for each in every for name in each.files_read})),
-            stable_torch=max(each.stable_torch for each in every),
-            variables_read=tuple(sorted({name for each in every for name in each.variables_read})),
-            depends_on_machine=len(outcomes) > 1,
-        )
-        answer = _with_no_secret(answer, circumstances.variables)
+        answered = [here, *(each for each in elsewhere if "refusal" not in each)]
+        answer, *others = (_Reader(root, script, each).answer() for each in answered)
+        answer = _with_no_secret(_merged(answer, others, script), circumstances.variables)
     except ValueError as error:
-        raise script.refusal(root, str(error)) from None
+        reason = str(error)
+        for name, value in secrets_among(circumstances.variables).items():
+            reason = reason.replace(value, f"${name}") if len(value) >= _SHORTEST_SECRET else reason
+        raise script.refusal(root, reason) from None
     if script.api_files and set(script.api_files).isdisjoint(answer.files):
         raise script.refusal(root, f"it does not compile {script.api_files[0]}")
     if names := here["other extensions"]:

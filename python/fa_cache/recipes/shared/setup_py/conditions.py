@@ -6,17 +6,19 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from fa_cache.model import keys
 from fa_cache.recipes.shared.setup_py.script import Answer, Script
 from fa_cache.source.checkout import Scope
-from fa_cache.source.content import content_digest
+from fa_cache.source.content import HEADER_SUFFIXES, content_digest, source_files
 from fa_cache.util import files, log
-from fa_cache.util.redaction import is_secret, slow_digest
+from fa_cache.util.redaction import is_secret, redact, slow_digest
 
 ANYTHING = "*"  # in place of a variable's name: the answer holds for no other run
+_HEADERS_IN = "/**"
 _LONGEST = 3000  # characters, so that the fact fits in a manifest
 
 # Upstream's variables that only leave features out. A build that has them all serves as well.
@@ -44,11 +46,21 @@ def is_the_users(name: str) -> bool:
     return name not in _DECIDED_BY_US and not _LEAVES_OUT.fullmatch(name)
 
 
+def secrets_among(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that are named as secrets are, or hold a URL with a password."""
+    return {n: v for n, v in variables.items() if v and (is_secret(n) or redact(v) != v)}
+
+
+@cache
+def _warn_once(name: str) -> None:
+    log.warn(f"{name} has no effect here: choose what to compile with the setting kernels")
+
+
 def warn_of_ignored_variables() -> None:
     """Warns of a FLASH_ATTENTION_DISABLE_ variable, whose user expects a short compile."""
     names = (name for name, value in os.environ.items() if value == "TRUE")
     if name := min(filter(_LEAVES_OUT.fullmatch, names), default=""):
-        log.warn(f"{name} has no effect here: choose what to compile with the setting kernels")
+        _warn_once(name)
 
 
 class Machine(NamedTuple):
@@ -56,7 +68,8 @@ class Machine(NamedTuple):
 
     cuda: str
     torch: str
-    archs: Sequence[int]
+    archs: Sequence[int]  # as the user named them
+    cpu: str = "x86_64"
 
 
 USUAL_MACHINE = Machine("13.0", "2.14.0", [80])  # for whatever a request does not say
@@ -73,11 +86,17 @@ class Circumstances(NamedTuple):
         """The variables that it sees."""
         theirs = {name: value for name, value in self.variables.items() if is_the_users(name)}
         ours = {name: value for name, value in _DECIDED_BY_US.items() if value}
-        return theirs | ours | {"FLASH_ATTN_CUDA_ARCHS": ";".join(map(str, self.machine.archs))}
+        archs = self.machine.archs
+        ours["FLASH_ATTN_CUDA_ARCHS"] = ";".join(map(str, archs))
+        ours["TORCH_CUDA_ARCH_LIST"] = ";".join(f"{arch / 10:.1f}" for arch in archs)
+        return theirs | ours
 
 
 def _state_of(root: Path, name: str) -> object:
-    """What a setup.py finds at a path. One that ends in a slash is a folder that it lists."""
+    """What is at a path. One that ends in `/` is a folder's entries, and in `/**` its headers."""
+    if name.endswith(_HEADERS_IN):
+        names = source_files(root / name.removesuffix(_HEADERS_IN))
+        return [each for each in names if each.endswith(HEADER_SUFFIXES)]
     if (root / name).is_dir():
         return (
             sorted(each.name for each in (root / name).iterdir()) if name[-1] == "/" else "folder"
@@ -92,7 +111,7 @@ class Conditions(NamedTuple):
     variables: Sequence[str] = ()  # that it read
     files: Sequence[str] = ()  # that it read, and for which a checkout's commit does not answer
     machine: bool = False  # whether another CUDA, PyTorch or GPU gave another answer
-    state: str = ""  # a digest of how those were. It is empty if no variable was set
+    state: str = ""  # a digest of how those were; empty if that is only that no variable was set
     nvcc: str = ""  # digests of the flags, if they are not upstream's
     cxx: str = ""
 
@@ -104,9 +123,11 @@ class Conditions(NamedTuple):
         if any(not name.endswith(".cu") for name in set(answer.files) - set(script.api_files)):
             nvcc += [flags.cxx] if flags.cxx else []  # a kernel piece may have such a file
         is_usual = nvcc == [usual.nvcc, usual.search_path]
+        # A new header in a folder of the search path may hide the one that was compiled.
+        searched = [folder + _HEADERS_IN for folder in flags.folders]
         found = cls(
             variables=list(answer.variables_read),
-            files=[name for name in answer.files_read if not scope.covers(name)],
+            files=[name for name in (*answer.files_read, *searched) if not scope.covers(name)],
             machine=answer.depends_on_machine,
             nvcc="" if is_usual else files.digest(nvcc, 12),
             cxx="" if flags.cxx == usual.cxx else files.digest(flags.cxx, 12),
@@ -140,28 +161,22 @@ class Conditions(NamedTuple):
         return not (self.variables or self.files or self.machine)
 
     def values_in(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Those of `variables` that were read. A secret is only said to be set."""
-        names = [name for name in self.variables if name in variables]
-        return {name: "" if is_secret(name) else variables[name] for name in names}
-
-    def to_keep(self, circumstances: Circumstances) -> Circumstances:
-        """The part of `circumstances` that an install keeps, to get the same answer later."""
-        values = self.values_in(circumstances.variables)
-        return circumstances._replace(
-            variables={n: v for n, v in values.items() if not is_secret(n)}
-        )
+        """Those of `variables` that were read, but for secrets."""
+        read = {name: variables[name] for name in self.variables if name in variables}
+        return dict(read.items() - secrets_among(read).items())
 
     def restored(self, kept: Circumstances) -> Circumstances:
         """`kept`, with this process's secrets, and its variables that were not read."""
-        others = {n: v for n, v in os.environ.items() if n not in self.variables or is_secret(n)}
-        return kept._replace(variables={**others, **kept.variables})
+        others = {name: value for name, value in os.environ.items() if name not in self.variables}
+        return kept._replace(variables={**others, **secrets_among(os.environ), **kept.variables})
 
     def state_under(self, circumstances: Circumstances, root: Callable[[], Path]) -> str:
         """The `state` here. `root` gives the repository, and is called only if `files` has any."""
-        values = self.values_in(circumstances.variables)
+        given = circumstances.variables
+        values = {name: self.values_in(given).get(name) for name in self.variables if name in given}
         others = [_state_of(root(), name) for name in self.files]
         others += [circumstances.machine] * self.machine
-        if values:
+        if values or self.files:
             return slow_digest(json.dumps([values, others]), "setup.py")
         return files.digest(others) if others else ""
 

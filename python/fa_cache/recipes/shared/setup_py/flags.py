@@ -32,7 +32,7 @@ _NO_EFFECT = re.compile(
 _FOR_THE_PREPROCESSOR = re.compile(r"-[DU].+|-include=.+")
 # These change nvcc's host code, or keep a file's machine code from running by itself.
 _NOT_FOR_CUBINS = re.compile(
-    r"(-Xcompiler|--?default-stream|-rdc|--relocatable-device-code|-optf|--options-file)=.*"
+    r"(-Xcompiler|--?default-stream|-rdc|--relocatable-device-code)=.*"
     r"|-dc|-dlto|-G|--device-debug"
 )
 
@@ -86,6 +86,11 @@ class Flags(NamedTuple):
         return [
             name.removeprefix(f"{SOURCE}/") for option, _, name in found if option == "-include"
         ]
+
+    @property
+    def whole_paths(self) -> list[str]:
+        """The absolute paths in any flag, as in `-DCONFIG="/a/b.h"` or `-Xcompiler=-I/a`."""
+        return re.findall(r'(?:-I|-isystem|[="<,])(/[^\n",>]+)', "\n".join((*self.nvcc, *self.cxx)))
 
     def defines(self, macro: str) -> bool:
         """Whether nvcc starts with `macro` defined."""

@@ -6,19 +6,31 @@ Only sandbox.py imports this, in a Python that has no fa-cache.
 from __future__ import annotations
 
 import os
+import platform
 import re
 import shlex
 import shutil
 import subprocess  # noqa: TID251
 import sys
 from collections.abc import Callable, Sequence
+from functools import partialmethod
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
+Refuse = Callable[[str], NoReturn]
+
 ELSEWHERE = "/fa-cache-mock"  # the folder that PyTorch and CUDA seem to be in
 REVISION = "0fa0cac"  # what git seems to say of the commit
-_PACKAGES = ("torch", "setuptools", "distutils", "wheel", "psutil", "ninja")
+_PACKAGES = re.compile(r"(torch|setuptools|distutils|wheel|psutil|ninja|importlib\.metadata)\b.*")
+# The commands that are answered, besides nvcc's.
+_GIT = r"git( -C \S+)?"
+_ANSWERS = {
+    rf"{_GIT} (rev-parse( --short\S*| --verify)* HEAD|(describe|log)\b.*)": f"{REVISION}\n",
+    rf"{_GIT} (submodule (update|init|sync)|status)\b.*": "",
+}
+_BUILD_EXT_FLAGS = {"define", "undef", "include_dirs"}
 _TORCHS_NVCC_FLAGS = (
     *("-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__"),
     *("-D__CUDA_NO_BFLOAT16_CONVERSIONS__", "-D__CUDA_NO_HALF2_OPERATORS__"),
@@ -64,34 +76,43 @@ class Extension:
 
 
 class _Opaque:
-    """What the mocks know nothing of. It can be imported, but any use of it is an error."""
+    """What the mocks know nothing of. It can be imported, but any use of it is refused."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, refuse: Refuse) -> None:
+        self._name, self._refuse = name, refuse
 
     def __getattr__(self, name: str) -> _Opaque:
-        return _Opaque(f"{self._name}.{name}")
+        return _Opaque(f"{self._name}.{name}", self._refuse)
 
     def __call__(self, *_arguments: object, **_options: object) -> NoReturn:
-        raise RuntimeError(f"it uses {self._name}, which fa-cache has no mock of")
+        self._refuse(f"it uses {self._name}, which fa-cache has no mock of")
 
     __bool__ = __str__ = __eq__ = __call__
 
 
-class _Module(ModuleType):
-    def __getattr__(self, name: str) -> object:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return _Opaque(f"{self.__name__}.{name}")
+class _TorchVersion(str):
+    """A text that compares as a version, as PyTorch's own does."""
+
+    def _compare(self, name: str, other: Any) -> Any:
+        from packaging.version import Version
+
+        text = ".".join(map(str, other)) if isinstance(other, tuple) else str(other)
+        return getattr(Version(self), name)(Version(text))
+
+    __lt__ = partialmethod(_compare, "__lt__")
+    __le__ = partialmethod(_compare, "__le__")
+    __gt__ = partialmethod(_compare, "__gt__")
+    __ge__ = partialmethod(_compare, "__ge__")
 
 
 class Mocks:
-    """An import hook for `_PACKAGES`, on a machine with this CUDA or HIP, PyTorch and GPU."""
+    """An import hook for `_PACKAGES`, on a machine with this CUDA or HIP, PyTorch, GPU and CPU."""
 
     def __init__(
-        self, cuda: str, hip: str, torch: str, arch: int, refuse: Callable[[str], NoReturn]
+        self, cuda: str, hip: str, torch: str, arch: int, cpu: str, refuse: Refuse
     ) -> None:
-        self._cuda, self._hip, self._refuse = cuda, hip, refuse
+        self._cuda, self._hip, self._cpu, self._refuse = cuda, hip, cpu, refuse
+        self._has_asked_of_hardware = False
         self.options: dict[str, Any] = {}  # that setup() was given
         self._ninja_file = ""
         extension: dict[str, object] = {
@@ -117,30 +138,49 @@ class Mocks:
         self._members: dict[str, dict[str, object]] = {
             "setuptools": tools,
             "distutils.core": tools,
-            "psutil": {"virtual_memory": lambda: SimpleNamespace(available=2**36, total=2**36)},
+            "psutil": {
+                "virtual_memory": lambda: SimpleNamespace(available=2**36, total=2**36),
+                "cpu_count": lambda *_, **__: 1,
+            },
+            "importlib.metadata": {
+                "version": lambda name: torch if name == "torch" else refuse(f"it asks for {name}"),
+                "PackageNotFoundError": ImportError,
+            },
             "torch": {
-                "__version__": torch,
+                "__version__": _TorchVersion(torch),
                 "__path__": [f"{ELSEWHERE}/torch"],
                 "version": SimpleNamespace(cuda=cuda, hip=hip or None),
                 "_C": SimpleNamespace(_GLIBCXX_USE_CXX11_ABI=True),
                 "compiled_with_cxx11_abi": lambda: True,
-                "cuda": SimpleNamespace(
-                    is_available=lambda: True,
-                    device_count=lambda: 1,
-                    current_device=lambda: 0,
-                    get_device_capability=lambda *_: divmod(arch, 10),
-                ),
+            },
+            "torch.cuda": {
+                "is_available": lambda: True,
+                "device_count": lambda: 1,
+                "current_device": lambda: 0,
+                "get_device_capability": lambda *_: self._hardware(divmod(arch, 10)),
             },
             "torch.utils.cpp_extension": extension,
             "torch.utils.hipify": {"__version__": "1.0.0"},
         }
 
+    def _hardware(self, answer: object) -> object:
+        self._has_asked_of_hardware = True
+        return answer
+
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        is_ours = name.partition(".")[0] in _PACKAGES
+        is_ours = _PACKAGES.fullmatch(name)
         return ModuleSpec(name, self, is_package=True) if is_ours else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _Module(spec.name)
+        def unknown(name: str) -> object:
+            if name.startswith("__"):
+                raise AttributeError(name)
+            whole = f"{spec.name}.{name}"
+            return import_module(whole) if whole in self._members else _Opaque(whole, self._refuse)
+
+        module = ModuleType(spec.name)
+        vars(module).update(__getattr__=unknown)
+        return module
 
     def exec_module(self, module: ModuleType) -> None:
         parent, _, name = module.__name__.rpartition(".")
@@ -154,10 +194,9 @@ class Mocks:
         line = " ".join([os.path.basename(words[0]), *words[1:]])  # noqa: PTH119
         if re.fullmatch(r"nvcc (-V|--version)", line):
             return f"Cuda compilation tools, release {self._cuda}, V{self._cuda}.0\n"
-        if re.match(r"git (rev-parse|describe|log)\b", line):
-            return f"{REVISION}\n"
-        if re.match(r"git submodule (update|init|sync)\b", line):
-            return ""
+        for pattern, answer in _ANSWERS.items():
+            if re.fullmatch(pattern, line):
+                return answer
         if self._hip and "/01_fmha/generate.py " in line:  # the recipe runs it for each piece
             return ""
         self._refuse(f"it runs `{line}`")
@@ -169,6 +208,13 @@ class Mocks:
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
+        uname = platform.uname()._replace(machine=self._cpu)
+        vars(platform).update(
+            uname=lambda: self._hardware(uname),
+            system=lambda: uname.system,
+            processor=lambda: self._hardware(self._cpu),
+            platform=lambda **_: self._hardware(f"{uname.system}-{self._cpu}"),
+        )
         if self._hip:  # it copies the binding's files, which are not built for ROCm
             vars(shutil).update(copy=lambda *_: None)
         vars(subprocess).update(
@@ -228,5 +274,10 @@ class Mocks:
         command.run()
         if not (built := [each for each in command.built if each.name == name]):
             self._refuse(f"it builds {name} in a way of its own")
-        others = {"other extensions": sorted(set(names) - {name})}
-        return self._describe(built[0]) | others | {"modules": self.options.get("py_modules", [])}
+        if overrides := {*self.options.get("options", {}).get("build_ext", ())} & _BUILD_EXT_FLAGS:
+            self._refuse(f"it gives build_ext the option {min(overrides)}")
+        return self._describe(built[0]) | {
+            "other extensions": sorted(set(names) - {name}),
+            "modules": list(map(str, self.options.get("py_modules") or ())),
+            "asked of hardware": self._has_asked_of_hardware,
+        }

@@ -13,6 +13,7 @@ import os
 import re
 import runpy
 import sys
+import tempfile
 import traceback
 from collections.abc import Iterator, Mapping, MutableMapping
 from importlib.util import module_from_spec, spec_from_file_location
@@ -27,7 +28,9 @@ _FORBIDDEN = {
 }
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # The standard library's modules through which a script reads variables and files.
-_GO_BETWEENS = re.compile(r"os|(posix|nt|generic)path|collections.abc|glob|pathlib.*|__main__")
+_GO_BETWEENS = re.compile(
+    r"os|(posix|nt|generic)path|collections.abc|glob|shutil|pathlib.*|__main__"
+)
 _ANSWER = os.fdopen(os.dup(1), "w")
 
 
@@ -52,7 +55,7 @@ def is_asked_by_the_source(root: str) -> bool:
     return False
 
 
-class Environment(MutableMapping[str, str]):
+class Variables(MutableMapping[str, str]):
     """An `os.environ` that notes which names are read. Reading them all is noted as `*`."""
 
     def __init__(self, values: Mapping[str, str], root: str) -> None:
@@ -80,8 +83,8 @@ class Environment(MutableMapping[str, str]):
     def __len__(self) -> int:
         return len(self.held)
 
-    def copy(self) -> Environment:
-        copy = Environment(self.held, self._root)
+    def copy(self) -> Variables:
+        copy = Variables(self.held, self._root)
         copy.read = self.read
         return copy
 
@@ -96,11 +99,13 @@ class Draft(io.StringIO):
 class Files:
     """Notes the files that are read, listed or looked for, and keeps any from being written."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, library: str, toolkit: str) -> None:
+        """Neither Python's files nor those in `library` are noted. Any in `toolkit` exists."""
+        self._toolkit = toolkit
         self.read: set[str] = set()
         self.written: dict[str, Draft] = {}
         self._root, self._open, self._stat = root, io.open, os.stat
-        self._pythons = (sys.base_prefix, sys.prefix, os.devnull)
+        self._pythons = (sys.base_prefix, sys.prefix, library, os.devnull)
 
     def _note(self, path: Any, ending: str = "") -> None:
         if not isinstance(path, int):
@@ -122,7 +127,7 @@ class Files:
     def stat(self, path: Any, **options: Any) -> os.stat_result:
         if is_asked_by_the_source(self._root):
             self._note(path)
-        return self._stat(path, **options)
+        return self._stat(self._root if str(path).startswith(self._toolkit) else path, **options)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and arguments[2] & _WRITES and arguments[0] != os.devnull:
@@ -142,6 +147,19 @@ class Files:
         sys.addaudithook(self.audit)
 
 
+class LastImporter:
+    """Refuses the source's import of a missing module, which the user's Python may have."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    def find_spec(self, name: str, path: object, *_: Any) -> None:
+        callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        caller = next(each for each in callers if "importlib" not in each.removeprefix(self._root))
+        if caller.startswith(self._root) and not path and name not in sys.stdlib_module_names:
+            refuse(f"it imports {name}")
+
+
 def load(name: str, path: str) -> Any:
     """Imports a module, and nothing else of the folder that it is in."""
     spec = spec_from_file_location(name, path)
@@ -156,12 +174,15 @@ def main() -> None:
     script, root = question["script"], question["root"] + os.sep
     os.dup2(2, 1)  # what the script prints is no part of the answer
     os.chdir(os.path.dirname(script))
-    for name in ("", ".version", ".specifiers"):  # so that their files are not taken for inputs
-        __import__(f"packaging{name}") if name else load("packaging", question["packaging"])
+    (library,) = load("packaging", question["packaging"]).__path__
     path = os.path.join(os.path.dirname(__file__), "mocks.py")
-    mocks = load("_mocks", path).Mocks(*question["machine"], refuse)
-    environment, files = Environment(question["variables"], root), Files(root)
+    module = load("_mocks", path)
+    mocks = module.Mocks(*question["machine"], refuse)
+    environment = Variables(question["variables"], root)
+    files = Files(root, library, f"{module.ELSEWHERE}/cuda")
     mocks.install()
+    sys.meta_path.append(LastImporter(root))
+    tempfile.tempdir = module.ELSEWHERE  # or finding it would write a file
     vars(os).update(environ=environment)
     sys.path.insert(0, os.path.dirname(script))
     sys.argv = [script, "bdist_wheel"]

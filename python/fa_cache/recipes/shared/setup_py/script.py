@@ -9,6 +9,8 @@ from typing import NamedTuple
 from fa_cache.recipes.shared.setup_py.flags import Flags
 from fa_cache.util.errors import UsageError
 
+CONFIG_FILES = ("setup.cfg", "pyproject.toml")  # which setuptools reads beside a setup.py
+
 
 class Script(NamedTuple):
     """Upstream's setup.py, which a fork's is compared with."""
