@@ -113,8 +113,9 @@ def test_an_edit_to_a_header_is_a_miss_however_it_is_reached(
 
 
 def test_the_source_overrules_the_facts_of_another_archs_piece(machine, fork):
-    """No three machines show this setup.py to depend on the archs."""
-    flags = "*['-DANSWER=2'] * (os.getenv('FLASH_ATTN_CUDA_ARCHS') == '90')"
+    """No mock machine has the pair of an arch and a PyTorch that this setup.py looks for."""
+    both = "os.getenv('FLASH_ATTN_CUDA_ARCHS') + __import__('torch').__version__"
+    flags = f"*['-DANSWER=2'] * ({both} == '902.14.0')"
     source = fork("#ifndef ANSWER\n#define ANSWER 1\n#endif", flags)
     assert build(machine, source) == (1, True)
     assert build(machine, source, "--archs=90", "--piece=extra-sm90") == (2, True)

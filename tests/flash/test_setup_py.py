@@ -140,7 +140,10 @@ def test_a_header_that_a_flag_or_a_folder_adds_counts(tree):
     "condition",
     [
         'bare_metal_version >= Version("12.9")',
+        'Version("12.4") <= bare_metal_version < Version("12.8")',
         "TORCH_MINOR > 5",
+        "TORCH_MINOR == 7",
+        'cuda_archs() == ["90"]',
         '"90" in cuda_archs()',
         '"89" in cuda_archs()',
         "torch.cuda.get_device_capability() == (9, 0)",
@@ -208,6 +211,16 @@ subprocess.check_output(["git", "-C", this_dir, "rev-parse", "--short", "HEAD"])
 subprocess.check_output("git status --porcelain", shell=True)
 setup(py_modules=None)
 """
+
+
+def test_a_module_of_the_sources_is_asked_on_each_machine_too(tree):
+    write(tree, {"tuning.py": "import torch\nFLAGS = ['-DOLD'] * ('2.7.' in torch.__version__)"})
+    assert Layout(with_flags(tree, '*__import__("tuning").FLAGS')).setup.depends_on_machine
+
+
+def test_a_machine_that_it_rejects_hides_no_other(tree):
+    with_flags(tree, '*["-DNEW"] * (TORCH_MINOR == 7)')
+    assert Layout(before_setup(tree, "assert TORCH_MINOR > 5")).setup.depends_on_machine
 
 
 def test_harmless_habits_change_nothing(tree):

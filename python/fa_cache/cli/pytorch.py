@@ -43,13 +43,9 @@ def _warn_of_an_earlier_line(package: str) -> None:
 
 
 def _warn_of_unserved_gpus(session: Session, libraries: Path) -> None:
+    recipe = package_recipe(session.settings.package)
     try:
-        check_archs(
-            package_recipe(session.settings.package),
-            libraries,
-            present_archs(),
-            "fa-cache bundle DIR",
-        )
+        check_archs(recipe, libraries, present_archs(), "fa-cache bundle DIR")
     except FaCacheError as error:
         log.warn(with_fix(error.cause, error))
 

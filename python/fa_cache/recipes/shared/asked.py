@@ -115,10 +115,8 @@ class AskingRequest(BuildableRequest):
         )
 
     def source_files(self) -> dict[str, Path]:
-        root, unused = (
-            self.repository,
-            () if self.vendor == "rocm" else ("csrc/composable_kernel/",),
-        )
+        root = self.repository
+        unused = () if self.vendor == "rocm" else ("csrc/composable_kernel/",)
         bulky = ("csrc/cutlass/", "third_party/aiter/", *unused)
 
         def may_be_read(name: str) -> bool:

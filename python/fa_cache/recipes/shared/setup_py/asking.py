@@ -8,8 +8,9 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from importlib.util import find_spec
-from itertools import dropwhile, product
+from itertools import cycle, dropwhile, product
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,19 @@ from fa_cache.recipes.shared.setup_py.script import CONFIG_FILES, Answer, Script
 from fa_cache.source.content import CODE_SUFFIXES
 from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError
-from fa_cache.util.parallel import in_parallel
 from fa_cache.util.programs import run
 
-# If these machines get the same answer as this one, so does any other, as far as can be told.
-_OLDEST = Machine("12.3", "2.1.0", [80])
-_NEWEST = Machine("99.0", "99.0.0", [80, 86, 87, 89, 90, 100, 101, 103, 110, 120, 121])
+_CUDAS = "12.3 12.4 12.5 12.6 12.8 12.9 13.0 13.1 13.2 13.3 11.8 12.0 12.1 12.2".split()  # noqa: SIM905
+_ARCHS = [80, 86, 87, 89, 90, 100, 101, 103, 110, 120, 121]
+# If these get the same answer as this machine, any other is taken to. Between them they have each
+# CUDA, PyTorch and arch.
+_OTHER_MACHINES = [
+    Machine("99.0", "99.0.0", _ARCHS),
+    *(
+        Machine(cuda, f"2.{minor}.0", [arch])
+        for minor, cuda, arch in zip(range(1, 18), cycle(_CUDAS), cycle(_ARCHS))
+    ),
+]
 # With any other CUDA, FlashAttention-3's setup.py may insist on downloading a compiler.
 _NEEDS_NO_DOWNLOAD = "12.8"
 # What the binding's recipes choose for themselves.
@@ -53,19 +61,20 @@ _SECONDS = 60
 _SHORTEST_SECRET = 6  # that can be told from other text
 
 
+@cache
+def _name_in(root: Path, script: str, path: str) -> str:
+    """A path that `script` gave, from the repository `root`. One far outside it stays whole."""
+    whole = Path(os.path.normpath((root / script).parent / path))
+    name = Path(os.path.relpath(whole, root)).as_posix()
+    return whole.as_posix() if name.startswith("../../") else name
+
+
 class _Reader:
     """Reads what the sandbox printed. It raises ValueError, with the reason, to refuse that."""
 
     def __init__(self, root: Path, script: Script, printed: Mapping[str, Any]) -> None:
         self._root, self._script, self._printed = root, script, printed
-        if "refusal" in printed:
-            raise ValueError(printed["refusal"])
-
-    def _name(self, path: str) -> str:
-        """A path that the setup.py gave, from the repository. One far outside it stays whole."""
-        whole = Path(os.path.normpath((self._root / self._script.path).parent / path))
-        name = Path(os.path.relpath(whole, self._root)).as_posix()
-        return whole.as_posix() if name.startswith("../../") else name
+        self._name = partial(_name_in, root, script.path)
 
     def _folder(self, path: str) -> str:
         name = self._name(path)
@@ -151,29 +160,41 @@ class _Reader:
         )
 
 
-def _run(root: Path, script: Script, circumstances: Circumstances) -> dict[str, Any]:
-    """What the sandbox prints."""
-    cuda, torch, archs, cpu = circumstances.machine
+def _run(root: Path, script: Script, asked: Sequence[Circumstances]) -> list[dict[str, Any]]:
+    """What the sandbox prints for each of `asked`, up to the first refusal."""
+    machines = (
+        [cuda, script.hip, torch, max(archs), cpu] for (cuda, torch, archs, cpu), _ in asked
+    )
     question = {
         "root": str(root),
         "script": str(root / script.path),
         "extension": script.extension,
-        "machine": [cuda, script.hip, torch, max(archs), cpu],
-        "variables": circumstances.environment,
+        "runs": list(zip(machines, (each.environment for each in asked), strict=True)),
         "packaging": getattr(find_spec("packaging"), "origin", ""),
     }
     command = [sys.executable, "-ISB", "-Xutf8", str(Path(__file__).with_name("sandbox.py"))]
     try:
         done = run(command, stdin=json.dumps(question).encode(), seconds=_SECONDS)
-        printed: dict[str, Any] = json.loads(done.stdout)
     except FaCacheError as error:
-        return {"refusal": error.cause}
-    except ValueError:
-        return {"refusal": f"it ends Python, with the status {done.status}"}
-    if "third_party/nvidia" in printed.get("refusal", "") and cuda != _NEEDS_NO_DOWNLOAD:
-        machine = circumstances.machine._replace(cuda=_NEEDS_NO_DOWNLOAD)
-        return _run(root, script, circumstances._replace(machine=machine))
-    return printed
+        raise ValueError(error.cause) from None
+    printed = [json.loads(line) for line in done.stdout.splitlines()]
+    return printed or [{"refusal": f"it ends Python, with the status {done.status}"}]
+
+
+def _printed(root: Path, script: Script, circumstances: Circumstances) -> list[dict[str, Any]]:
+    """What the sandbox prints for this machine, and then for the others that it does not refuse."""
+    machines, answers = [circumstances.machine, *_OTHER_MACHINES], []
+    while machines:
+        *printed, last = _run(root, script, [circumstances._replace(machine=m) for m in machines])
+        answers += printed
+        current, *machines = machines[len(printed) :]
+        if "third_party/nvidia" in last.get("refusal", "") and current.cuda != _NEEDS_NO_DOWNLOAD:
+            machines = [each._replace(cuda=_NEEDS_NO_DOWNLOAD) for each in (current, *machines)]
+        elif "refusal" not in last:
+            answers.append(last)
+        elif not answers:
+            raise ValueError(last["refusal"])
+    return answers
 
 
 def _with_no_secret(answer: Answer, variables: Mapping[str, str]) -> Answer:
@@ -211,13 +232,9 @@ def ask(root: Path, script: Script, circumstances: Circumstances) -> Answer:
         if path.is_file() and _CONFIGURES_FLAGS.search(path.read_text(errors="replace")):
             reason = f"{path.name} gives build_ext flags"
             raise script.refusal(root, reason, "move them to setup.py")
-    machines = [circumstances.machine, _OLDEST, _NEWEST]
-    here, *elsewhere = in_parallel(
-        lambda each: _run(root, script, circumstances._replace(machine=each)), machines
-    )
     try:
-        answered = [here, *(each for each in elsewhere if "refusal" not in each)]
-        answer, *others = (_Reader(root, script, each).answer() for each in answered)
+        printed = _printed(root, script, circumstances)
+        answer, *others = (_Reader(root, script, each).answer() for each in printed)
         answer = _with_no_secret(_merged(answer, others, script), circumstances.variables)
     except ValueError as error:
         reason = str(error)
@@ -226,6 +243,6 @@ def ask(root: Path, script: Script, circumstances: Circumstances) -> Answer:
         raise script.refusal(root, reason) from None
     if script.api_files and set(script.api_files).isdisjoint(answer.files):
         raise script.refusal(root, f"it does not compile {script.api_files[0]}")
-    if names := here["other extensions"]:
+    if names := printed[0]["other extensions"]:
         log.warn(f"{script.path} also builds {', '.join(names)}, which fa-cache does not")
     return answer

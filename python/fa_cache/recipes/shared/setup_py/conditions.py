@@ -98,9 +98,8 @@ def _state_of(root: Path, name: str) -> object:
         names = source_files(root / name.removesuffix(_HEADERS_IN))
         return [each for each in names if each.endswith(HEADER_SUFFIXES)]
     if (root / name).is_dir():
-        return (
-            sorted(each.name for each in (root / name).iterdir()) if name[-1] == "/" else "folder"
-        )
+        entries = (each.name for each in (root / name).iterdir())
+        return sorted(entries) if name.endswith("/") else "folder"
     return content_digest(root, [name])
 
 
@@ -143,9 +142,8 @@ class Conditions(NamedTuple):
             words = [*found.variables, *found.files, found.revision, found.nvcc, found.cxx]
         except (ValueError, TypeError, RecursionError):
             return None
-        return (
-            found if all(isinstance(word, str) and word.isprintable() for word in words) else None
-        )
+        are_texts = all(isinstance(word, str) and word.isprintable() for word in words)
+        return found if are_texts else None
 
     @property
     def text(self) -> str:
@@ -163,7 +161,8 @@ class Conditions(NamedTuple):
     def values_in(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Those of `variables` that were read, but for secrets."""
         read = {name: variables[name] for name in self.variables if name in variables}
-        return dict(read.items() - secrets_among(read).items())
+        secrets = secrets_among(read)
+        return {name: value for name, value in read.items() if name not in secrets}
 
     def restored(self, kept: Circumstances) -> Circumstances:
         """`kept`, with this process's secrets, and its variables that were not read."""

@@ -12,7 +12,8 @@ import shlex
 import shutil
 import subprocess  # noqa: TID251
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partialmethod
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -106,11 +107,12 @@ class _TorchVersion(str):
 
 
 class Mocks:
-    """An import hook for `_PACKAGES`, on a machine with this CUDA or HIP, PyTorch, GPU and CPU."""
+    """Learns how the extension `name` is built with this CUDA or HIP, PyTorch, GPU and CPU."""
 
     def __init__(
-        self, cuda: str, hip: str, torch: str, arch: int, cpu: str, refuse: Refuse
+        self, name: str, cuda: str, hip: str, torch: str, arch: int, cpu: str, refuse: Refuse
     ) -> None:
+        self._name = name
         self._cuda, self._hip, self._cpu, self._refuse = cuda, hip, cpu, refuse
         self._has_asked_of_hardware = False
         self.options: dict[str, Any] = {}  # that setup() was given
@@ -206,9 +208,11 @@ class Mocks:
         is_text = any(map(options.get, ("text", "universal_newlines", "encoding")))
         return subprocess.CompletedProcess(command, 0, text if is_text else text.encode())
 
-    def install(self) -> None:
+    @contextmanager
+    def installed(self) -> Iterator[None]:
         sys.meta_path.insert(0, self)
-        uname = platform.uname()._replace(machine=self._cpu)
+        uname = platform.uname_result(platform.system(), "mock", "1", "1", self._cpu)
+        vars(uname).update(processor=self._cpu)
         vars(platform).update(
             uname=lambda: self._hardware(uname),
             system=lambda: uname.system,
@@ -220,6 +224,10 @@ class Mocks:
         vars(subprocess).update(
             run=self._run, call=lambda command, **_: self._run(command).returncode
         )
+        yield
+        sys.meta_path.remove(self)
+        for name in list(filter(_PACKAGES.fullmatch, sys.modules)):
+            del sys.modules[name]
 
     def _ninja_flags(self, sources: list[str], nvcc: list[str], cxx: list[str]) -> list[list[str]]:
         """The flags of each of `sources`, by a setup.py that writes PyTorch's Ninja file itself."""
@@ -242,7 +250,8 @@ class Mocks:
             line = re.sub(r"\S+ \S+ \$out\.d|-c \$in -o \$out", "", commands[rule])
             return shlex.split(re.sub(r"\$(\w+)", lambda name: values[name[1]], line))
 
-        return [flags_of(rules[str(number)]) for number in range(len(sources))]
+        flags = {rule: flags_of(rule) for rule in set(rules.values())}
+        return [flags[rules[str(number)]] for number in range(len(sources))]
 
     def _describe(self, extension: Any) -> dict[str, object]:
         """An extension's search path, and the flags that each of its files would be given."""
@@ -261,9 +270,9 @@ class Mocks:
             "search path": list(map(str, extension.include_dirs or ())),
         }
 
-    def build(self, name: str) -> dict[str, object]:
-        """Runs `build_ext`, and describes the extension `name` as it would then be compiled."""
-        extensions = self.options.get("ext_modules") or []
+    def build(self) -> dict[str, object]:
+        """Runs `build_ext`, and describes the extension as it would then be compiled."""
+        name, extensions = self._name, self.options.get("ext_modules") or []
         names = [each.name for each in extensions]
         if name not in names:
             self._refuse(f"it builds {', '.join(names) or 'no extension'}, and not {name}")

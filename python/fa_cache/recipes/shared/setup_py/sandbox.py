@@ -1,4 +1,4 @@
-"""Runs a setup.py against mocks, and prints as JSON what it would compile and what it read.
+"""Runs a setup.py on mock machines, and prints a line of JSON for each: what it would compile.
 
 It is a script, for a Python with only the standard library. The setup.py can start no program,
 make no connection and change no file. That guards against its habits, not against malice.
@@ -11,12 +11,13 @@ import io
 import json
 import os
 import re
-import runpy
 import sys
 import tempfile
 import traceback
 from collections.abc import Iterator, Mapping, MutableMapping
+from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
+from types import CodeType
 from typing import Any, NoReturn
 
 _FORBIDDEN = {
@@ -31,18 +32,13 @@ _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _GO_BETWEENS = re.compile(
     r"os|(posix|nt|generic)path|collections.abc|glob|shutil|pathlib.*|__main__"
 )
-_ANSWER = os.fdopen(os.dup(1), "w")
-
-
-def finish(answer: Mapping[str, object]) -> NoReturn:
-    """Prints the answer and exits, in a way that the setup.py cannot catch."""
-    _ANSWER.write(json.dumps(answer))
-    _ANSWER.flush()
-    os._exit(0)
+_ANSWERS = os.fdopen(os.dup(1), "w")
 
 
 def refuse(reason: str) -> NoReturn:
-    finish({"refusal": reason})
+    """Prints the reason as the last answer, and exits in a way that the setup.py cannot catch."""
+    print(json.dumps({"refusal": reason}), file=_ANSWERS, flush=True)
+    os._exit(0)
 
 
 def is_asked_by_the_source(root: str) -> bool:
@@ -169,36 +165,53 @@ def load(name: str, path: str) -> Any:
     return module
 
 
-def main() -> None:
-    question = json.load(sys.stdin)
-    script, root = question["script"], question["root"] + os.sep
-    os.dup2(2, 1)  # what the script prints is no part of the answer
-    os.chdir(os.path.dirname(script))
-    (library,) = load("packaging", question["packaging"]).__path__
-    path = os.path.join(os.path.dirname(__file__), "mocks.py")
-    module = load("_mocks", path)
-    mocks = module.Mocks(*question["machine"], refuse)
-    environment = Variables(question["variables"], root)
-    files = Files(root, library, f"{module.ELSEWHERE}/cuda")
-    mocks.install()
-    sys.meta_path.append(LastImporter(root))
-    tempfile.tempdir = module.ELSEWHERE  # or finding it would write a file
+@cache
+def code_of(script: str) -> CodeType:
+    with open(script, "rb") as file:
+        return compile(file.read(), script, "exec", dont_inherit=True)
+
+
+def answer(script: str, root: str, variables: Mapping[str, str], mocks: Any) -> dict[str, object]:
+    """What `script` would compile, and the variables that it read and set."""
+    environment = Variables(variables, root)
     vars(os).update(environ=environment)
-    sys.path.insert(0, os.path.dirname(script))
+    os.chdir(os.path.dirname(script))
     sys.argv = [script, "bdist_wheel"]
-    files.install()
     try:
-        runpy.run_path(script, run_name="__main__")
-        answer = mocks.build(question["extension"])
+        with mocks.installed():
+            exec(code_of(script), {"__name__": "__main__", "__file__": script})
+            built: dict[str, object] = mocks.build()
     except BaseException as error:
         frames = traceback.walk_tb(error.__traceback__)
         lines = [line for frame, line in frames if frame.f_code.co_filename == script]
         where = f" at line {lines[-1]}" if lines else ""
         refuse(f"it stops{where} with {type(error).__name__}: {error}")
-    changed = environment.held.items() - question["variables"].items()
-    answer |= {"variables read": sorted(environment.read), "variables set": dict(changed)}
-    written = {name: draft.getvalue() for name, draft in files.written.items()}
-    finish(answer | {"files read": sorted(files.read), "files written": written})
+    for name, module in list(sys.modules.items()):  # so that the next run imports them anew
+        if str(getattr(module, "__file__", "")).startswith(root):
+            del sys.modules[name]
+    changed = environment.held.items() - variables.items()
+    return built | {"variables read": sorted(environment.read), "variables set": dict(changed)}
+
+
+def main() -> None:
+    question = json.load(sys.stdin)
+    script, root = question["script"], question["root"] + os.sep
+    os.dup2(2, 1)  # what the script prints is no part of the answer
+    (library,) = load("packaging", question["packaging"]).__path__
+    module = load("_mocks", os.path.join(os.path.dirname(__file__), "mocks.py"))
+    sys.meta_path.append(LastImporter(root))
+    sys.path.insert(0, os.path.dirname(script))
+    tempfile.tempdir = module.ELSEWHERE  # or finding it would write a file
+    files = Files(root, library, f"{module.ELSEWHERE}/cuda")
+    files.install()
+    for machine, variables in question["runs"]:
+        mocks = module.Mocks(question["extension"], *machine, refuse)
+        found = answer(script, root, variables, mocks)
+        written = {name: draft.getvalue() for name, draft in files.written.items()}
+        found |= {"files read": sorted(files.read), "files written": written}
+        print(json.dumps(found), file=_ANSWERS, flush=True)
+        files.written.clear()
+    os._exit(0)  # and wait for no thread of the script's
 
 
 if __name__ == "__main__":
