@@ -30,7 +30,6 @@ from fa_cache.recipes.shared.sources import CUTLASS
 
 
 def nvcc_command(source, kernel, arch):
-    recipe = (csrc_dir() / "common/nvcc_flags.cmake").read_text()
     folders = [
         source / SRC,
         source / CUTLASS,
@@ -38,8 +37,8 @@ def nvcc_command(source, kernel, arch):
         csrc_dir() / "common/stubs",
     ]
     return [
-        *("nvcc", "-cubin", "-w", "-std=c++17", f"-arch=sm_{arch}"),
-        *re.findall(r"^ +(-[\w-]+)", recipe, re.MULTILINE),
+        *("nvcc", "-cubin", "-w", f"-arch=sm_{arch}"),
+        *Layout(source).setup.flags.nvcc,
         *(f"-I{folder}" for folder in folders),
         *(f"-DFLASHATTENTION_DISABLE_{feature.upper()}" for feature in FEATURES - kernel.features),
     ]

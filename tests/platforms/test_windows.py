@@ -100,7 +100,8 @@ def test_the_launcher_compiles_with_mingw_and_lists_the_same_kernels(wine, sourc
     given = {"archs": 90, "target": "os=windows", "source": sources("2.8.3")}
     call = Call({"CMAKE_CXX_COMPILER": shutil.which("x86_64-w64-mingw32-g++")})
     request = package_recipe().request(session_in(machine.cache, **given), call)
-    project = request.project([request.loader], machine.root / "project")
+    loader = request.loader(request.facts())
+    project = request.project([loader], machine.root / "project")
     write(machine.root, {"find/FindCUDAToolkit.cmake": f"set(CUDAToolkit_INCLUDE_DIRS {include})"})
     cross = ["-DCMAKE_SYSTEM_NAME=Windows", f"-DCMAKE_MODULE_PATH={machine.root}/find"]
     cross += ["-DCMAKE_SHARED_LINKER_FLAGS=-static", *project.toolchain.arguments()]
@@ -108,7 +109,7 @@ def test_the_launcher_compiles_with_mingw_and_lists_the_same_kernels(wine, sourc
     machine.run("cmake", "--build", "b")
 
     stage = machine.root / "b/stage/loader"
-    request.loader.require_files(stage)
+    loader.require_files(stage)
     assert (stage / KERNEL_LIST).read_text() == (imported.prefix / KERNEL_LIST).read_text()
     code = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).fa_forward(None, None, 0, None))"
     ran = machine.run("wine", "python", "-c", code, windows(stage / "lib/fa_kernels.dll"))
