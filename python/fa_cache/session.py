@@ -103,10 +103,9 @@ class Session:
     @property
     def toolkits(self) -> Downloads | None:
         """Where a compiler may be downloaded, if it may."""
-        settings = self.settings
-        return (
-            Downloads(self.local.sources, settings.bundles) if settings.download_toolkit else None
-        )
+        if not self.settings.download_toolkit:
+            return None
+        return Downloads(self.local.sources, self.settings.timeout, self.settings.bundles)
 
     def offline(self) -> Session:
         """The same session with the local cache alone."""

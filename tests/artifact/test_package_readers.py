@@ -15,7 +15,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fa_cache.imports.package_reader import extract_extension, unpack_wheel
+from fa_cache.artifact.package_reader import extract_extension, unpack_wheel
 from fa_cache.util import files, tarball
 from fa_cache.util.errors import DamagedError
 from support.faults import failing

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fa_cache.imports.conda_channel import channel_url
+from fa_cache.conda.settings import channel_url
 from support.machine import REPOSITORY, Machine, from_conda_forge, part
 from support.programs import build_driver
 from support.projects import append, commit, commit_copy_of_fa_cache, git, write

@@ -9,7 +9,7 @@ import os
 
 import rattler
 
-from fa_cache.imports.conda_channel import channel_url
+from fa_cache.conda.settings import channel_url
 
 
 async def install(packages, folder, platform):

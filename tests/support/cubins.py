@@ -8,6 +8,8 @@ from elftools.elf.elffile import ELFFile
 from fa_cache.target.toolkit import choose_toolkit
 from support.machine import run
 
+MODULE = "flash_attn_2_cuda.cpython-312-x86_64-linux-gnu.so"
+
 
 def machine_code(path):
     """A hash of each kernel's instructions, by its name."""
@@ -21,19 +23,30 @@ def machine_code(path):
     return found
 
 
-def wheel_of(cubins, path, version="2.8.3", arch=90):
-    """Writes a wheel whose extension holds real cubins, in compressed fatbins."""
-    work = path.parent / f"{path.name}.parts"
-    work.mkdir(parents=True)
+def fatbins_of(cubins, work, arch=90):
+    """Real cubins as nvcc would embed them, compressed."""
+    work.mkdir(parents=True, exist_ok=True)
     fatbinary, fatbins = choose_toolkit("cuda", ()).root / "bin/fatbinary", b""
     for cubin in cubins:
         image = f"--image3=kind=elf,sm={arch},file={cubin}"
         run(fatbinary, f"--create={work}/one", "-64", "--compress-all", image)
         fatbins += (work / "one").read_bytes()
+    return fatbins
+
+
+def module_of(fatbins, work):
+    """Writes a Linux library that holds these fatbins."""
     (work / "all").write_bytes(fatbins)
     run("cc", "-shared", "-x", "c", "/dev/null", "-o", work / "module")
     run("objcopy", f"--add-section=.nv_fatbin={work}/all", work / "module")
+    return work / "module"
+
+
+def wheel_of(cubins, path, version="2.8.3", arch=90):
+    """Writes a wheel whose extension holds real cubins."""
+    work = path.parent / f"{path.name}.parts"
+    module = module_of(fatbins_of(cubins, work, arch), work)
     with zipfile.ZipFile(path, "w") as wheel:
-        wheel.write(work / "module", "flash_attn_2_cuda.cpython-312-x86_64-linux-gnu.so")
+        wheel.write(module, MODULE)
         wheel.writestr(f"flash_attn-{version}.dist-info/METADATA", "")
     return path

@@ -219,7 +219,7 @@ def explain_misses(arguments: Arguments, session: Session) -> None:
     lines += [
         f"{name}: {details[piece]}" for name, piece in _grouped(arguments, details, by_family=False)
     ]
-    lines += explain.notes(plan, session) if plan.missing else []
+    lines += explain.notes(plan, session) if plan.missing or plan.offered else []
     misses = [
         {
             "name": piece.label,

@@ -134,7 +134,7 @@ def bundle(arguments: Arguments, session: Session) -> None:
 
 
 def add_commands(commands: Commands) -> None:
-    for_wheels = (*COMPILE_SETTINGS, *PUBLISH_SETTINGS, "binding", "upstream-wheels")
+    for_wheels = (*COMPILE_SETTINGS, *PUBLISH_SETTINGS, "binding")
     parsers = [
         add_command(commands, "install", install, for_wheels),
         add_command(commands, "wheel", wheel, for_wheels),

@@ -72,7 +72,7 @@ def _environment(torch: str) -> Environment:
 def _settings(config_settings: frontend.Config | None) -> Settings:
     fixed = _project()["tool"][TABLE]
     given = frontend.split_settings(config_settings)[0]
-    given |= {"package": fixed["package"], "source": fixed["source"], "upstream-wheels": "false"}
+    given |= {"package": fixed["package"], "source": fixed["source"]}
     given |= {"binding": NATIVE} if "torch" in fixed else {}
     return load_settings(given, frontend.ORIGIN)
 

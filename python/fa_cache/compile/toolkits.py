@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fa_cache.compile import forecast
 from fa_cache.compile.glibc_headers import clashing_glibc
-from fa_cache.compile.nvcc_wheels import download_toolkit, pinned_nvcc
+from fa_cache.compile.pinned_nvcc import download_toolkit, pins_here
 from fa_cache.config.pins import PinnedNvcc
 from fa_cache.target.arch import Arch, spell
 from fa_cache.target.driver import branch_of_cuda, describe_driver
@@ -24,7 +24,7 @@ _OLDER_GLIBC = "set CUDAHOSTCXX to a compiler that brings an older glibc, such a
 
 
 class NoCompilerError(FaCacheError):
-    """No compiler is installed, and none can be downloaded."""
+    """No compiler is installed, and none may be downloaded."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ToolkitNeed:
     headers_only: bool = False  # nothing of the toolkit ends up in a piece
     framework: str = ""  # the name of the one that the result is for, if any
     framework_cuda: Version | None = None
-    only_warns: bool = False  # of a result that `host` cannot run
+    only_warns: bool = False  # of an installed toolkit whose result `host` cannot run
 
     @property
     def chosen(self) -> str:
@@ -58,16 +58,14 @@ class _Flaws(NamedTuple):
 
 
 def _why_cannot_compile(toolkit: Toolkit, need: ToolkitNeed) -> FaCacheError | None:
-    home = VENDORS[need.vendor].homes[0]
     if lacking := toolkit.lacks(need.archs):
+        cause = f"{toolkit} cannot compile for {spell(lacking)}"
         return FaCacheError(
-            f"{toolkit} cannot compile for {spell(lacking)}",
-            f"point {home} at a toolkit that can, or leave that arch out",
+            cause, f"{_how_to_replace('one that can', need)}; or leave that arch out"
         )
     if need.oldest and toolkit.version < need.oldest:
-        return FaCacheError(
-            f"{toolkit} is too old to compile this", f"point {home} at {need.oldest} or newer"
-        )
+        cause = f"{toolkit} is too old to compile this"
+        return FaCacheError(cause, _how_to_replace(f"{need.oldest} or newer", need))
     return None
 
 
@@ -76,39 +74,64 @@ def _glibc_clash(toolkit: Toolkit, need: ToolkitNeed) -> FaCacheError | None:
         return None
     return FaCacheError(
         f"{toolkit} cannot compile with the headers of glibc {glibc}",
-        f"use CUDA 13.2 or newer, or {_OLDER_GLIBC}",
+        f"{_how_to_replace('CUDA 13.2 or newer', need)}; or {_OLDER_GLIBC}",
     )
+
+
+def why_unfit(pin: PinnedNvcc, archs: Sequence[Arch], host: Host) -> str:
+    """Why a pinned compiler cannot make code for `archs` that `host` runs, or "" if it can."""
+    if lacking := [arch for arch in archs if arch.number not in pin.capabilities]:
+        return f"it cannot compile for {spell(lacking)}"
+    refusal = forecast.refusal(host, {"cuda": Version.parse(pin.cuda)}, archs)
+    return refusal.reason if refusal else ""
+
+
+def _pins(need: ToolkitNeed) -> list[PinnedNvcc]:
+    return pins_here(need.toolchain, need.downloads) if need.vendor == "cuda" else []
+
+
+def _fitting_pin(need: ToolkitNeed) -> PinnedNvcc | None:
+    fitting = (
+        p for p in _pins(need) if need.headers_only or not why_unfit(p, need.archs, need.host)
+    )
+    return next(fitting, None)
+
+
+def _how_to_replace(wanted: str, need: ToolkitNeed) -> str:
+    """How a user gets another toolkit: a download if one fits, or else the one that is `wanted`."""
+    about, named = VENDORS[need.vendor], named_compiler(need.vendor)
+    if need.chosen:
+        return f"make {wanted} the project's compiler"
+    steps = [f"unset {about.variable}"] if named else []
+    steps += [] if need.downloads else ["set download-toolkit to true"]
+    if steps and not need.only_warns and (pin := _fitting_pin(need)):
+        return f"{' and '.join(steps)}, so that CUDA {pin.cuda} is downloaded"
+    return f"point {about.variable if named else about.homes[0]} at {wanted}"
 
 
 def _how_to_suit(version: Version, need: ToolkitNeed) -> str:
     """What to do when the host cannot run the code of a toolkit of this version."""
-    about, host = VENDORS[need.vendor], need.host
-    if need.chosen:
-        choose = "make it the project's compiler"
-    else:
-        choose = f"set {about.variable if named_compiler(need.vendor) else about.homes[0]}"
+    host = need.host
     if need.vendor == "rocm":
-        install, state = f"ROCm {host.versions['rocm']}", f"rocm={version.major_minor}"
+        wanted, state = f"ROCm {host.versions['rocm']}", f"rocm={version.major_minor}"
     else:
         newest = host.versions.get("cuda") or host.toolkit or version
-        if newest.major == version.major:  # so it is PTX that needs a newer driver
-            wanted, driver = str(newest), branch_of_cuda(version.major_minor)
-        else:
-            wanted, driver = str(newest.major), branch_of_cuda(Version(version.major, 0))
-        install, state = f"CUDA {wanted} (conda-forge has cuda-nvcc={wanted})", f"driver={driver}"
+        is_for_ptx = newest.major == version.major  # which needs a driver as new as its compiler
+        wanted = f"CUDA {newest if is_for_ptx else newest.major}"
+        needed = version.major_minor if is_for_ptx else Version(version.major, 0)
+        state = f"driver={branch_of_cuda(needed)}"
     return (
-        f"install {install} and {choose}; or if this is for another machine, state that with the "
+        f"{_how_to_replace(wanted, need)}; or if this is for another machine, state that with the "
         f"target setting, as in {state}"
     )
 
 
-def _why_unusable(name: str, version: Version, need: ToolkitNeed) -> FaCacheError | None:
-    """Why the host cannot run what the toolkit `name`, of this version, would compile."""
-    refusal = forecast.refusal(need.host, {need.vendor: version.major_minor}, need.archs)
-    if need.headers_only or not refusal:
+def _why_unusable(toolkit: Toolkit, need: ToolkitNeed) -> FaCacheError | None:
+    """Why the host cannot run what `toolkit` would compile."""
+    if need.headers_only or not (refusal := forecast.refusal(need.host, toolkit.needs, need.archs)):
         return None
-    cause = f"what {name} compiles would be of no use here: {refusal.reason}"
-    return FaCacheError(cause, _how_to_suit(version, need))
+    cause = f"what {toolkit} compiles would be of no use here: {refusal.reason}"
+    return FaCacheError(cause, _how_to_suit(toolkit.version, need))
 
 
 def _flaws(toolkit: Toolkit, need: ToolkitNeed) -> _Flaws:
@@ -116,51 +139,43 @@ def _flaws(toolkit: Toolkit, need: ToolkitNeed) -> _Flaws:
     return _Flaws(
         _why_cannot_compile(toolkit, need),
         _glibc_clash(toolkit, need),
-        _why_unusable(str(toolkit), toolkit.version, need),
+        _why_unusable(toolkit, need),
         bool(wanted and toolkit.version.major > wanted.major),
     )
 
 
-def _download_for(need: ToolkitNeed) -> PinnedNvcc:
-    """The wheels that can replace an installed toolkit, or an error that says why none can."""
-    about = VENDORS[need.vendor]
-    pin = pinned_nvcc(need.toolchain, need.downloads) if need.vendor == "cuda" else None
+def _why_none(need: ToolkitNeed) -> FaCacheError:
+    """The error for a machine with no toolkit that runs, and no download to take its place."""
+    about, pins = VENDORS[need.vendor], _pins(need)
+    fix = f"{_how_to_replace(about.title, need)}; or name a store that has the pieces"
     if named := named_compiler(need.vendor, need.chosen):
         why = f"{named} does not work"
-    elif not pin:
+    elif not pins:
         why = "none was found"
     elif not need.downloads:
         why = "none was found, and download-toolkit is false"
     else:
-        name = f"the downloadable CUDA {pin.cuda}"
-        if unusable := _why_unusable(name, Version.parse(pin.cuda), need):
-            raise FaCacheError(f"no usable nvcc was found, and {unusable.cause}", unusable.fix)
-        return pin
-    raise NoCompilerError(
-        f"compiling needs {about.compiler}, and {why}",
-        f"install {about.title} and set {about.homes[0]}, or name a store that has them",
-    )
+        unfit = (f"CUDA {p.cuda}: {why_unfit(p, need.archs, need.host)}" for p in pins)
+        return FaCacheError(
+            f"no nvcc was found, and no download would do ({'; '.join(unfit)})", fix
+        )
+    return NoCompilerError(f"compiling needs {about.compiler}, and {why}", fix)
 
 
 def _choose(need: ToolkitNeed) -> Toolkit | PinnedNvcc:
-    """The best installed toolkit, or the wheels to download, or an error if neither will do."""
+    """The best installed toolkit, or the one to download, or an error if neither will do."""
     toolkit = least_flawed(need.vendor, need.chosen, lambda each: _flaws(each, need))
-    if toolkit is None:
-        return _download_for(need)
-    flaws = _flaws(toolkit, need)
-    if flaws.cannot_compile:
-        raise flaws.cannot_compile
-    if clash := flaws.clashes_with_glibc:
-        try:
-            return _download_for(need)
-        except NoCompilerError:
-            raise clash from None
-        except FaCacheError as error:
-            cause, fix = f"{clash.cause}; {error.cause}", f"{_OLDER_GLIBC}; or {error.fix}"
-            raise FaCacheError(cause, fix) from None
-    if flaws.is_unusable and not need.only_warns:
-        raise flaws.is_unusable
-    return toolkit
+    error, may_download = None, need.downloads and not named_compiler(need.vendor, need.chosen)
+    if toolkit:
+        flaws = _flaws(toolkit, need)
+        unusable = None if need.only_warns else flaws.is_unusable
+        if not (error := flaws.cannot_compile or flaws.clashes_with_glibc or unusable):
+            return toolkit
+        if flaws.cannot_compile and need.only_warns:
+            raise flaws.cannot_compile  # its project may choose other archs, and want its libraries
+    if may_download and (pin := _fitting_pin(need)):
+        return pin
+    raise error or _why_none(need)
 
 
 def installed_choice(need: ToolkitNeed) -> Toolkit | None:
@@ -187,7 +202,7 @@ def _warn_of_flaws(toolkit: Toolkit, need: ToolkitNeed) -> None:
         log.warn(
             f"what {toolkit} compiles needs {describe_driver(Version(toolkit.version.major, 0))}, "
             f"though this {need.framework}, for CUDA {need.framework_cuda}, does not; for an "
-            f"older driver, install CUDA {need.framework_cuda.major} and set CUDA_HOME"
+            f"older driver, set target to driver={branch_of_cuda(need.framework_cuda)}"
         )
 
 
@@ -201,10 +216,8 @@ def require_toolkit(need: ToolkitNeed) -> Toolkit:
         if not (downloaded := download_toolkit(choice, need.downloads)):
             raise NoCompilerError(
                 "compiling needs nvcc, and the downloaded one does not run",
-                "install CUDA and set CUDA_HOME, or name a store that has them",
+                "point CUDA_HOME at one that does, or name a store that has the pieces",
             )
         toolkit = downloaded
-        if error := _why_cannot_compile(toolkit, need):
-            raise error
     _warn_of_flaws(toolkit, need)
     return toolkit

@@ -6,7 +6,6 @@ It is JSON because a hit reads it, and loading a TOML parser would slow that dow
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,27 +14,47 @@ from typing import Any, NamedTuple
 class PinnedRelease(NamedTuple):
     sha256: str  # of its sdist
     commit: str | None  # None if no commit is known to hold the same files
+    groups: list[str]  # the content groups of its kernel pieces
 
 
 class PinnedWheel(NamedTuple):
+    project: str
     version: str
-    sha256: Mapping[str, str]  # by machine, or `any`
+    machine: str  # or `any`
+    sha256: str
+
+    @property
+    def pattern(self) -> str:
+        """A glob of its file's name."""
+        return f"{self.project.replace('-', '_')}-{self.version}-*{self.machine}*.whl"
+
+
+class PinnedCondaFile(NamedTuple):
+    path: str  # in conda-forge
+    sha256: str
+
+    @property
+    def pattern(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+PinnedFile = PinnedWheel | PinnedCondaFile
 
 
 class PinnedNvcc(NamedTuple):
-    """NVIDIA's compiler wheels that make up one CUDA version."""
+    """The files that make up one CUDA version's compiler, for one kind of machine."""
 
     cuda: str
     newest_glibc: str | None  # whose headers it compiles with; None if none is known to fail
     megabytes: int
-    wheels: Mapping[str, PinnedWheel]  # by project
+    capabilities: list[int]  # that it compiles for
+    files: list[PinnedFile]
 
 
 class PinnedPackage(NamedTuple):
     """A conda package that was built from a release, unchanged and with upstream's flags."""
 
-    channel: str
-    path: str  # in the channel
+    path: str  # in conda-forge
     size: int
     sha256: str
     release: str
@@ -67,18 +86,23 @@ def prebuilt(project: str) -> PinnedPackage:
 
 def requirement(project: str) -> PinnedWheel:
     """The wheel that a bundle has of a package's requirement."""
-    return PinnedWheel(**_pins()["requirements"][project])
+    return PinnedWheel(project, machine="any", **_pins()["requirements"][project])
 
 
 def prebuilt_hashes() -> list[str]:
     return [pin["sha256"] for pin in _pins()["prebuilt"].values()]
 
 
-def nvccs() -> list[PinnedNvcc]:
-    """The compilers that can be downloaded, oldest first."""
-    return [
-        PinnedNvcc(
-            **pin | {"wheels": {name: PinnedWheel(**w) for name, w in pin["wheels"].items()}}
-        )
-        for pin in _pins()["nvcc"]
-    ]
+def nvccs(machine: str) -> list[PinnedNvcc]:
+    """The compilers that can be downloaded for such a Linux machine, the first choice first."""
+    found = []
+    for pin in _pins()["nvcc"]:
+        files: list[PinnedFile] = [
+            PinnedWheel(project, each["version"], machine, each["sha256"][machine])
+            for project, each in pin.get("wheels", {}).items()
+            if machine in each["sha256"]
+        ]
+        files += map(PinnedCondaFile._make, pin.get("conda", {}).get(machine, {}).items())
+        about = [pin[name] for name in ("cuda", "newest_glibc", "megabytes", "capabilities")]
+        found += [PinnedNvcc._make([*about, files])] if files else []
+    return found

@@ -163,13 +163,13 @@ class Settings:
         tuple[str, ...],
         Definition(
             parse_prebuilt,
-            "where to import the kernels that no store has, comma-separated: `pinned`, `upstream`, "
-            "the path or URL of a wheel or conda package, or `none`",
+            "where to import the kernels that no store has, comma-separated: `pinned`, "
+            "`conda-forge`, `upstream`, the path or URL of a wheel or conda package, or `none`",
             see="installing.md#prebuilt-kernels",
             kept=Kept.EVERYWHERE,
             spell=lambda places: ",".join(places) or "none",
         ),
-    ] = ("pinned",)
+    ] = ("pinned", "conda-forge")
     mode: Annotated[
         Mode,
         Definition(
@@ -241,19 +241,11 @@ class Settings:
         bool,
         Definition(
             parse_switch,
-            "on a miss with no usable nvcc, get NVIDIA's compiler wheels",
+            "on a miss with no usable nvcc, download NVIDIA's compiler",
             see="#compilers",
             kept=Kept.EVERYWHERE,
         ),
     ] = True
-    upstream_wheels: Annotated[
-        bool,
-        Definition(
-            parse_switch,
-            "before compiling, try upstream's wheel for this environment",
-            see="installing.md#prebuilt-kernels",
-        ),
-    ] = False
     upstream_url: Annotated[
         str,
         Definition(

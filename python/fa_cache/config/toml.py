@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fa_cache.config.values import CONDA_FORGE, PINNED, UPSTREAM
 from fa_cache.util import files, log
 from fa_cache.util.errors import UsageError, describe_error
 from fa_cache.util.toml_file import read_toml
@@ -42,6 +43,16 @@ def _table(document: dict[str, Any], *keys: str) -> dict[str, Any] | None:
     return dict(table)
 
 
+def _migrated(values: dict[str, str | list[str]], path: Path) -> dict[str, str | list[str]]:
+    """A file's settings, with 0.1's `upstream-wheels` as the `prebuilt` that has replaced it."""
+    if str(values.pop("upstream-wheels", "")).lower() not in ("1", "true", "on", "yes"):
+        return values
+    log.warn(f"`upstream-wheels` in {path} is gone: put `{UPSTREAM}` in `prebuilt`, as is done now")
+    places = values.get("prebuilt") or [PINNED, CONDA_FORGE]
+    more = f"{places}\n{UPSTREAM}" if isinstance(places, str) else [*places, UPSTREAM]
+    return values | {"prebuilt": more}
+
+
 def _config_file(path: Path, table: dict[str, Any]) -> ConfigFile:
     values = {}
     for key, value in table.items():
@@ -49,7 +60,7 @@ def _config_file(path: Path, table: dict[str, Any]) -> ConfigFile:
         if name in values:
             raise UsageError(f"{path} sets `{name}` twice", "keep one spelling")
         values[name] = as_text(value, f"`{key}` in {path}")
-    return ConfigFile(path, values)
+    return ConfigFile(path, _migrated(values, path))
 
 
 def _own_file(path: Path) -> ConfigFile:

@@ -20,7 +20,7 @@ FLASH_ATTN, FLASH_ATTN_3 = PACKAGES = ("flash-attn", "flash-attn-3")
 # Other projects' formats that a store can be in, as in `<format>+https://…`. imports/ has each.
 FOREIGN_FORMATS = ("paddle",)
 ON_DEMAND, USED, NONE = "on-demand", "used", "none"  # words of the `kernels` setting
-PREBUILT_WORDS = ("pinned", "upstream", "none")
+PINNED, CONDA_FORGE, UPSTREAM, _ = PREBUILT_WORDS = ("pinned", "conda-forge", "upstream", NONE)
 _STATED = r"(?:sha256=[0-9a-fA-F]{64}|commit=[0-9a-fA-F]{40})"
 _PACKAGE = re.compile(rf"(.+\.(?:whl|conda|tar\.bz2)(?:\?[^#]*)?)(#{_STATED}(?:&{_STATED})?)?")
 _LIKE_A_REGISTRY = re.compile(r"(\w[\w.-]*(?:\.[a-z]{2,}|:\d+))/\w")

@@ -26,8 +26,7 @@ _MOST_PACKED_AT_ONCE = 4  # each takes about 70 MB
 def import_missing(job: Job) -> None:
     """Asks each importer for what the plan still lacks, and stages what it has."""
     plan, session = job.plan, job.session
-    for importer in plan.request.importers if session.reads_caches else ():
-        offer = offers.ask(importer, plan, session)
+    for importer, offer in offers.ask_each(plan, session) if session.reads_caches else ():
         if not offer.pieces:
             continue
         first = _prerequisites(offer, importer, job)

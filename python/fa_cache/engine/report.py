@@ -16,9 +16,6 @@ class Reporter:
 
     counts_local_hits = True  # as savings, in `fa-cache stats`
 
-    def __init__(self, advice: str = "") -> None:
-        self._advice = advice  # one more way around a compile
-
     def subject(self, plan: Plan) -> str:
         """What is being built, for a message that we are waiting for another build of it."""
         return explain.title(plan.request)
@@ -26,7 +23,7 @@ class Reporter:
     def announce(self, plan: Plan, session: Session) -> None:
         """Gives the verdict: a hit, or the compile that comes next."""
         if plan.missing:
-            log.say(explain.describe_compile(plan, session, self._advice))
+            log.say(explain.describe_compile(plan, session))
             estimate.warn_if_overloaded(plan)
         else:
             log.say(explain.describe_hit(plan))
@@ -85,7 +82,6 @@ class FirstCallReporter(SilentReporter):
     """The reporter of a first call. The program's user gets one line, and only for a compile."""
 
     def __init__(self, wanted: str) -> None:
-        super().__init__()
         self._wanted = wanted
 
     def subject(self, plan: Plan) -> str:

@@ -107,7 +107,7 @@ class Runner:
         log.say(f"cell {cell.name}")
         settings = cell_settings(cell, self.matrix, self.session.settings)
         # Kernels are published as they finish, and a binding only once it has been imported.
-        settings = replace(settings, upstream_wheels=False, publish=not cell.python)
+        settings = replace(settings, publish=not cell.python)
         try:
             return Result(
                 cell, "done", self._run(cell, toolkit, replace(self.session, settings=settings))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from fa_cache.imports.package_reader import check_zip
+from fa_cache.artifact.package_reader import check_zip
 from fa_cache.local.cache import LocalCache
 from fa_cache.source.download import fetch_once
 from fa_cache.stores import open_object, open_store
-from fa_cache.stores.base import AbsentError, Store, StoreError
+from fa_cache.stores.base import AbsentError, Store
 from fa_cache.stores.transfer import stream
 from fa_cache.util import files, log, tarball, wording
 from fa_cache.util.errors import DamagedError
@@ -102,7 +102,7 @@ class PackageFile:
                 kept = local.sources / f"prebuilt-{files.digest([self.sha256, self.file_name], 16)}"
                 folder = fetch_once(kept, self.file_name, fetch)
         except AbsentError as error:  # it was named, so that is a fault
-            raise StoreError(f"{self.store.url}: {error.cause}") from None
+            raise DamagedError(f"{self.store.url}: {error.cause}") from None
         return folder / self.file_name
 
 

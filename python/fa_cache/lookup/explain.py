@@ -133,7 +133,7 @@ def describe_compile_for_import(plan: Plan) -> str:
     return f"{title(plan.request)}: taking {origins[0]}\n  meanwhile, for {names}: {workload(plan)}"
 
 
-def describe_compile(plan: Plan, session: Session, advice: str = "") -> str:
+def describe_compile(plan: Plan, session: Session) -> str:
     """Why there is about to be a compile, how long it will take, and how to avoid the next."""
     mode = session.settings.mode
     if mode != "auto":
@@ -142,4 +142,4 @@ def describe_compile(plan: Plan, session: Session, advice: str = "") -> str:
     lines = [f"{workload(plan)}; mode=require would stop here instead", *quicker_ways(plan)]
     if not session.settings.stores:
         lines.append("to compile once for many machines: `fa-cache publish`, then set stores")
-    return describe_miss(plan, session, filter(None, [*lines, advice]))
+    return describe_miss(plan, session, lines)

@@ -34,7 +34,7 @@ def surviving_faults(importer: Importer, plan: Plan, session: Session) -> Iterat
         log.warn(with_fix(plan.notes[name], fault))
 
 
-def ask(importer: Importer, plan: Plan, session: Session) -> Offer:
+def _ask(importer: Importer, plan: Plan, session: Session) -> Offer:
     """What `importer` offers of the missing pieces. The plan notes why it offers no more."""
     name, offer = importer.name, Offer()
     if plan.missing and "source" not in plan.notes:
@@ -46,6 +46,15 @@ def ask(importer: Importer, plan: Plan, session: Session) -> Offer:
     if offer.why_not_the_rest:
         plan.notes[name] = f"{name}: {offer.why_not_the_rest}"
     return offer
+
+
+def ask_each(plan: Plan, session: Session) -> Iterator[tuple[Importer, Offer]]:
+    """Yields each importer with its offer, for what is missing by the time that it is asked."""
+    waiting = list(plan.request.importers) if plan.missing else []
+    while waiting:
+        offer = _ask(importer := waiting.pop(0), plan, session)
+        waiting[:0] = offer.then
+        yield importer, offer
 
 
 def record(offer: Offer, importer: Importer, plan: Plan) -> None:

@@ -246,6 +246,6 @@ def find(request: Request, session: Session) -> Plan:
     ]:
         for piece in lost:
             search.reject(piece, "its tarball is missing")
-    for importer in request.importers if plan.missing else ():
-        offers.record(offers.ask(importer, plan, session), importer, plan)
+    for importer, offer in offers.ask_each(plan, session):
+        offers.record(offer, importer, plan)
     return plan

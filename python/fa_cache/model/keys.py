@@ -49,7 +49,8 @@ SETUP = "setup.py"  # what its answer depended on: see recipes/shared/setup_py/c
 ARCHS_AS_GIVEN = "archs as given"  # in the user's order, which some formats name folders by
 IMPORTED = "imported"  # the format of the foreign store that the binaries came from
 PREBUILT = "prebuilt"  # the package that the machine code was taken from, and its SHA-256
-FROM_UPSTREAM = "upstream's "  # starts that fact, for a wheel from upstream's own site
+# These start that fact, for a package that rests on no user's word.
+FROM_UPSTREAM, FROM_CONDA_FORGE = FROM_PUBLIC_SITES = ("upstream's ", "conda-forge's ")
 COMPILE_SECONDS = "compile seconds"  # of one core, on its builder
 OF_A_BUILD = (ARCHS_AS_GIVEN, IMPORTED, PREBUILT, COMPILE_SECONDS)
 

@@ -66,7 +66,7 @@ class Origin:
     def vouched_package(self) -> tuple[str, str] | None:
         """The name and SHA-256 of the package that it was imported from, on a user's word alone."""
         name, _, sha256 = self.facts.get(keys.PREBUILT, "").rpartition(" sha256:")
-        is_public = name.startswith(keys.FROM_UPSTREAM) or sha256 in pins.prebuilt_hashes()
+        is_public = name.startswith(keys.FROM_PUBLIC_SITES) or sha256 in pins.prebuilt_hashes()
         return (name, sha256) if name and not is_public else None
 
     def is_named(self, name: str) -> bool:

@@ -76,6 +76,7 @@ class Offer(NamedTuple):
     why_not_the_rest: str = ""
     # Pieces that the engine must get first, compiling them if need be, to check an import against.
     needs_first: Sequence[Piece] = ()
+    then: Sequence[Importer] = ()  # to ask next, such as a package that an index lists
 
 
 class Imported(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -57,8 +57,6 @@ class WheelFormat(NamedTuple):
     requirements: tuple[str, ...]  # besides PyTorch
     metadata: str  # the lines of METADATA that never change
     texts: str  # the pieces' folder with the README and the licences
-    # Where upstream's own wheel is below `upstream-url`, for a release, interpreter and machine.
-    upstream_path: Callable[[str, Interpreter, str], str] | None
     binding_seconds: int  # a guess at the native binding's compile
     # Upstream's folders that now belong to another package. A wheel leaves them out.
     ceded: tuple[str, ...] = ()

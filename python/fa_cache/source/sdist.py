@@ -69,7 +69,7 @@ def url_source(text: str, commits: Callable[[str], str | None], sources: Path) -
     return _source(name, sha256, commits(sha256), sources, fetch)
 
 
-def _published_sha256(project: str, version: str, sources: Path) -> str:
+def published_sha256(project: str, version: str, sources: Path) -> str:
     """The SHA-256 of a release's sdist. A release never changes, so the index is asked once."""
     from fa_cache.pypi import package_index
 
@@ -88,7 +88,7 @@ def release_source(
     project: str, version: str, sha256: str | None, commit: str | None, sources: Path
 ) -> Download:
     """A release on the package index. Knowing its SHA-256 saves asking."""
-    expected = sha256 or _published_sha256(project, version, sources)
+    expected = sha256 or published_sha256(project, version, sources)
 
     def fetch(folder: Path) -> None:
         from fa_cache.pypi import package_index

@@ -83,7 +83,12 @@ class HttpStore:
     folder = None
 
     def __init__(
-        self, url: str, timeout: float, among: Sequence[str] | None, prefix: str = ""
+        self,
+        url: str,
+        timeout: float,
+        among: Sequence[str] | None,
+        prefix: str = "",
+        route: web.Route | None = None,
     ) -> None:
         """`among` decides whether it gets a token. Messages put `prefix` before its URL."""
         parts = urlsplit(url)
@@ -95,7 +100,7 @@ class HttpStore:
         self._login = login_in(url)
         # "" if the user has set none for it, and None if it is never sent one.
         self._token = None if among is None else token_for(url, among)
-        self._timeout = timeout
+        self._timeout, self._route = timeout, route or web.Route()
         self._lock = threading.Lock()
         self._session: requests.Session | None = None
 
@@ -114,7 +119,8 @@ class HttpStore:
                 auth=self._login or (self._bearer if self._token else None),
                 stream=True,
                 timeout=self._timeout,
-                verify=web.ca_bundle() or True,
+                verify=self._route.trust,
+                proxies=dict(self._route.proxies),
             )
         except (OSError, ValueError) as error:  # requests' errors, and a malformed redirect's
             raise StoreError(f"{self.url}: {web.describe(error)}") from None
@@ -129,14 +135,20 @@ class HttpStore:
         if status not in (200, 206) and not (status == 416 and offset):
             raise StoreError(f"{self.url}: HTTP {status}")
 
-    def read(self, name: str, offset: int = 0) -> Iterator[bytes]:
+    def read(self, name: str, offset: int = 0, *, needs_range: bool = False) -> Iterator[bytes]:
+        """With `needs_range`, it yields nothing rather than read the bytes before `offset`."""
         with self._lock:
             self._session = self._session or web.session()
-        return steadily(self.url, self._read(self._session, name, offset), self._timeout)
+        chunks = self._read(self._session, name, offset, needs_range=needs_range)
+        return steadily(self.url, chunks, self._timeout)
 
-    def _read(self, session: requests.Session, name: str, offset: int) -> Iterator[bytes]:
+    def _read(
+        self, session: requests.Session, name: str, offset: int, *, needs_range: bool
+    ) -> Iterator[bytes]:
         with self._get(session, name, offset) as response:
             self._check(name, response.status_code, offset)
+            if needs_range and offset and response.status_code == 200:
+                return
             # Some servers call a .zst file an encoding, and it must not be undone here.
             yield from body_of(response, self.url, offset, decode=name.endswith(".json"))
 

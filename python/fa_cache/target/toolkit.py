@@ -44,7 +44,8 @@ class Downloads(NamedTuple):
     """Where a toolkit that is not installed is got."""
 
     folder: Path  # that it is unpacked in
-    bundles: Sequence[Path] = ()  # that may have its wheels, which saves asking the package index
+    timeout: float  # the setting
+    bundles: Sequence[Path] = ()  # that may have its files, which saves a download
 
 
 @dataclass(frozen=True)

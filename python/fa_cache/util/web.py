@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from fa_cache.util.parallel import THREADS, TooSlowError, paced
@@ -27,6 +27,18 @@ _SYSTEM_BUNDLES = (
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
 )
+
+
+class Route(NamedTuple):
+    """How to reach a server, where another tool's settings say so."""
+
+    verify: bool | str = True  # whether to check its certificate, or the CAs to check it with
+    proxies: tuple[tuple[str, str], ...] = ()  # each after its scheme, or its `scheme://host`
+
+    @property
+    def trust(self) -> bool | str:
+        """`verify`, or the CAs that the environment names if it names none itself."""
+        return (ca_bundle() or True) if self.verify is True else self.verify
 
 
 def patience(timeout: float) -> float:

@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fa_cache.compile import pinned_wheels
-from fa_cache.compile.nvcc_wheels import pins_for
+from fa_cache.compile import pinned_files
+from fa_cache.compile.pinned_nvcc import pins_for
+from fa_cache.compile.toolkits import why_unfit
 from fa_cache.config import pins
 from fa_cache.config.bundle import FILES, REQUEST, BundledRequest
 from fa_cache.config.settings import Settings
@@ -100,15 +101,15 @@ def _write_source(paths: Mapping[str, Path], folder: Path, name: str) -> Path:
         return draft.replace(folder / f"{name}-{files.checksum(draft)[:8]}.tar.gz")
 
 
-def _wheels(request: PackageRequest, session: Session) -> list[tuple[str, pins.PinnedWheel, str]]:
-    """The project, pin and machine of each wheel that an install or a first call would download."""
-    wheels = [(name, pins.requirement(name), "any") for name in request.wheel.requirements]
+def _pinned_files(request: PackageRequest, session: Session) -> list[pins.PinnedFile]:
+    """The files that an install or a first call would download."""
+    wheels: list[pins.PinnedFile] = list(map(pins.requirement, request.wheel.requirements))
     if not request.is_on_demand or not session.toolkits:
         return wheels
     host, driver = request.host, request.host.versions.get("cuda")
     for pin in pins_for(host.versions.get("glibc", Version(2, 17)), host.machine):
-        if not driver or driver.major >= Version.parse(pin.cuda).major:
-            return wheels + [(*each, host.machine) for each in pin.wheels.items()]
+        if not why_unfit(pin, request.archs, host):
+            return wheels + pin.files
     machine = f"{host.machine} with {describe_driver(driver)}" if driver else host.machine
     raise UsageError(
         f"there is no compiler to bundle for first calls on {machine}",
@@ -162,7 +163,7 @@ def write_bundle(environment: Environment, session: Session, folder: Path) -> Pl
     if not is_ours and (folder.is_file() or any(folder.glob("*"))):
         raise UsageError(f"{folder} is kept, as it is neither empty nor a bundle", "name a new one")
     request = _request(environment, session)
-    wheels, source_files = _wheels(request, session), request.source_files()
+    pinned, source_files = _pinned_files(request, session), request.source_files()
 
     def get(chosen: PackageRequest) -> tuple[PackageRequest, Plan]:
         return chosen, _get(chosen, session)
@@ -179,9 +180,9 @@ def write_bundle(environment: Environment, session: Session, folder: Path) -> Pl
     for outcome in sender.send(list({each.id: each for each in manifests}.values())):
         if outcome.action == "failed":
             raise FaCacheError(f"cannot copy {outcome.manifest.label}", "run this again")
-    for wheel in wheels:
-        if not (file := pinned_wheels.bundled(*wheel, [folder, *settings.bundles])):
-            pinned_wheels.download(*wheel, folder / FILES)
+    for pin in pinned:
+        if not (file := pinned_files.bundled(pin, [folder, *settings.bundles])):
+            pinned_files.download(pin, folder / FILES, settings.timeout)
         elif not file.is_relative_to(folder):
             shutil.copyfile(file, folder / FILES / file.name)
 

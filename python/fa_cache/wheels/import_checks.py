@@ -17,9 +17,8 @@ from fa_cache.wheels.assemble import BUILT_FOR
 # The working folder is dropped from the path: it may be a checkout of the package.
 _IMPORT = """
 import sys
-sys.path[:1] = sys.argv[1:]
+del sys.path[0]
 import torch, {wheel.extension}, {wheel.interface}
-assert all({wheel.extension}.__file__.startswith(folder) for folder in sys.argv[1:])
 print({wheel.extension}.__file__)
 """
 _LOAD = """
@@ -37,10 +36,10 @@ def _last_line(error: FaCacheError) -> str:
     return error.cause.splitlines()[-1].strip().removeprefix("ImportError: ")
 
 
-def check_import(wheel: WheelFormat, python: str, folder: Path | None = None) -> Path:
-    """Imports the installed package, or the one unpacked in `folder`, and says where it is."""
+def check_import(wheel: WheelFormat, python: str) -> Path:
+    """Imports the installed package, and says where it is."""
     try:
-        printed = output([python, "-c", _IMPORT.format(wheel=wheel), *([folder] if folder else [])])
+        printed = output([python, "-c", _IMPORT.format(wheel=wheel)])
     except FaCacheError as error:
         if (last := _last_line(error)).startswith(f"{wheel.name} was built for"):
             raise FaCacheError(last) from None  # it names its own fix

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fa_cache.compile.pinned_wheels import bundled
+from fa_cache.compile.pinned_files import bundled
 from fa_cache.config import pins
 from fa_cache.pypi.installer import Installer, has_module, installer_for
 from fa_cache.recipes.base import WheelFormat
@@ -102,7 +102,7 @@ def install_wheel(
     for name in form.requirements:
         if not has_module(python, name):
             fix = f"{form.name} needs {name}: install it first"
-            file = bundled(name, pins.requirement(name), "any", bundles)
+            file = bundled(pins.requirement(name), bundles)
             wanted = ["--no-index", str(file)] if file else [name]
             _installer(python, f"get {name}").install("--no-deps", *wanted, fix=fix)
     if any(folder.glob(f"{form.name}-*.egg*")) or (folder / f"{form.name}.egg-info").exists():

@@ -1,4 +1,4 @@
-"""Gets a wheel: from cached pieces, or else upstream's own if asked, or else from new pieces."""
+"""Gets a wheel's pieces, and assembles it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ from fa_cache.config.kept import settings_to_write
 from fa_cache.config.settings import Kept, Settings
 from fa_cache.engine.call import Call
 from fa_cache.engine.provide import provide
-from fa_cache.engine.report import Reporter
 from fa_cache.lookup.plan import Plan
-from fa_cache.lookup.search import find
 from fa_cache.pytorch.interpreter import Environment
 from fa_cache.recipes.base import NoArchError, PackageRequest
 from fa_cache.session import Session
@@ -21,8 +19,6 @@ from fa_cache.util.redaction import printable
 from fa_cache.wheels.assemble import Packing, assemble
 from fa_cache.wheels.requests import as_binding_needs, wheel_request, with_either_binding
 from fa_cache.wheels.wheel import Wheel
-
-_ADVICE = "--upstream-wheels would first try the wheel that upstream may have for this environment"
 
 
 def _install_flags(request: PackageRequest, settings: Settings, packing: Packing) -> dict[str, str]:
@@ -52,20 +48,12 @@ def obtain_wheel(
     """The wheel for `environment`, with its files in the new folder `scratch`."""
 
     def from_pieces(request: PackageRequest) -> tuple[Wheel, Plan]:
-        could_ask = request.wheel.upstream_path and environment.cuda and not asks_upstream
-        reporter, root = Reporter(_ADVICE if could_ask else ""), scratch / "pieces"
-        plan = provide(request, session, root, reporter=reporter, stays_here=packing.stays_here)
+        root = scratch / "pieces"
+        plan = provide(request, session, root, stays_here=packing.stays_here)
         install = _install_flags(request, session.as_asked, packing)
         return assemble(root, request, plan, packing, install), plan
 
     request = wheel_request(session, as_binding_needs(environment, session), call)
-    if (asks_upstream := session.settings.upstream_wheels) and session.reads_caches:
-        from fa_cache.wheels.upstream import try_wheel
-
-        plan = find(replace(request, importers=()), session)
-        if plan.missing and (theirs := try_wheel(request, environment, session, scratch)):
-            plan.notes["wheel"] = "upstream's wheel"
-            return theirs, plan
     try:
         return with_either_binding(request, session, from_pieces, call)
     except NoArchError:  # an import has failed, so only the archs that are cached are left

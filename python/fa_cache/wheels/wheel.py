@@ -45,7 +45,7 @@ class Wheel:
     @classmethod
     def unpack(cls, archive: Path, folder: Path) -> Wheel:
         """Reads the file `archive` into the new folder `folder`."""
-        from fa_cache.imports.package_reader import unpack_wheel
+        from fa_cache.artifact.package_reader import unpack_wheel
 
         unpack_wheel(archive, folder)
         names = (name for name in files.walk(folder) if not name.endswith(".dist-info/RECORD"))

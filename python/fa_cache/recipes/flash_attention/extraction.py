@@ -80,16 +80,25 @@ class Found:
         return replace(self.piece, features=features), max(versions)
 
 
+def _serving(arch: str) -> list[str]:
+    """The machine code that runs on every GPU that `arch` does.
+
+    Code for `100f` runs on its whole family. Code for `90a` runs only on 9.0, which is all of its.
+    """
+    return [arch, f"{arch}f", *(["sm_90a"] if arch == "sm_90" else [])]
+
+
 def sort_cubins(
     library: Path, pieces: Sequence[Piece], switches: Switches, scratch: Path
 ) -> list[Found]:
     """Writes each of `pieces` into a folder of its own in `scratch`, as far as `library` has it."""
     every = [Found(piece, scratch / piece.label) for piece in pieces]
     by_shape = {(each.piece.arch_names[0], each.shape): each for each in every}
-    for arch, code in binary.cubins_in(library, {arch for arch, _ in by_shape}):
+    served = {name: arch for arch, _ in by_shape for name in _serving(arch)}
+    for arch, code in binary.cubins_in(library, served):
         kernels = cubin.kernels_in(code)
         shape = next(map(shape_of, kernels), None)
-        found = by_shape.get((arch, shape)) if shape else None
+        found = by_shape.get((served[arch], shape)) if shape else None
         if found and kernels.keys() - found.kernels.keys():
             found.add(code, kernels, is_causal=switches.are_causal(kernels))
     return every

@@ -38,9 +38,9 @@ class _Importers:
     session: Session
 
     def __iter__(self) -> Iterator[Importer]:
-        from fa_cache.recipes.flash_attention.prebuilt import importer_for
+        from fa_cache.recipes.flash_attention.prebuilt import importers
 
-        return (importer_for(place, self.session) for place in self.session.settings.prebuilt)
+        return iter(importers(self.session))
 
 
 class FlashAttention(UpstreamRecipe):

@@ -53,7 +53,6 @@ class FlashAttention3(UpstreamRecipe):
         requirements=("einops",),
         metadata=_METADATA,
         texts="share/flash-attention",
-        upstream_path=None,
         binding_seconds=30,
     )
 

@@ -56,6 +56,14 @@ def _machine(host: Host, archs: Sequence[Arch], environment: Environment | None)
     )
 
 
+def _with_the_older_driver(here: Host, target: Host) -> Host:
+    """`here`, or if `target` states an older driver, a host for whose code both will do."""
+    stated, own = target.versions.get("cuda"), here.versions.get("cuda")
+    if "cuda" not in target.stated or not stated or (own and own <= stated):
+        return here
+    return replace(here, versions={**here.versions, "cuda": stated}, stated=frozenset(["cuda"]))
+
+
 def _for_used_archs(request: UpstreamRequest) -> UpstreamRequest:
     """`request` less the archs for which no first call has got a kernel."""
     archs = [arch for arch in request.archs if any(use.arch == str(arch) for use in request.used)]
@@ -171,7 +179,8 @@ class UpstreamRecipe(PackageRecipe):
         name, _, arch = call.piece.rpartition("-")
         archs = tuple(self.kernel_archs(parse_archs(arch)))
         kind, pieces = partial(self.first_call_type(), call=call), (name, call.piece)
-        request = self._installed(kind, record, session, this_host(archs), archs, pieces)
+        host = _with_the_older_driver(this_host(archs), target_host(session.settings.target, archs))
+        request = self._installed(kind, record, session, host, archs, pieces)
         return request.answer(session)
 
     def check_first_calls(self, record: Mapping[str, Any], session: Session) -> None:

@@ -1,4 +1,4 @@
-"""Where a conda channel is for this user, who may have a mirror of it."""
+"""What conda's, mamba's and pixi's settings say of a channel: where it is, and how to reach it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fa_cache.util.errors import DamagedError
+from fa_cache.util.web import Route
 
 _NAMES = (".condarc", "condarc", ".mambarc")
 
@@ -35,11 +36,20 @@ def _read(path: Path) -> Mapping[str, Any]:
     return settings if isinstance(settings, dict) else {}
 
 
-def _values(settings: list[Mapping[str, Any]], name: str, channel: str = "") -> list[str]:
-    """The texts that the setting `name` has, or has for `channel`, with the one that wins first."""
+def _settings(**variables: object) -> list[Mapping[str, Any]]:
+    """`variables`, and then the settings of each file."""
+    return [variables, *(_read(path) for path in _settings_files() if os.path.isfile(path))]  # noqa: PTH113
+
+
+def _variable(setting: str) -> str | None:
+    return os.environ.get(f"CONDA_{setting}") or os.environ.get(f"MAMBA_{setting}")
+
+
+def _values(settings: list[Mapping[str, Any]], name: str, key: str = "") -> list[str]:
+    """The texts that the setting `name` has, or has for `key`, with the one that wins first."""
     found = [each.get(name) for each in settings]
-    if channel:
-        found = [each.get(channel) for each in found if isinstance(each, dict)]
+    if key:
+        found = [each.get(key) for each in found if isinstance(each, dict)]
     items = [item for each in found for item in (each if isinstance(each, list) else [each])]
     return [
         os.path.expandvars(item).rstrip("/") for item in items if isinstance(item, str) and item
@@ -48,12 +58,8 @@ def _values(settings: list[Mapping[str, Any]], name: str, channel: str = "") -> 
 
 def _configured(channel: str) -> list[str]:
     """The URLs that conda's and mamba's settings give `channel`, with the most specific first."""
-    variables = {
-        "channel_alias": os.environ.get("CONDA_CHANNEL_ALIAS")
-        or os.environ.get("MAMBA_CHANNEL_ALIAS"),
-        "channels": os.environ.get("CONDA_CHANNELS", "").split(","),
-    }
-    settings = [variables, *(_read(path) for path in _settings_files() if os.path.isfile(path))]  # noqa: PTH113
+    channels = os.environ.get("CONDA_CHANNELS", "").split(",")
+    settings = _settings(channel_alias=_variable("CHANNEL_ALIAS"), channels=channels)
     listed = [*_values(settings, "channels"), *_values(settings, "default_channels")]
     parents = [*_values(settings, "custom_channels", channel), *_values(settings, "channel_alias")]
     found = [
@@ -81,3 +87,21 @@ def channel_url(channel: str) -> str:
         if f"{url}/".startswith(original.rstrip("/") + "/") and copies:
             return copies[0].rstrip("/") + url.removeprefix(original.rstrip("/"))
     return url
+
+
+def _verify(text: str) -> bool | str:
+    """A value of `ssl_verify`, which is a switch or the path of some CAs."""
+    if text.lower() in ("false", "no", "n", "off", "0", "<false>"):
+        return False
+    is_on = text.lower() in ("true", "yes", "y", "on", "1", "truststore", "<system>")
+    return is_on or os.path.expanduser(text)  # noqa: PTH111
+
+
+def route() -> Route:
+    """The settings `ssl_verify` and `proxy_servers`."""
+    settings = _settings(ssl_verify=_variable("SSL_VERIFY"))
+    verify = [*_values(settings, "ssl_verify"), *_values(settings, "verify_ssl"), "true"]
+    tables = [each.get("proxy_servers") for each in settings]
+    sites = {site for table in tables if isinstance(table, dict) for site in table}
+    proxies = [(site, _values(settings, "proxy_servers", site)) for site in sorted(sites)]
+    return Route(_verify(verify[0]), tuple((site, urls[0]) for site, urls in proxies if urls))

@@ -3,7 +3,7 @@
 import pytest
 from rattler import Channel
 
-from fa_cache.imports.conda_channel import channel_url
+from fa_cache.conda.settings import channel_url
 from fa_cache.util.errors import DamagedError
 from support.projects import write
 

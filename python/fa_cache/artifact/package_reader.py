@@ -1,4 +1,4 @@
-"""Unpacks a wheel, or takes a Python extension module out of a wheel or a conda package."""
+"""Unpacks a wheel or a conda package, or takes its extension module or its recipe out."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ _UNREADABLE = (
 _ALWAYS_ALLOWED = 64 << 20  # bytes that any package may unpack to
 _MOST_EXPANSION = 100  # and this many more for each byte of the package
 _LARGEST_ZIP_DIRECTORY = 16 << 20
+_LARGEST_RECIPE = 1 << 20
 _DEEPEST_PATH = 100
 _DISK_BLOCK = 4096  # what each part of a path may take
 
@@ -134,8 +135,8 @@ def _members_of_wheel(package: Path) -> Generator[Member]:
 
 
 @contextmanager
-def _tar_of_conda_package(package: Path) -> Iterator[tarball.Readable]:
-    """The decompressed tar of the files that it installs."""
+def _tar_of_conda_package(package: Path, part: str) -> Iterator[tarball.Readable]:
+    """The decompressed tar of `pkg`, the files that it installs, or of `info`."""
     import bz2
 
     import zstandard
@@ -145,22 +146,43 @@ def _tar_of_conda_package(package: Path) -> Iterator[tarball.Readable]:
             yield stream
         return
     with _open_zip(package) as archive:
-        names = [name for name in archive.namelist() if name.startswith(f"pkg-{package.stem}")]
+        names = [name for name in archive.namelist() if name.startswith(f"{part}-")]
         if len(names) != 1:
-            raise DamagedError(f"it should hold one pkg-{package.stem}.tar.zst")
+            raise DamagedError(f"it should hold one {part}-*.tar.zst")
         with archive.open(names[0]) as packed:
             yield zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
 
 
-def _members_of_conda_package(package: Path) -> Generator[Member]:
+def _members_of_conda_package(package: Path, part: str = "pkg") -> Generator[Member]:
     allowance = _Allowance(package)
-    with _tar_of_conda_package(package) as stream:
+    with _tar_of_conda_package(package, part) as stream:
         for member, reader, headers in tarball.members(stream):
             allowance.take(member.name, member.size + headers)
             if member.isfile():
                 yield member.name, member.size, reader
         while rest := stream.read(files.CHUNK):  # the checksum comes at the very end
             allowance.take("", len(rest))
+
+
+def unpack_conda_package(package: Path, folder: Path) -> None:
+    """Writes the files that a conda package installs into the new folder `folder`."""
+    with _damage_as("it cannot be unpacked"), _tar_of_conda_package(package, "pkg") as stream:
+        tarball.extract(stream, folder)
+
+
+def recipe_in(package: Path) -> dict[str, str]:
+    """The text of each file in a conda package's `info/recipe/`, by its path there."""
+    texts, left = {}, _LARGEST_RECIPE
+    members = _members_of_conda_package(package, "info")
+    with _damage_as("its recipe cannot be read"), closing(members):
+        for name, size, content in members:
+            if name.startswith("info/recipe/"):
+                if (left := left - size) < 0:
+                    raise DamagedError("it is too long")
+                texts[name.removeprefix("info/recipe/")] = content.read(size).decode(
+                    errors="replace"
+                )
+    return texts
 
 
 def extract_extension(package: Path, project: str, module: str, target: Path) -> str:

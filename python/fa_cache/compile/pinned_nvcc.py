@@ -1,0 +1,90 @@
+"""Makes a CUDA toolkit in the local cache: 13 from NVIDIA's wheels, or 12 from conda-forge.
+
+NVIDIA's wheels for CUDA 12 have no nvcc.
+"""
+
+from __future__ import annotations
+
+import re
+import shutil
+import zipfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from fa_cache.compile.glibc_headers import glibc_of_headers
+from fa_cache.compile.pinned_files import bundled, download, in_bundles
+from fa_cache.config import pins
+from fa_cache.source.download import fetch_once
+from fa_cache.target.host import this_host
+from fa_cache.target.toolchain import Toolchain
+from fa_cache.target.toolkit import Downloads, Toolkit, probe_toolkit
+from fa_cache.target.version import Version
+from fa_cache.util import files, log
+
+_NEW_IN_GLIBC = re.compile(r"(?m)^(extern .* (?:rsqrt|sinpi|cospi)f?\(\w+ x\));")
+
+
+def pins_for(glibc: Version, machine: str) -> list[pins.PinnedNvcc]:
+    """The pinned compilers that work on such a Linux machine, the first choice first."""
+    return [
+        pin
+        for pin in pins.nvccs(machine)
+        if not (pin.newest_glibc and glibc > Version.parse(pin.newest_glibc))
+    ]
+
+
+def pins_here(toolchain: Toolchain, downloads: Downloads | None = None) -> list[pins.PinnedNvcc]:
+    """The pinned compilers that work here with the toolchain's glibc, a bundle's first."""
+    here, bundles = this_host(), downloads.bundles if downloads else ()
+    if here.os != "linux":
+        return []
+    fitting = pins_for(glibc_of_headers(toolchain) or here.versions["glibc"], here.machine)
+    return sorted(fitting, key=lambda pin: not all(in_bundles(f, bundles) for f in pin.files))
+
+
+def _from_wheels(wheels: Sequence[Path], work: Path, folder: Path) -> None:
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(work)
+    (root,) = work.glob("nvidia/cu[0-9]*")
+    root.rename(folder)
+    for program in (*folder.glob("bin/*"), *folder.glob("nvvm/bin/*")):
+        program.chmod(0o755)
+    (runtime,) = folder.glob("lib/libcudart.so.*")
+    (folder / "lib" / "libcudart.so").symlink_to(runtime.name)
+
+
+def _from_conda_packages(packages: Sequence[Path], work: Path, folder: Path) -> None:
+    """Merges them into the wheels' layout, with no `targets/<machine>/`."""
+    from fa_cache.artifact.package_reader import unpack_conda_package
+
+    for package in packages:
+        unpack_conda_package(package, root := work / package.stem)
+        root = next(root.glob("targets/*"), root)
+        shutil.copytree(root, folder, symlinks=True, copy_function=shutil.move, dirs_exist_ok=True)
+    # From 2.41, glibc declares these too, as noexcept, and CUDA 12 would then compile nothing.
+    header = folder / "include" / "crt" / "math_functions.h"
+    header.write_text(_NEW_IN_GLIBC.sub(r"\1 __THROW;", header.read_text()))
+
+
+def _fetch(pin: pins.PinnedNvcc, downloads: Downloads, folder: Path) -> None:
+    log.say(
+        f"no usable nvcc was found, so NVIDIA's CUDA {pin.cuda} compiler ({pin.megabytes} MB, "
+        "under NVIDIA's licence) goes into the local cache; download-toolkit=false forbids that"
+    )
+    with files.temporary(folder.parent) as work:
+        work.mkdir()
+        paths = [
+            bundled(each, downloads.bundles) or download(each, work, downloads.timeout)
+            for each in pin.files
+        ]
+        (_from_wheels if paths[0].suffix == ".whl" else _from_conda_packages)(paths, work, folder)
+    (folder / "lib64").symlink_to("lib")  # where nvcc and CMake look
+
+
+def download_toolkit(pin: pins.PinnedNvcc, downloads: Downloads) -> Toolkit | None:
+    """The files of `pin`, unpacked. None if their nvcc does not run here."""
+    name = f"toolkit-cuda-{pin.cuda}-{this_host().machine}"
+    root = fetch_once(downloads.folder / name, "nvcc", partial(_fetch, pin, downloads))
+    return probe_toolkit("cuda", str(root / "bin" / "nvcc"))

@@ -1,0 +1,1 @@
+"""Reads a conda channel, or the user's mirror of it, as conda is set to."""
