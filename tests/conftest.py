@@ -31,7 +31,7 @@ CLOUDS = ("AWS_", "AZURE_", "GOOGLE_", "HF_", "FSSPEC_", "GITHUB_")  # their var
 # A test gets the mark if it uses one of these fixtures, even through another, or is in a folder of
 # that name. Other tests are marked by hand. pyproject.toml says what each mark means.
 MARKS_OF_FIXTURES = {
-    "nvcc": {"nvcc", "cuda_store", "demo", "library_store", "native", "release"},
+    "nvcc": {"nvcc", "cuda_store", "demo", "old_install", "library_store", "native", "release"},
     "torch": {"torch", "built", "library_store", "native", "release"},
     "network": {"sources", "hopper", "demo", "imported", "library_store", "native", "release"},
     "tools": {"minio", "registry", "guarded_registry", "demo"},

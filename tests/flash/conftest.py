@@ -1,5 +1,12 @@
+import json
+import sys
+from contextlib import closing
+from types import SimpleNamespace
+
 import pytest
 
+from support.channels import OLD
+from support.machine import Machine
 from support.forks import copy_of
 from support.programs import Program, build_driver
 
@@ -29,6 +36,29 @@ def program(shared):
 def user(machine, sources):
     """A machine with the default `prebuilt`, no compiler, and the releases' sources at hand."""
     (machine.cache / "sources").mkdir(parents=True)
-    for version in ("2.8.2", "2.8.3", "2.8.3.post1", "2.8.3.post2"):
+    for version in (OLD, "2.8.2", "2.8.3", "2.8.3.post1", "2.8.3.post2"):
         (machine.cache / "sources" / sources(version).name).symlink_to(sources(version))
     return machine.set(FA_CACHE_PREBUILT="", CXX="/nowhere")
+
+
+@pytest.fixture(scope="session")
+def old_install(shared, sources):
+    """2.7.4.post1 on demand for driver 550, and its first call. The machine has only CUDA 13."""
+
+    def make(folder):
+        user = Machine(folder)
+        (user.cache / "sources").mkdir(parents=True)
+        (user.cache / "sources" / sources(OLD).name).symlink_to(sources(OLD))
+        user.run(sys.executable, "-m", "venv", "--without-pip", "env")
+        (next(folder.glob("env/lib/*/site-packages")) / "einops.py").touch()
+        flags = ["--source", OLD, "--target=driver=550", "--kernels=on-demand", "--archs=80"]
+        seen = {"install": user.cli("install", *flags, "--python=env").err}
+        user.cli("publish", "--to=store")
+        (library,) = folder.glob("env/lib/*/*/*/libfa_kernels.so")
+        with closing(Program(user, library, shared("mock-driver", build_driver))) as program:
+            seen |= {"call": program.call(causal=1), "said": program.said}
+        (folder / "seen.json").write_text(json.dumps(seen))
+
+    folder = shared("old-install", make)
+    seen = json.loads((folder / "seen.json").read_text())
+    return SimpleNamespace(**seen, user=Machine(folder), store=folder / "store")

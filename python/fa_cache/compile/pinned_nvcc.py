@@ -22,7 +22,7 @@ from fa_cache.target.toolkit import Downloads, Toolkit, probe_toolkit
 from fa_cache.target.version import Version
 from fa_cache.util import files, log
 
-_NEW_IN_GLIBC = re.compile(r"(?m)^(extern .* (?:rsqrt|sinpi|cospi)f?\(\w+ x\));")
+_NEW_IN_GLIBC = re.compile(r"(?m)^(extern |__func__).* (rsqrt|sinpi|cospi)f?\(\w+ \w\)")
 
 
 def pins_for(glibc: Version, machine: str) -> list[pins.PinnedNvcc]:
@@ -62,10 +62,12 @@ def _from_conda_packages(packages: Sequence[Path], work: Path, folder: Path) -> 
     for package in packages:
         unpack_conda_package(package, root := work / package.stem)
         root = next(root.glob("targets/*"), root)
+        if (root / "bin" / "nvcc").is_symlink():  # to the real one, whose place it would take
+            (root / "bin" / "nvcc").unlink()
         shutil.copytree(root, folder, symlinks=True, copy_function=shutil.move, dirs_exist_ok=True)
     # From 2.41, glibc declares these too, as noexcept, and CUDA 12 would then compile nothing.
     header = folder / "include" / "crt" / "math_functions.h"
-    header.write_text(_NEW_IN_GLIBC.sub(r"\1 __THROW;", header.read_text()))
+    header.write_text(_NEW_IN_GLIBC.sub(r"\g<0> noexcept(true)", header.read_text()))
 
 
 def _fetch(pin: pins.PinnedNvcc, downloads: Downloads, folder: Path) -> None:
