@@ -37,6 +37,21 @@ def test_files_are_read_as_people_save_them(tmp_path, name, data):
     assert name in found.origins["archs"]
 
 
+@pytest.mark.parametrize(
+    ("text", "prebuilt"),
+    [
+        ("upstream-wheels = true", ("pinned", "conda-forge", "upstream")),
+        ('upstream_wheels = "on"\nprebuilt = "none"', ("upstream",)),
+        ('upstream-wheels = true\nprebuilt = ["upstream", "pinned"]', ("upstream", "pinned")),
+        ("upstream-wheels = false", ("pinned", "conda-forge")),
+    ],
+)
+def test_a_file_that_has_upstream_wheels_still_opens(tmp_path, monkeypatch, capsys, text, prebuilt):
+    monkeypatch.delenv("FA_CACHE_PREBUILT")
+    assert load_settings(folder=write(tmp_path, {"fa-cache.toml": text})).prebuilt == prebuilt
+    assert ("put `upstream` in `prebuilt`" in capsys.readouterr().err) == ("upstream" in prebuilt)
+
+
 def test_a_number_is_kept_as_typed(tmp_path):
     found = load_settings(folder=write(tmp_path, {"fa-cache.toml": "archs = 8.0\nmax_size = 0"}))
     assert (found.archs, found.max_size) == ("8.0", 0)

@@ -144,7 +144,7 @@ def test_a_conda_package_with_an_impossible_size_is_refused(tmp_path, tar, cause
 
 
 def test_a_conda_package_of_too_many_parts_is_refused(tmp_path, monkeypatch):
-    with pytest.raises(DamagedError, match=r"one pkg-p\.tar\.zst"):
+    with pytest.raises(DamagedError, match=r"one pkg-\*\.tar\.zst"):
         extract(tmp_path, "p.conda", zip_of({"pkg-p.tar.zst": b"", "pkg-p.tar.gz": b""}))
     monkeypatch.setattr(tarball, "MAX_FILES", 2)
     with pytest.raises(DamagedError, match="more than 2 files"):

@@ -3,8 +3,9 @@
 import pytest
 from rattler import Channel
 
-from fa_cache.conda.settings import channel_url
+from fa_cache.conda.settings import channel_url, route
 from fa_cache.util.errors import DamagedError
+from fa_cache.util.web import Route
 from support.projects import write
 
 ITS_OWN, SITE = Channel("conda-forge").base_url.rstrip("/"), "https://mirror.invalid/conda"
@@ -59,3 +60,19 @@ def test_a_broken_file_is_named_and_not_quoted(home):
     with pytest.raises(DamagedError, match="condarc is not valid YAML") as error:
         channel_url("conda-forge")
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", Route()),
+        ("ssl_verify: False", Route(False)),
+        ("ssl_verify: truststore", Route()),
+        ("verify_ssl: /etc/ours.pem", Route("/etc/ours.pem")),
+        ("ssl_verify: [1]\nproxy_servers: 3", Route()),
+        ("proxy_servers:\n  https: ${SITE}\n  http:", Route(True, (("https", SITE),))),
+    ],
+)
+def test_the_route_is_condas(home, text, expected):
+    write(home, {".condarc": text})
+    assert route() == expected

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from support.channels import OLD
-from support.machine import Machine
 from support.forks import copy_of
+from support.machine import Machine
 from support.programs import Program, build_driver
 
 

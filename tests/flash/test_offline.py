@@ -128,7 +128,7 @@ def test_a_bundles_request_gives_way_to_the_users_own_and_to_trusted_keys(trip, 
     ("flags", "said"),
     [
         (["mine"], "neither empty nor a bundle"),
-        (["new", "--target=driver=550"], "no compiler to bundle"),
+        (["new", "--target=driver=470"], "no compiler to bundle"),
         (["new", "--mode=off"], "mode is off"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The default `prebuilt`: every kernel out of conda-forge's real package."""
+"""`prebuilt=pinned`: every kernel out of conda-forge's real package."""
 
 import time
 
@@ -16,6 +16,11 @@ from support.projects import append, write
 
 PIN = pins.prebuilt("flash-attn")
 PINNED = "conda-forge's flash-attn 2.8.3"
+
+
+@pytest.fixture
+def user(user):
+    return user.set(FA_CACHE_PREBUILT="pinned")
 
 
 @pytest.fixture
@@ -87,7 +92,7 @@ def test_it_serves_other_releases_by_content_and_status_downloads_nothing(
         (
             "--target driver=550",
             {},
-            "the target setting says driver 550 (CUDA 12.4) prebuilt=upstream",
+            "driver 550 (CUDA 12.4) upstream's wheel: not asked; prebuilt=upstream would try it",
         ),
         ("", {"NVCC_APPEND_FLAGS": "-DX"}, "NVCC_APPEND_FLAGS would change the code"),
         ("--target os=windows", {}, "the launcher needs MinGW"),

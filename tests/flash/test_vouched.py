@@ -7,11 +7,19 @@ from dataclasses import replace
 
 import pytest
 
+from fa_cache.artifact import binary
 from fa_cache.local.cache import LocalCache
+from fa_cache.model.piece import Piece
+from fa_cache.pytorch.environment import Environment
+from fa_cache.recipes.flash_attention.extraction import sort_cubins
+from fa_cache.recipes.flash_attention.kernel_names import Switches
+from fa_cache.recipes.flash_attention.kinds import Cubins
+from fa_cache.recipes.flash_attention.prebuilt.upstream import wheel_paths
 from fa_cache.recipes.flash_attention.units import SRC
+from fa_cache.target.arch import Arch
 from support.cubins import wheel_of
 from support.forks import with_flags
-from support.machine import REPOSITORY
+from support.machine import REPOSITORY, part, run
 from support.projects import append, commit, write
 from support.upstream_wheel import OLD_KERNELS, upstream_wheel
 
@@ -140,13 +148,59 @@ def test_a_url_keeps_its_secrets_and_may_state_its_hash(user, fetch, cubins, ser
     assert "hunter2" not in said + user.cli("list", "--json").text
 
 
-def test_upstreams_wheel_is_found_whichever_pytorch_it_is_for(user, fetch, cubins, serve):
-    url = serve(user.root / "www").url
-    said = fetch("upstream", "--upstream-url", url, expect=3)
-    assert "has no wheel of 2.8.3" in said and "warning" not in said
+def test_upstreams_wheel_is_found_in_a_few_requests(user, fetch, cubins, serve):
+    server = serve(user.root / "www")
+    said = fetch("upstream", "--upstream-url", server.url, expect=3)
+    assert "has no wheel of 2.8.3" in said and "warning" not in said and len(server.log) == 6
     wheel_of(cubins, user.root / "www/v2.8.3" / NAME)
-    assert "1 piece from upstream's wheel" in fetch("upstream", "--upstream-url", url)
+    assert "1 piece from upstream's wheel" in fetch("upstream", "--upstream-url", server.url)
     assert "2 pieces from the local cache" in fetch("none")  # it rests on nobody's word
+
+
+@pytest.mark.parametrize(
+    ("release", "label", "python"),
+    [
+        ("2.5.8", "cu122torch2.3", "cp311"),
+        ("2.5.9.post1", "cu122torch2.3", "cp312"),
+        ("2.6.0.post1", "cu122torch2.3", "cp312"),
+        ("2.6.3", "cu123torch2.4", "cp312"),
+        ("2.7.0.post2", "cu12torch2.5", "cp312"),
+        ("2.7.4.post1", "cu12torch2.6", "cp312"),
+        ("2.8.2", "cu12torch2.7", "cp312"),
+        ("2.8.3.post1", "cu12torch2.8", "cp312"),
+        ("2.9.0", "cu12torch2.10", "cp312"),
+    ],
+)
+def test_the_first_name_is_one_that_the_releases_workflow_gave(release, label, python):
+    name = f"flash_attn-{release}+{label}cxx11abiTRUE-{python}-{python}-linux_x86_64.whl"
+    assert wheel_paths(release)[0] == f"v{release}/{name}"
+
+
+@pytest.mark.parametrize(
+    ("release", "cuda", "label"),
+    [("2.6.3", "11.8", "cu118"), ("2.6.3", "12.1", "cu123"), ("2.8.3", "13.0", "cu13")],
+)
+def test_a_mirror_may_have_only_the_environments_own_wheel(release, cuda, label):
+    python = {"executable": "", "implementation": "cpython", "python": "310", "abi_flags": ""}
+    environment = Environment(**python, torch="2.1.2", cuda=cuda, hip="")
+    assert f"+{label}torch2.1cxx11abiFALSE-cp310-cp310-" in wheel_paths(release, environment)[-1]
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("held", "wanted", "serves"), [("100f", 100, True), ("90a", 90, True), ("100a", 100, False)]
+)
+def test_code_for_a_family_serves_its_first_arch(tmp_path, held, wanted, serves):
+    """Code for 100a would not run on 10.3, as a piece for sm_100 must."""
+    kernel = "template <int> struct Flash_fwd_kernel_traits {};\n"
+    kernel += "__global__ void flash_fwd_kernel(Flash_fwd_kernel_traits<64>) {}"
+    write(tmp_path, {"a.cu": kernel})
+    code = f"arch=compute_{held},code=sm_{held.removesuffix('f')}"  # as upstream spells it
+    run(part("nvcc"), "-c", "-gencode", code, "a.cu", cwd=tmp_path)
+    piece = Piece(Cubins("fwd", 64, "fp16"), {}, frozenset([Arch.cuda(wanted)]), files=("a/b",))
+    (found,) = sort_cubins(tmp_path / "a.o", [piece], Switches(tmp_path), tmp_path)
+    assert bool(found.kernels) == serves
+    assert set(binary.inspect(tmp_path / piece.label).cubins.values()) <= {f"sm_{wanted}"}
 
 
 def test_a_build_with_no_features_serves_only_a_set_with_none(user, fetch, demo, imported):
@@ -230,7 +284,7 @@ def test_a_bad_package_is_a_warning(user, fetch, name, make, message):
 
 @pytest.mark.parametrize("typed", ["pined", "folder/", f"{NAME}#sha256=12"])
 def test_a_mistyped_setting_is_an_error(fetch, typed):
-    assert "use pinned, upstream, none, or the path or URL" in fetch(typed, expect=2)
+    assert "use pinned, conda-forge, upstream, none, or the path or URL" in fetch(typed, expect=2)
 
 
 @pytest.mark.slow

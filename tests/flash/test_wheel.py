@@ -6,13 +6,11 @@ import zipfile
 from dataclasses import replace
 from email import message_from_bytes
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from installer.sources import WheelFile
 from packaging.utils import parse_wheel_filename
 
-from fa_cache.recipes.flash_attention.wheel import WHEEL
 from fa_cache.target.host import Host
 from fa_cache.target.version import Version
 from fa_cache.wheels.assemble import platform_tag
@@ -139,40 +137,3 @@ def test_the_platform_tag_covers_libstdcxx_too(minimums, tag):
 @pytest.mark.parametrize(("minor", "tag"), [(28, "manylinux_2_28_x86_64"), (34, "linux_x86_64")])
 def test_a_projects_own_wheel_has_a_tag_that_pixi_takes(minor, tag):
     assert platform_tag({"glibc": (2, minor)}, Host("linux", "x86_64"), is_locked=True) == tag
-
-
-class TestUpstreamWheels:
-    @pytest.fixture
-    def upstream(self, machine, demo, torch, serve, sources):
-        """Upstream's release page on loopback, and a command whose binding is a miss."""
-        server = serve(machine.root / "www")
-        path = server.root / WHEEL.upstream_path("2.8.3", torch, "x86_64")
-        path.parent.mkdir(parents=True)
-        shutil.copytree(sources("2.8.3"), machine.cache / "sources" / sources("2.8.3").name)
-        command = ["wheel", *demo.flags, "--python", torch.executable, "--upstream-url", server.url]
-        return SimpleNamespace(server=server, path=path, command=command)
-
-    def test_are_off_by_default_and_suggested(self, machine, upstream):
-        assert (
-            "--upstream-wheels" in machine.set(CXX="/nowhere").cli(*upstream.command, expect=1).text
-        )
-        assert not upstream.server.log
-
-    def test_one_that_imports_is_kept(self, machine, upstream, native):
-        shutil.copy(native.wheel, upstream.path)
-        path = Path(
-            machine.without_compiler().cli(*upstream.command, "--upstream-wheels").out.strip()
-        )
-        assert path.name.startswith("flash_attn-2.8.3+cu13torch2.14cxx11abiTRUE-cp3")
-        assert path.read_bytes() == native.wheel.read_bytes()
-
-    def test_one_that_does_not_is_dropped(self, machine, upstream, native):
-        with zipfile.ZipFile(native.wheel) as good, zipfile.ZipFile(upstream.path, "w") as bad:
-            for name in good.namelist():
-                data = good.read(name)  # as if built for another torch
-                bad.writestr(name, data.replace(b"_ZN3c104cuda", b"_ZN3c104cudb"))
-        said = machine.cli(
-            *upstream.command, "--upstream-wheels", "--mode", "require", expect=3
-        ).text
-        assert "not using upstream's wheel" in said and "undefined symbol" in said
-        assert not (machine.root / "dist").exists()

@@ -7,16 +7,17 @@ from dataclasses import replace
 import pytest
 
 from fa_cache.compile import forecast
-from fa_cache.compile.toolkits import ToolkitNeed, require_toolkit
+from fa_cache.compile.toolkits import ToolkitNeed, installed_choice, require_toolkit
 from fa_cache.engine.call import Call
 from fa_cache.farm import worker
 from fa_cache.pytorch.environment import Environment
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.flash_attention.kinds import Kernel
+from fa_cache.recipes.shared.preflight import toolkit_need
 from fa_cache.target.archs import parse_archs
 from fa_cache.target.host import target_host
 from fa_cache.target.toolchain import Toolchain
-from fa_cache.target.toolkit import choose_toolkit
+from fa_cache.target.toolkit import Downloads, choose_toolkit
 from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 from support.machine import REPOSITORY, part
@@ -43,6 +44,7 @@ def ask(tmp_path, sources):
 
     def request_for(target="", variables=None, environment=None):
         given = {"archs": 80, "kernels": "demo", "source": sources("2.8.3"), "target": target}
+        given["download-toolkit"] = "false"
         session = session_in(tmp_path / "cache", **given)
         request = package_recipe().request(session, Call(variables or {}), environment)
         pieces = request.pieces(request.facts())
@@ -58,18 +60,42 @@ def prepare(tmp_path):
     return lambda request, pieces: request.project(pieces, tmp_path, is_cached=False).toolkit
 
 
-def test_a_target_that_cannot_run_this_cuda_is_refused_before_the_announcement(machine, sources):
+@pytest.mark.parametrize(
+    ("variables", "fix"),
+    [
+        ({"FA_CACHE_DOWNLOAD_TOOLKIT": "false"}, "set download-toolkit to true"),
+        ({"CUDACXX": "nvcc"}, "unset CUDACXX"),
+    ],
+)
+def test_a_target_that_cannot_run_this_cuda_is_refused_before_the_announcement(
+    machine, sources, variables, fix
+):
     flags = [*DEMO, "--source", sources("2.8.3"), "--target", "driver=550"]
-    said = machine.cli("build", *flags, expect=1).text
+    said = machine.set(**variables).cli("build", *flags, expect=1).text
     assert "it needs driver 580 (CUDA 13.0) and the target setting says driver 550" in said
-    assert "cuda-nvcc=12) and set CUDA_HOME" in said and "as in driver=580" in said
+    assert f"{fix}, so that CUDA 12.9 is downloaded" in said and "as in driver=580" in said
     assert "compiling" not in said and not (machine.cache / "builds").exists()
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    ("driver", "arch", "is_downloaded"),
+    [("580", "90", False), ("535", "90", True), ("580", "101", True)],
+)
+def test_a_toolkit_is_downloaded_if_the_installed_one_will_not_do(
+    tmp_path, driver, arch, is_downloaded
+):
+    host, downloads = target_host([f"driver={driver}"]), Downloads(tmp_path, 15)
+    need = ToolkitNeed("cuda", parse_archs(arch), host, Toolchain(), downloads)
+    assert (installed_choice(need) is None) == is_downloaded
+    assert installed_choice(replace(need, archs=SM_80, only_warns=True))  # an external project's
 
 
 def test_cmake_refuses_it_when_it_configures(machine, sources):
     call = f'fa_cache_flash_attention(ARCHS 80 KERNELS demo SOURCE "{sources("2.8.3")}")'
     lists = f"cmake_minimum_required(VERSION 3.25)\nproject(p NONE)\n{FIND}\n{call}"
     write(machine.root, {"p/CMakeLists.txt": lists})
+    machine.set(FA_CACHE_DOWNLOAD_TOOLKIT="false")
     ran = machine.run("cmake", "-S", "p", "-B", "b", "-DFA_CACHE_TARGET=driver=550", expect=1)
     assert "it needs driver 580" in ran.text
 
@@ -91,23 +117,18 @@ def test_a_first_call_does_not_compile_what_its_driver_cannot_run(machine, demo,
     machine.run("g++", "-shared", "-fPIC", "driver.cpp", "-o", "libcuda.so.1")
     (machine.cache / "sources").mkdir(parents=True)
     (machine.cache / "sources" / sources("2.8.3").name).symlink_to(sources("2.8.3"))
+    machine.set(FA_CACHE_DOWNLOAD_TOOLKIT="false")
     machine.cli("fetch", *demo.flags, "--kernels", "on-demand", "--out", "out")
     with closing(Program(machine, machine.root / "out/lib/libfa_kernels.so", machine.root)) as run:
         assert "would be of no use here: it needs driver 580" in run.call("backward").error
         assert "compiling" not in run.said
 
 
-def test_cuda_13_is_not_downloaded_for_kernels_beside_a_cuda_12_pytorch(
-    ask, prepare, none_installed
-):
-    request, kernels, others = ask(environment=TORCH_FOR_CUDA_12)
-    for step in (request.check_can_compile, lambda pieces: prepare(request, pieces)):
-        with pytest.raises(FaCacheError, match=r"(?s)no driver, uses CUDA 12\.8.*driver=580"):
-            step(kernels)
-    request.check_can_compile(others)
-    request, kernels, _ = ask("driver=580", environment=TORCH_FOR_CUDA_12)
-    request.check_can_compile(kernels)
-    assert not list(request.toolkits.folder.glob("toolkit-*"))
+@pytest.mark.parametrize(("target", "cuda"), [("", "12.9"), ("driver=580", "13.0")])
+def test_with_no_driver_the_download_is_of_pytorchs_cuda(ask, none_installed, target, cuda):
+    request, kernels, _ = ask(target, environment=TORCH_FOR_CUDA_12)
+    with pytest.raises(FaCacheError, match=f"so that CUDA {cuda} is downloaded"):
+        require_toolkit(toolkit_need(request, kernels))
 
 
 @pytest.mark.parametrize(("target", "warnings"), [("", 1), ("driver=580", 0)])
@@ -121,7 +142,7 @@ def test_an_installed_cuda_13_compiles_for_that_pytorch(ask, prepare, capsys, ta
 @pytest.mark.nvcc
 def test_a_parents_own_nvcc_only_warns_unless_a_driver_is_stated(ask, prepare, capsys):
     request, kernels, _ = ask("driver=550", {"CMAKE_CUDA_COMPILER": part("nvcc")})
-    with pytest.raises(FaCacheError, match="make it the project's compiler"):
+    with pytest.raises(FaCacheError, match="make CUDA 12 the project's compiler"):
         request.check_can_compile(kernels)
     request = replace(request, host=replace(request.host, stated=frozenset()))  # its own driver
     request.check_can_compile(kernels)
@@ -180,7 +201,7 @@ def test_an_older_glibc_that_the_libraries_load_with_is_not_refused(ask, demo):
 
 @pytest.mark.parametrize(
     ("target", "why"),
-    [("driver=550", "needs driver 580"), ("glibc=2.12", "has 2.12"), ("driver=580", "")],
+    [("driver=470", "needs driver 580"), ("glibc=2.12", "has 2.12"), ("driver=580", "")],
 )
 def test_a_clusters_worker_goes_by_the_same_rule(target, why):
     key = package_recipe().machine_key()

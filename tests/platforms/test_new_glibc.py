@@ -68,14 +68,14 @@ def test_an_old_nvcc_with_a_patched_header_is_used(forky, tmp_path):
     )
     settings = "CUDA_HOME=/cuda CUDA_PATH=/work/patched"
     said = forky(f"{settings} python -m fa_cache build {DEMO} --time-limit 25s || true")
-    assert "wheels" not in said and "stopped at the time limit" in said
+    assert "NVIDIA's" not in said and "stopped at the time limit" in said
     (cache,) = tmp_path.glob("cache/builds/*/build/CMakeCache.txt")
     assert "/work/patched/bin/nvcc" in cache.read_text()
 
 
 def test_an_old_nvcc_is_replaced_by_a_download_that_builds_the_demo(forky):
     said = forky(f"CUDA_HOME=/cuda python -m fa_cache build {DEMO}")
-    assert "NVIDIA's CUDA 13.2 compiler wheels" in said and "built fwd-hdim64-fp16" in said
+    assert "NVIDIA's CUDA 13.2 compiler" in said and "built fwd-hdim64-fp16" in said
     assert "hit for" in forky(f"CUDA_HOME=/cuda python -m fa_cache fetch {DEMO}")
     listed = forky("python -m fa_cache list")
     assert "cuda 13.2" in listed

@@ -21,7 +21,7 @@ DEMO = ["--archs", "80", "--kernels", "demo"]
 def need(downloads, **versions):
     host = Host("linux", "x86_64", versions)
     return ToolkitNeed(
-        "cuda", parse_archs("80"), host, Toolchain(), downloads and Downloads(downloads)
+        "cuda", parse_archs("80"), host, Toolchain(), downloads and Downloads(downloads, 15)
     )
 
 
@@ -40,7 +40,7 @@ def test_nvidias_wheels_are_announced_fetched_once_and_compile(
     ("versions", "allowed", "message"),
     [
         ({}, False, "download-toolkit is false"),
-        ({"cuda": Version(12, 4)}, True, "needs driver 580"),
+        ({"cuda": Version(11, 8)}, True, "13.0: it needs driver 580.*12.9: it needs driver 525"),
     ],
 )
 def test_they_are_not_fetched_if_forbidden_or_useless(
@@ -102,7 +102,7 @@ def test_with_no_nvcc_on_the_machine_the_first_command_succeeds(machine):
     said = machine.run(
         "unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-", *install
     ).text
-    assert "NVIDIA's CUDA 13.0 compiler wheels" in said
+    assert "NVIDIA's CUDA 13.0 compiler" in said
     assert list(
         machine.root.glob("venv/lib/*/*/fa_cache/lib/fa_kernels/fwd-hdim64-fp16-sm80/*.cubin")
     )

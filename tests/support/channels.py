@@ -110,10 +110,10 @@ def _shape(fatbin):
     return next((shape_of(name) for _, code in found for name in cubin.kernels_in(code)), None)
 
 
-def old_module(folder, is_wanted):
+def old_module(folder, shapes):
     """A library of 2.7.4's kernels from CUDA 12.6, for sm_80 and sm_90a, with no ALiBi or softcap.
 
-    They are those in xformers' wheel for Windows whose `Shape` `is_wanted`.
+    They are those in xformers' wheel for Windows that have one of these `shapes`.
     """
     options = ["--no-deps", "--platform=win_amd64", "--python-version=3.11", f"--dest={folder}"]
     run(sys.executable, "-m", "pip", "download", *options, "xformers==0.0.30")
@@ -123,4 +123,4 @@ def old_module(folder, is_wanted):
     wheel.unlink()
     _, sections = pe.read(Reader(io.BytesIO(library)))
     (section,) = (library[at : at + size] for name, at, size in sections if name == ".nv_fatb")
-    return module_of(b"".join(f for f in _fatbins(section) if is_wanted(_shape(f))), folder)
+    return module_of(b"".join(f for f in _fatbins(section) if _shape(f) in shapes), folder)

@@ -1,4 +1,4 @@
-"""Prints, as JSON, what a channel's index lists of one package. It is a script, for channel.py.
+"""Prints, as JSON, what a channel's index lists of one package. It is a script, for index.py.
 
 rattler has a process of its own because it takes CAs and proxies from the environment, cannot be
 stopped at a deadline, and has threads that may crash a Python that is shutting down.
@@ -17,7 +17,7 @@ async def _records(question: dict[str, Any]) -> list[dict[str, object]]:
     import rattler
 
     config = rattler.Config.from_toml(question["config"])
-    client = rattler.Client.from_config(config, question["retries"], user_agent="fa-cache")
+    client = rattler.Client.from_config(config, user_agent="fa-cache")
     found = await rattler.Gateway(question["cache"], client=client).query(
         [rattler.Channel(question["url"])],
         [question["subdir"]],

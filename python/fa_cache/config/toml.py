@@ -48,7 +48,7 @@ def _migrated(values: dict[str, str | list[str]], path: Path) -> dict[str, str |
     if str(values.pop("upstream-wheels", "")).lower() not in ("1", "true", "on", "yes"):
         return values
     log.warn(f"`upstream-wheels` in {path} is gone: put `{UPSTREAM}` in `prebuilt`, as is done now")
-    places = values.get("prebuilt") or [PINNED, CONDA_FORGE]
+    places = values.get("prebuilt", [PINNED, CONDA_FORGE])
     more = f"{places}\n{UPSTREAM}" if isinstance(places, str) else [*places, UPSTREAM]
     return values | {"prebuilt": more}
 

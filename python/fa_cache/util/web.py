@@ -76,8 +76,11 @@ def session() -> requests.Session:
     """
     import requests
     from requests.adapters import HTTPAdapter
+    from urllib3 import disable_warnings
+    from urllib3.exceptions import InsecureRequestWarning
     from urllib3.util import Retry
 
+    disable_warnings(InsecureRequestWarning)  # no check is skipped unless the user has said so
     trust = cache(_system_trust)
 
     class Adapter(HTTPAdapter):

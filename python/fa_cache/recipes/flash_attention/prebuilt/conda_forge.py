@@ -10,13 +10,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fa_cache.artifact.package_reader import recipe_in
-from fa_cache.conda.channel import MIRROR_FIX, Build, Channel, open_channel
+from fa_cache.conda.channel import MIRROR_FIX, Channel, open_channel
+from fa_cache.conda.index import Build
 from fa_cache.config import pins
 from fa_cache.config.values import CONDA_FORGE, PINNED
 from fa_cache.imports.package_file import PackageFile
 from fa_cache.model import keys
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Finish, Importer, Offer, Request
+from fa_cache.recipes.flash_attention.kinds import Kernel
 from fa_cache.recipes.flash_attention.prebuilt.base import (
     OTHER_FILES,
     OTHER_FLAGS,
@@ -27,7 +29,7 @@ from fa_cache.recipes.flash_attention.prebuilt.base import (
     summary,
     why_driver_fails,
 )
-from fa_cache.recipes.flash_attention.prebuilt.feedstock import Recipe, read_recipe
+from fa_cache.recipes.flash_attention.prebuilt.feedstock import PlainBuild, read_recipe
 from fa_cache.recipes.flash_attention.request import FlashRequest
 from fa_cache.recipes.shared.sources import PROJECT, RELEASES
 from fa_cache.session import Session
@@ -100,12 +102,18 @@ def _cuda_of(build: Build) -> Version:
     return max(map(Version.parse, found), default=Version(0, 0))
 
 
+def _why_not_built(recipe: PlainBuild, piece: Piece, request: FlashRequest) -> str:
+    assert isinstance(piece.kind, Kernel)
+    is_compiled = set(request.layout.files_of(piece.kind)) <= set(recipe.files)
+    return _why_not_held(recipe.archs, piece) or ("" if is_compiled else "it left their files out")
+
+
 @dataclass(frozen=True)
 class _Listed(Package):
     """A build that the index lists."""
 
     build: Build
-    recipe: Recipe | None = None  # until it has been read
+    recipe: PlainBuild | None = None  # until it has been read
     origin = keys.FROM_CONDA_FORGE
 
     @property
@@ -121,7 +129,7 @@ class _Listed(Package):
         return self.recipe.release
 
     def _why_other_source(
-        self, recipe: Recipe, pieces: Sequence[Piece], request: FlashRequest
+        self, recipe: PlainBuild, pieces: Sequence[Piece], request: FlashRequest
     ) -> str:
         """Why the recipe's sdist has none of `pieces`, as far as is known without fetching it."""
         known, sources = RELEASES.get(recipe.release), self.session.local.sources
@@ -142,7 +150,7 @@ class _Listed(Package):
         refused = {p: why for p in pieces if (why := why_driver_fails(cuda, p, request))}
         if not self.recipe:
             return refused
-        refused |= {p: why for p in pieces if (why := _why_not_held(self.recipe.archs, p))}
+        refused |= {p: why for p in pieces if (why := _why_not_built(self.recipe, p, request))}
         if not (rest := [piece for piece in pieces if piece not in refused]):
             return refused
         if why := self._why_other_source(self.recipe, rest, request):

@@ -20,6 +20,8 @@ from fa_cache.target.archs import parse_archs
 from fa_cache.util.errors import DamagedError, UsageError
 
 _OWN_FILES = ("setup.py", "pyproject.toml")
+# With several outputs, conda-build keeps how they were built only in this, which is not rendered.
+_TEMPLATE = "parent/meta.yaml"
 _ARCHS = "TORCH_CUDA_ARCH_LIST"
 _VARIABLES = (_ARCHS, "MAX_JOBS", "NVCC_THREADS")
 _PIP = re.compile(r"(\S*python[\d.]*|\$?\{\{ PYTHON }}) -m pip install \.( -v+| --no-[a-z-]+)*")
@@ -39,10 +41,13 @@ _EXTENSION = {
 _FOR_HOST_CODE = {"-O3"}  # the feedstock left it out up to 2.7.4, and a cubin is the same without
 
 
-class Recipe(NamedTuple):
+class PlainBuild(NamedTuple):
+    """What a recipe built, which was an sdist as it is, with upstream's flags."""
+
     release: str  # by the name of its sdist
     sha256: str  # of that sdist
     archs: list[str]  # that it compiled machine code for
+    files: list[str]  # that it compiled
 
 
 def _listed(value: Any) -> list[Any]:
@@ -63,10 +68,10 @@ def _sections(files: Mapping[str, str]) -> list[Any]:
     return [recipe, *_listed(recipe.get("staging_caches")), *_listed(recipe.get("cache"))]
 
 
-def _sdist(sections: list[Any]) -> tuple[str, str]:
+def _sdist(sections: list[Any], template: str) -> tuple[str, str]:
     """The release and the SHA-256 of the one archive that the recipe unpacks."""
     sources = [source for section in sections for source in _listed(section.get("source"))]
-    if any(source.get("patches") for source in sources):
+    if any(each.get("patches") for each in sources) or re.search(r"(?m)^[ -]*patches:", template):
         raise DamagedError("its recipe has a patch")
     own = [each for each in sources if each.keys() == {"path"}]
     own = [each for each in own if posixpath.basename(each["path"]) in _OWN_FILES]
@@ -95,8 +100,7 @@ def _check_only_runs_pip(sections: list[Any], files: Mapping[str, str]) -> None:
     texts = [text for script in _scripts(sections) for text in _listed(script.get("content"))]
     texts += [files[script["file"]] for script in _scripts(sections) if "file" in script]
     texts += [files.get(name, "") for name in ("build.sh", "parent/build.sh")]
-    # With several outputs, conda-build keeps the script that built them only in the template.
-    texts += [line or "several" for line in _SCRIPT_LINE.findall(files.get("parent/meta.yaml", ""))]
+    texts += [line or "several" for line in _SCRIPT_LINE.findall(files.get(_TEMPLATE, ""))]
     lines = [line.strip() for text in texts for line in text.splitlines()]
     commands = [line for line in lines if line and not line.startswith("#")]
     if not commands or not all(map(_PIP.fullmatch, commands)):
@@ -128,40 +132,44 @@ def _is_declaration(node: ast.AST) -> bool:
     return not isinstance(node, ast.stmt) or isinstance(node, ast.Expr)
 
 
-def _check_flags(setup_py: str) -> None:
+def _extension(setup_py: str) -> dict[str | None, ast.expr]:
+    """The arguments with which a setup.py describes the extension."""
     nodes = list(ast.walk(ast.parse(setup_py)))
     calls = (node for node in nodes if isinstance(node, ast.Call))
     given = [{each.arg: each.value for each in call.keywords} for call in calls]
     ours = [e for e in given if "name" in e and ast.unparse(e["name"]) == repr(SCRIPT.extension)]
     if not all(map(_is_declaration, nodes)) or len(ours) != 1 or ours[0].keys() - _EXTENSION:
         raise DamagedError("its setup.py does more than list files and flags")
-    words = ast.literal_eval(ours[0]["extra_compile_args"])["nvcc"]
+    return ours[0]
+
+
+def _check_flags(extension: Mapping[str | None, ast.expr]) -> None:
+    words = ast.literal_eval(extension["extra_compile_args"])["nvcc"]
     flags = set(effective(options_in(shlex.split(" ".join(words)))))
     if others := sorted((flags ^ set(SCRIPT.flags.nvcc)) - _FOR_HOST_CODE):
         raise DamagedError(
             f"it was built {'with' if others[0] in flags else 'without'} {others[0]}"
         )
-    folders = re.sub(r"[][' ]", "", ast.unparse(ours[0]["include_dirs"]))
+    folders = re.sub(r"[][' ]", "", ast.unparse(extension["include_dirs"]))
     if folders.replace("_this_dir", SOURCE) != ",".join(SCRIPT.flags.search_path):
         raise DamagedError("it was built with another search path than upstream's")
 
 
-def read_recipe(files: Mapping[str, str]) -> Recipe:
-    """What the recipe with these files built.
-
-    Raises DamagedError, with the reason, unless that is an sdist as it is, with upstream's flags.
-    """
+def read_recipe(files: Mapping[str, str]) -> PlainBuild:
+    """What the recipe with these files built. If that is no `PlainBuild`, DamagedError says why."""
     beside = {posixpath.basename(name): files[name] for name in sorted(files, key=len)}
     try:
         sections = _sections(files)
-        release, sha256 = _sdist(sections)
+        release, sha256 = _sdist(sections, files.get(_TEMPLATE, ""))
         _check_only_runs_pip(sections, files)
-        _check_flags(beside["setup.py"])
+        _check_flags(extension := _extension(beside["setup.py"]))
         if re.search(
             r"distutils|ext.modules|cmdclass|backend-path", beside.get("pyproject.toml", "")
         ):
             raise DamagedError("its pyproject.toml changes how it is compiled")
-        return Recipe(release, sha256, _archs(sections))
+        return PlainBuild(
+            release, sha256, _archs(sections), list(ast.literal_eval(extension["sources"]))
+        )
     except (
         AttributeError,
         LookupError,
