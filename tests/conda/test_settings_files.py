@@ -70,7 +70,9 @@ def test_a_broken_file_is_named_and_not_quoted(home):
         ("ssl_verify: truststore", Route()),
         ("verify_ssl: /etc/ours.pem", Route("/etc/ours.pem")),
         ("ssl_verify: [1]\nproxy_servers: 3", Route()),
-        ("proxy_servers:\n  https: ${SITE}\n  http:", Route(True, (("https", SITE),))),
+        ("ssl_verify: none", Route(False)),
+        ("ssl_verify: null\nproxy_servers: {http: ~}", Route(True, (("http", ""),))),
+        ("proxy_servers:\n  https: ${SITE}\n  http:", Route(True, (("http", ""), ("https", SITE)))),
     ],
 )
 def test_the_route_is_condas(home, text, expected):

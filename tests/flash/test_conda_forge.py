@@ -74,6 +74,8 @@ def test_an_old_release_is_imported_for_driver_550_from_a_sharded_index(user, ch
 
     channel.server.log.clear()
     assert "from the local cache" in user.cli("fetch").err and not channel.server.log
+    shutil.rmtree(user.cache / "v1")  # so that only the download is left
+    assert f"1 piece from {GOOD}" in user.cli("fetch").err and not channel.server.log
     user.cli("publish", "--to=team")
     shutil.rmtree(user.cache / "v1")
     stores = f"--stores=team,{user.env['FA_CACHE_STORES']}"
@@ -125,7 +127,27 @@ def test_a_server_with_no_ranges_is_not_read_through_for_a_recipe(user, channel,
     old.add()
     channel.server.behave = lambda h, data: h.serve(data, ranges=False)
     assert f"a build would try {GOOD}" in user.cli("status").out
-    assert f"1 piece from {GOOD}" in user.cli("fetch").err
+    said = user.set(FA_CACHE_ARCHS="").cli("wheel").err
+    assert "hit for flash-attention 2.7.4.post1, sm_80, sm_90:" in said
+
+
+def test_cubins_need_driver_525_whatever_compiled_them(user, channel, old):
+    old.add(cuda="11.8")
+    assert "hit for" in user.cli("status", "--target=driver=525").out
+    said = user.cli("status", "--target=driver=470").out
+    assert "hit for" not in said and "upstream" not in said
+
+
+def test_a_recipe_for_90a_and_a_mirror_that_refuses_the_shards_name(user, channel, old):
+    old.add(recipe=edited(old.recipe, META, ";9.0;", ";9.0a;"))
+    channel.server.behave = lambda h, data: h.serve(data) if data else h.reply(400)
+    assert "hit for" in user.cli("status").out
+
+
+def test_a_mirror_with_no_index_still_serves_the_pin(user, channel, new):
+    (channel.folder / "linux-64/repodata.json").unlink()
+    said = user.cli("fetch", "--prebuilt=conda-forge,pinned", expect=3).text
+    assert "repodata.json is missing" in said and "_3.conda is missing" in said
 
 
 def test_kernels_that_are_not_the_launchers_are_left(user, channel, old, new):
@@ -148,7 +170,7 @@ def test_another_releases_build_serves_the_same_content_and_no_other(user, chann
     user.set(FA_CACHE_PREBUILT="conda-forge")
     assert "from conda-forge's flash-attn-2.8.2-" in user.cli("fetch", "--source", tree).err
     said = user.cli("explain", "--source=2.8.3.post2", "--kernels=bwd:64").text
-    assert "lists no further build of 2.8.3.post2" in said
+    assert "lists no build to try for 2.8.3.post2" in said
 
     append(tree / SRC / "flash_fwd_hdim64_fp16_sm80.cu", "// and more\nint edited;\n")
     assert "files differ from 2.8.2's" in user.cli("explain", "--source", tree).text

@@ -46,6 +46,9 @@ def by_rattler_build(real, script=PIP, **source):
         with_one_output,
         by_rattler_build,
         lambda real: edited(real, SETUP, '    "-O3",\n                    "-std', '    "-std'),
+        lambda real: by_rattler_build(
+            real, f"set -exo pipefail\n{PIP.replace('python', '$PYTHON')}"
+        ),
         lambda real: edited(real, SETUP, '# "-lineinfo"', '"-Xfatbin -compress-all"'),
     ],
 )
@@ -85,6 +88,8 @@ def test_each_form_that_the_feedstock_has_had_is_read(real, form):
         (SETUP, "\nsetup(", '\n(_this_dir / "a.h").write_text("")\nsetup(', "does more than list"),
         (SETUP, "zip_safe=False", 'options={"build_ext": {"define": "X"}}', "does more than list"),
         (SETUP, "\nsetup(", "\nsetup((", "a form that fa-cache does not know"),
+        (SETUP, "zip_safe=False", 'script_args=["build_ext", "-DX"]', "does more than list"),
+        ("conda_build_config.yaml", "CI:", "NVCC_APPEND_FLAGS: -DX\nCI:", "sets NVCC_APPEND_FLAGS"),
         ("parent/pyproject.toml", "[project]", "[tool.distutils.build_ext]", "pyproject.toml"),
     ],
 )
@@ -98,6 +103,7 @@ def test_anything_that_could_change_the_code_is_named(real, name, old, new, why)
     ("form", "why"),
     [
         (lambda real: {}, "has no recipe"),
+        (lambda real: real | {"parent/other/setup.py": ""}, "does not know"),
         (lambda real: with_one_output(real, f"sh fix.sh; {PIP}"), "does more than `pip"),
         (lambda real: by_rattler_build(real, f"patch <a\n{PIP}"), "does more than `pip"),
         (lambda real: by_rattler_build(real, patches=["a.patch"]), "has a patch"),

@@ -79,7 +79,7 @@ def test_it_serves_other_releases_by_content_and_status_downloads_nothing(
     server = serve(user.root)
     found, notes = origins(user.set(CONDA_CHANNEL_ALIAS=server.url), "--source", version)
     assert found == {("fwd", PINNED), ("split", PINNED), ("bwd", bwd)} and not server.log
-    assert ("prebuilt=upstream" in notes) == (not bwd)
+    assert ("add `upstream`" in notes) == (not bwd)
     assert ("no import of bwd (12 pieces), because this source's files differ" in notes) == (
         not bwd
     )
@@ -92,7 +92,7 @@ def test_it_serves_other_releases_by_content_and_status_downloads_nothing(
         (
             "--target driver=550",
             {},
-            "driver 550 (CUDA 12.4) upstream's wheel: not asked; prebuilt=upstream would try it",
+            "driver 550 (CUDA 12.4) upstream's wheel: not asked; add `upstream` to prebuilt",
         ),
         ("", {"NVCC_APPEND_FLAGS": "-DX"}, "NVCC_APPEND_FLAGS would change the code"),
         ("--target os=windows", {}, "the launcher needs MinGW"),

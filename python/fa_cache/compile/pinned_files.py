@@ -38,7 +38,8 @@ def _from_the_index(pin: PinnedWheel, path: Path) -> tuple[str, str]:
 
 def _from_conda_forge(pin: PinnedCondaFile, path: Path, timeout: float) -> tuple[str, str]:
     """The same for a conda package."""
-    from fa_cache.conda.channel import MIRROR_FIX, open_channel
+    from fa_cache.conda.channel import open_channel
+    from fa_cache.conda.settings import MIRROR_FIX
 
     store = open_channel(CONDA_FORGE, timeout).store
     try:
@@ -47,7 +48,8 @@ def _from_conda_forge(pin: PinnedCondaFile, path: Path, timeout: float) -> tuple
     except FaCacheError as error:
         why = error.cause.removeprefix(f"{store.url}: ")
         cause = f"cannot download {pin.pattern} from {store.url}: {why}"
-        raise FaCacheError(cause, error.fix or MIRROR_FIX) from None
+        fix = "with no way to it, use a store or a bundle, or point CUDA_HOME at a CUDA 12"
+        raise FaCacheError(cause, f"{error.fix or MIRROR_FIX}; {fix}") from None
     return pin.pattern, MIRROR_FIX
 
 

@@ -10,15 +10,12 @@ from pathlib import Path
 from typing import IO
 
 from fa_cache.artifact.package_reader import recipe_in
-from fa_cache.conda.index import Build, Site, listed_builds
+from fa_cache.conda.index import CondaBuild, Site, listed_builds
 from fa_cache.conda.settings import channel_url, route
 from fa_cache.stores import open_store
 from fa_cache.stores.http import HttpStore
 from fa_cache.util import files
 
-MIRROR_FIX = (
-    "if that is a mirror, it is set in ~/.condarc or a CONDA_ variable: see docs/reference.md"
-)
 _RANGE = 1 << 18  # bytes: enough for a package's list of parts and its `info`
 
 
@@ -29,10 +26,10 @@ class Channel:
         self._site, self.store = site, open_store(site.url, site.timeout)
         if isinstance(self.store, HttpStore):
             self.store = HttpStore(site.url, site.timeout, None, route=site.route)
-        self._builds: dict[tuple[str, str], list[Build]] = {}
+        self._builds: dict[tuple[str, str], list[CondaBuild]] = {}
         self._recipes: dict[str, dict[str, str] | None] = {}
 
-    def builds(self, subdir: str, name: str, scratch: Path) -> list[Build]:
+    def builds(self, subdir: str, name: str, scratch: Path) -> list[CondaBuild]:
         """The `.conda` packages of the project `name` that the index lists with a hash."""
         if (subdir, name) not in self._builds:
             self._builds[subdir, name] = [
@@ -42,7 +39,7 @@ class Channel:
             ]
         return self._builds[subdir, name]
 
-    def _copy_range(self, build: Build, start: int, copy: IO[bytes]) -> bool:
+    def _copy_range(self, build: CondaBuild, start: int, copy: IO[bytes]) -> bool:
         """Copies a range of a package to the same place in `copy`. False if none is served."""
         store = self.store
         read = partial(store.read, needs_range=True) if isinstance(store, HttpStore) else store.read
@@ -53,7 +50,7 @@ class Channel:
                 break
         return copy.tell() > start
 
-    def _read_recipe(self, build: Build, scratch: Path) -> dict[str, str] | None:
+    def _read_recipe(self, build: CondaBuild, scratch: Path) -> dict[str, str] | None:
         with files.temporary(scratch) as path:
             with path.open("wb+") as copy:  # it has a hole where the binaries are
                 if not self._copy_range(build, tail := max(0, build.size - _RANGE), copy):
@@ -64,7 +61,7 @@ class Channel:
                         self._copy_range(build, info[0].header_offset, copy)
             return recipe_in(path)
 
-    def recipe(self, build: Build, scratch: Path) -> dict[str, str] | None:
+    def recipe(self, build: CondaBuild, scratch: Path) -> dict[str, str] | None:
         """The files of a package's recipe, or None if only a whole download would show them.
 
         No hash covers them yet.

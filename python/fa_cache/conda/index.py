@@ -6,13 +6,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from fa_cache.stores.base import AbsentError, Store, StoreError
+from fa_cache.conda.settings import MIRROR_FIX
+from fa_cache.stores.base import AbsentError, BadRequestError, Store, StoreError
 from fa_cache.stores.http import HttpStore
 from fa_cache.stores.transfer import stream
 from fa_cache.util import files, programs, web
@@ -23,7 +23,7 @@ _LARGEST = 4 * 10**9  # conda-forge's whole index is a tenth of that
 _SECONDS_TO_PARSE = 600
 
 
-class Build(NamedTuple):
+class CondaBuild(NamedTuple):
     """A package, as the index lists it."""
 
     subdir: str
@@ -32,7 +32,7 @@ class Build(NamedTuple):
     number: int
     size: int
     sha256: str
-    depends: Sequence[str]
+    depends: str  # its requirements, one on each line
 
     @property
     def path(self) -> str:
@@ -54,13 +54,15 @@ class Site(NamedTuple):
         variables, trust = dict(os.environ), self.route.trust
         cas = trust if isinstance(trust, str) else web.system_bundle() or where()
         variables["SSL_CERT_DIR" if Path(cas).is_dir() else "SSL_CERT_FILE"] = cas
-        if proxy := select_proxy(self.url, dict(self.route.proxies)):
+        if (proxy := select_proxy(self.url, dict(self.route.proxies))) is not None:
             variables = {n: v for n, v in variables.items() if not n.lower().endswith("_proxy")}
-            variables["ALL_PROXY"] = proxy
+            variables |= {"ALL_PROXY": proxy} if proxy else {}
         return variables
 
 
-def _ask_rattler(site: Site, subdir: str, name: str, cache: Path, seconds: float) -> list[Build]:
+def _ask_rattler(
+    site: Site, subdir: str, name: str, cache: Path, seconds: float
+) -> list[CondaBuild]:
     """Raises DamagedError if rattler refuses, and FaCacheError if it takes over `seconds`."""
     find_spec("rattler")  # which a build under CMake or pip installs only now
     is_unchecked = json.dumps(site.route.verify is False)
@@ -71,12 +73,12 @@ def _ask_rattler(site: Site, subdir: str, name: str, cache: Path, seconds: float
     answer = json.loads(programs.output(command, site.variables(), stdin=asked, seconds=seconds))
     if "error" in answer:
         raise DamagedError(re.sub(r"\w+://\S+", "it", answer["error"]))  # a URL may hold a secret
-    return [Build(subdir, **each) for each in answer["records"]]
+    return [CondaBuild(subdir, **each) for each in answer["records"]]
 
 
 def _has_shards(store: Store, subdir: str) -> bool:
     """Asked with our own client, so that an outage shows as soon and as plainly as a store's."""
-    with suppress(AbsentError):
+    with suppress(AbsentError, BadRequestError):
         return isinstance(store, HttpStore) and bool(next(store.read(f"{subdir}/{_SHARDS}"), b""))
     return False
 
@@ -92,13 +94,15 @@ def _download_whole(store: Store, subdir: str, folder: Path) -> None:
                 unpacked.write(chunk)
                 if file.tell() > _LARGEST:
                     raise DamagedError("it is too long")
-        except AbsentError:
+        except (AbsentError, BadRequestError):
             file.writelines(stream(store, f"{subdir}/{_WHOLE}", _LARGEST))
         except zstandard.ZstdError as error:
             raise DamagedError(str(error)) from None
 
 
-def listed_builds(site: Site, store: Store, subdir: str, name: str, scratch: Path) -> list[Build]:
+def listed_builds(
+    site: Site, store: Store, subdir: str, name: str, scratch: Path
+) -> list[CondaBuild]:
     """The builds of `name`, from the sharded index if there is one, and else from the whole one.
 
     The whole one also serves where rattler refuses what conda accepts, such as a certificate that
@@ -116,4 +120,5 @@ def listed_builds(site: Site, store: Store, subdir: str, name: str, scratch: Pat
     except StoreError:
         raise
     except FaCacheError as error:
-        raise StoreError(f"{store.url}: its index cannot be read: {error.cause}") from None
+        kind = DamagedError if isinstance(error, AbsentError | DamagedError) else StoreError
+        raise kind(f"{store.url}: its index cannot be read: {error.cause}", MIRROR_FIX) from None

@@ -32,7 +32,7 @@ async def _records(question: dict[str, Any]) -> list[dict[str, object]]:
             "number": each.build_number,
             "size": each.size or 0,
             "sha256": (each.sha256 or b"").hex(),
-            "depends": each.depends,
+            "depends": "\n".join(each.depends),
         }
         for records in found
         for each in records

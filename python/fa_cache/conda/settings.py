@@ -10,6 +10,10 @@ from typing import Any
 from fa_cache.util.errors import DamagedError
 from fa_cache.util.web import Route
 
+MIRROR_FIX = (
+    "if that is a mirror, it is set in ~/.condarc or a CONDA_ variable: see docs/reference.md"
+)
+_NOTHING = ("", "~", "null", "none", "false")
 _NAMES = (".condarc", "condarc", ".mambarc")
 
 
@@ -91,9 +95,9 @@ def channel_url(channel: str) -> str:
 
 def _verify(text: str) -> bool | str:
     """A value of `ssl_verify`, which is a switch or the path of some CAs."""
-    if text.lower() in ("false", "no", "n", "off", "0", "<false>"):
+    if text.lower() in ("false", "no", "n", "non", "none", "off", "0", "<false>"):
         return False
-    is_on = text.lower() in ("true", "yes", "y", "on", "1", "truststore", "<system>")
+    is_on = text.lower() in ("true", "yes", "y", "on", "1", "truststore", "<system>", *_NOTHING)
     return is_on or os.path.expanduser(text)  # noqa: PTH111
 
 
@@ -101,7 +105,8 @@ def route() -> Route:
     """The settings `ssl_verify` and `proxy_servers`."""
     settings = _settings(ssl_verify=_variable("SSL_VERIFY"))
     verify = [*_values(settings, "ssl_verify"), *_values(settings, "verify_ssl"), "true"]
-    tables = [each.get("proxy_servers") for each in settings]
-    sites = {site for table in tables if isinstance(table, dict) for site in table}
-    proxies = [(site, _values(settings, "proxy_servers", site)) for site in sorted(sites)]
-    return Route(_verify(verify[0]), tuple((site, urls[0]) for site, urls in proxies if urls))
+    proxies: dict[str, str] = {}
+    for table in reversed([each.get("proxy_servers") for each in settings]):
+        for site, url in table.items() if isinstance(table, dict) else ():
+            proxies[site] = "" if str(url).lower() in _NOTHING else os.path.expandvars(str(url))
+    return Route(_verify(verify[0]), tuple(sorted(proxies.items())))

@@ -85,6 +85,15 @@ class PackageFile:
     def _identity(self) -> str:
         return self.sha256[:16] or files.digest([self.store.url, self.name], 16)
 
+    def kept_in(self, local: LocalCache) -> Path:
+        """Where the local cache keeps it, if its SHA-256 is known."""
+        folder = local.sources / f"prebuilt-{files.digest([self.sha256, self.file_name], 16)}"
+        return folder / self.file_name
+
+    def is_kept(self, local: LocalCache) -> bool:
+        """Whether an earlier download is still in the local cache."""
+        return self.kept_in(local).is_file()
+
     def get(self, local: LocalCache, scratch: Path) -> Path:
         """The package's local file. A download with a known SHA-256 stays in the local cache."""
 
@@ -99,8 +108,7 @@ class PackageFile:
             if not self.sha256:
                 fetch(folder := scratch / "download")
             else:
-                kept = local.sources / f"prebuilt-{files.digest([self.sha256, self.file_name], 16)}"
-                folder = fetch_once(kept, self.file_name, fetch)
+                folder = fetch_once(self.kept_in(local).parent, self.file_name, fetch)
         except AbsentError as error:  # it was named, so that is a fault
             raise DamagedError(f"{self.store.url}: {error.cause}") from None
         return folder / self.file_name

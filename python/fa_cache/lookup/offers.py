@@ -62,6 +62,7 @@ def record(offer: Offer, importer: Importer, plan: Plan) -> None:
     if offer.is_certain:
         plan.offered |= dict.fromkeys(offer.pieces, importer.name)
     elif offer.pieces:
+        plan.may_be_imported.update(offer.pieces)
         plan.notes[f"{importer.name} may serve"] = (
             f"a build would try {importer.name} before compiling"
         )

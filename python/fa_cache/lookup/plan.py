@@ -62,6 +62,7 @@ class Plan:
     hits: dict[Piece, Candidate] = field(default_factory=dict)
     built: dict[Piece, Manifest | None] = field(default_factory=dict)  # None: it is not cached
     offered: dict[Piece, str] = field(default_factory=dict)  # by the named importer, not yet taken
+    may_be_imported: set[Piece] = field(default_factory=set)  # only a download would tell
     rejected: dict[Piece, list[Candidate]] = field(default_factory=dict)
     contents: dict[Piece, Content | None] = field(default_factory=dict)  # of each form
     notes: dict[str, str] = field(default_factory=dict)  # why a store, or the source, was no help

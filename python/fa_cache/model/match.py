@@ -78,7 +78,7 @@ def minimum_cuda(built: Version, piece: Piece) -> Version:
     """
     real = {arch.bare for arch in piece.archs if not arch.is_ptx}
     only_ptx = any(arch.bare not in real for arch in piece.archs)
-    return built.major_minor if only_ptx else Version(built.major, 0)
+    return max(built.major_minor if only_ptx else Version(built.major, 0), piece.kind.oldest_cuda)
 
 
 def _has(host: Host, name: str) -> str:
@@ -91,7 +91,7 @@ def cuda_mismatch(built: Version, piece: Piece, host: Host) -> Iterator[Mismatch
     if driver and driver < minimum:
         needed, found = describe_driver(minimum), describe_driver(driver)
         yield Mismatch("driver", f"it needs {needed} and {_has(host, 'cuda')} {found}")
-    elif not driver and host.toolkit and host.toolkit.major < built.major:
+    elif not driver and host.toolkit and host.toolkit.major < minimum.major:
         yield Mismatch(
             "cuda",
             f"it needs {describe_driver(minimum)} and this host, with no driver, uses CUDA "

@@ -12,6 +12,7 @@ from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest, piece_label
 from fa_cache.target.arch import Arch
 from fa_cache.target.budget import MEMORY_PER_COMPILE
+from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError
 
@@ -21,6 +22,7 @@ class Kind(ABC):
 
     may_choose_archs: ClassVar[bool] = False  # it may hold other archs than were asked for
     keeps_its_build: ClassVar[bool] = False  # its recipe can tell what of that a later one may use
+    oldest_cuda: ClassVar[Version] = Version(0, 0)  # whose driver loads it, whatever compiled it
     # How a miss explains a manifest of this name that another recipe built.
     why_other_recipe: ClassVar[str] = (
         "its recipe differs, as after an upgrade of fa-cache or with other flags"

@@ -43,6 +43,10 @@ class LoginError(StoreError):
         return f"cannot log in to {self.cause}"
 
 
+class BadRequestError(StoreError):
+    """The server will not answer that request, though it may answer others."""
+
+
 class NoLibraryError(StoreError):
     """The package that speaks to such a store is not installed."""
 

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote, unquote, urlsplit
 
-from fa_cache.stores.base import AbsentError, Can, CutOffError, Entry, LoginError, StoreError
+from fa_cache.stores.base import (
+    AbsentError,
+    BadRequestError,
+    Can,
+    CutOffError,
+    Entry,
+    LoginError,
+    StoreError,
+)
 from fa_cache.stores.transfer import steadily
 from fa_cache.util import files, web
 from fa_cache.util.errors import UsageError
@@ -133,7 +141,8 @@ class HttpStore:
             how = f"check {TOKEN}" if self._token else how
             raise LoginError(f"{self.url}: HTTP 401", f"{how}, or add the host to ~/.netrc")
         if status not in (200, 206) and not (status == 416 and offset):
-            raise StoreError(f"{self.url}: HTTP {status}")
+            is_refusal = 400 <= status < 500 and status not in (408, 429)
+            raise (BadRequestError if is_refusal else StoreError)(f"{self.url}: HTTP {status}")
 
     def read(self, name: str, offset: int = 0, *, needs_range: bool = False) -> Iterator[bytes]:
         """With `needs_range`, it yields nothing rather than read the bytes before `offset`."""

@@ -33,7 +33,7 @@ class Route(NamedTuple):
     """How to reach a server, where another tool's settings say so."""
 
     verify: bool | str = True  # whether to check its certificate, or the CAs to check it with
-    proxies: tuple[tuple[str, str], ...] = ()  # each after its scheme, or its `scheme://host`
+    proxies: tuple[tuple[str, str], ...] = ()  # by scheme or `scheme://host`; "" is none
 
     @property
     def trust(self) -> bool | str:
@@ -144,7 +144,7 @@ def describe(error: BaseException) -> str:
     for pattern, meaning in (
         (r"CERTIFICATE_VERIFY", "its certificate is not trusted (SSL_CERT_FILE names your CAs)"),
         (r"CA certificate bundle", "the file of CA certificates does not exist"),
-        (r"Proxy(Connection)?Error", "the proxy cannot be reached"),
+        (r"Proxy(Connection)?Error|InvalidProxyURL", "the proxy cannot be reached"),
         (r"SSL", "TLS failed"),
         (r"(?i)timed out|TimeoutError", "no answer in time"),
         (r"(?i)refused", "connection refused"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -14,12 +14,13 @@ from fa_cache.engine.call import Call
 from fa_cache.engine.provide import provide
 from fa_cache.engine.report import SilentReporter
 from fa_cache.lookup.search import find
+from fa_cache.model.piece import Piece
 from fa_cache.pytorch.environment import probe
 from fa_cache.pytorch.interpreter import Environment, Interpreter
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.base import NoArchError, PackageRequest
 from fa_cache.session import Session
-from fa_cache.target.arch import TEGRA, spell
+from fa_cache.target.arch import TEGRA, Arch, spell
 from fa_cache.target.archs import find_archs
 from fa_cache.target.host import target_host
 from fa_cache.util import files, log
@@ -63,8 +64,13 @@ def wheel_request(
     is_arm = target_host(settings.target).machine == "aarch64"
     every = {arch for arch in recipe.gpu_archs if is_arm or arch.number not in TEGRA}
     with log.only_warnings():
-        missing = find(for_archs(spell(every)), session).missing
-    if not (ready := every.difference(*(piece.archs for piece in missing))):
+        plan = find(for_archs(spell(every)), session)
+
+    def served_but_for(missing: Iterable[Piece]) -> set[Arch]:
+        return every.difference(*(piece.archs for piece in missing))
+
+    ready = served_but_for(plan.missing) or served_but_for({*plan.missing} - plan.may_be_imported)
+    if not ready:
         raise NoArchError
     log.say(
         f"no arch was given and no GPU was found, so this takes all that need no compile: "

@@ -80,7 +80,7 @@ class Found:
         return replace(self.piece, features=features), max(versions)
 
 
-def _serving(arch: str) -> list[str]:
+def archs_serving(arch: str) -> list[str]:
     """The machine code that runs on every GPU that `arch` does.
 
     Code for `100f` runs on its whole family. Code for `90a` runs only on 9.0, which is all of its.
@@ -94,7 +94,7 @@ def sort_cubins(
     """Writes each of `pieces` into a folder of its own in `scratch`, as far as `library` has it."""
     every = [Found(piece, scratch / piece.label) for piece in pieces]
     by_shape = {(each.piece.arch_names[0], each.shape): each for each in every}
-    served = {name: arch for arch, _ in by_shape for name in _serving(arch)}
+    served = {name: arch for arch, _ in by_shape for name in archs_serving(arch)}
     for arch, code in binary.cubins_in(library, served):
         kernels = cubin.kernels_in(code)
         shape = next(map(shape_of, kernels), None)

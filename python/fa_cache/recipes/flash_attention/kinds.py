@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fa_cache.model.piece import Kind
 from fa_cache.recipes.flash_attention.variables.kernels import features_of
 from fa_cache.recipes.shared.kernel_sets import FAMILIES
-from fa_cache.recipes.shared.kinds import ForOldGlibc, Linked, Loader
+from fa_cache.recipes.shared.kinds import OLDEST_FOR_CUBINS, ForOldGlibc, Linked, Loader
 
 DTYPES = ("fp16", "bf16")
 CUBIN_FILES = ("plain.cubin", "features.txt")  # that every such piece has
@@ -83,6 +83,8 @@ class Kernel(Kind):
 @dataclass(frozen=True)
 class Cubins(Kernel):
     """Kernels as machine code alone, for any platform. A plain `Kernel` is a library."""
+
+    oldest_cuda = OLDEST_FOR_CUBINS
 
 
 @dataclass(frozen=True)

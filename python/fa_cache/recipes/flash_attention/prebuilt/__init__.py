@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from fa_cache.config.values import CONDA_FORGE, PINNED, UPSTREAM
 from fa_cache.model.request import Importer
-from fa_cache.recipes.flash_attention.prebuilt.conda_forge import ChannelIndex, Pinned
+from fa_cache.recipes.flash_attention.prebuilt.channel_index import ChannelIndex
+from fa_cache.recipes.flash_attention.prebuilt.conda_forge import Pinned
 from fa_cache.recipes.flash_attention.prebuilt.named import Named
 from fa_cache.recipes.flash_attention.prebuilt.upstream import Upstream, UpstreamHint
 from fa_cache.session import Session

@@ -128,10 +128,13 @@ class Package(ABC):
         offered = [p for p in kernels if p not in refused and isinstance(p.kind, Cubins)]
         return Offer(offered, self.is_certain, summary(refused), first)
 
+    def _get(self, package: PackageFile, scratch: Path) -> Path:
+        return package.get(self.session.local, scratch)
+
     def _library(self, request: FlashRequest, scratch: Path) -> tuple[Path, str]:
         """The package's extension module, and how manifests name the package."""
         package, library = self._locate(request), scratch / "library"
-        path = package.get(self.session.local, scratch)
+        path = self._get(package, scratch)
         log.say(f"taking the kernels out of {path.name}")
         version = extract_extension(path, request.wheel.name, request.wheel.extension, library)
         if self._release(request) and self._release(request) != release_in(version):

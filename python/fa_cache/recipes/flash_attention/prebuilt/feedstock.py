@@ -24,20 +24,24 @@ _OWN_FILES = ("setup.py", "pyproject.toml")
 _TEMPLATE = "parent/meta.yaml"
 _ARCHS = "TORCH_CUDA_ARCH_LIST"
 _VARIABLES = (_ARCHS, "MAX_JOBS", "NVCC_THREADS")
-_PIP = re.compile(r"(\S*python[\d.]*|\$?\{\{ PYTHON }}) -m pip install \.( -v+| --no-[a-z-]+)*")
+_PYTHON = r"\S*python[\d.]*|\$?\{\{ PYTHON }}|\$\{?PYTHON}?"
+_PIP = re.compile(rf"({_PYTHON}) -m pip install \.( -v+| --no-[a-z-]+)*")
+_NO_COMMAND = re.compile(r"(#.*|set( -[eux]+| -[eux]*o pipefail)+)?")
+# A variant's keys become variables of the build.
+_VARIANT_FLAGS = re.compile(r"(?m)^\W*(\w*NVCC\w*|\w*FLAGS|C\w*PATH)\W*:")
+_CONFIGURES_THE_BUILD = re.compile(r"distutils|ext.modules|cmdclass|backend-path")
 _SCRIPT_LINE = re.compile(r"(?m)^[ -]*script:[ ]*(.*?)[ ]*(?:#.*)?$")
 _SETUP_MODULES = ("pathlib", "sys", "setuptools", "torch.utils.cpp_extension")
-_SETUP_CALLS = re.compile(
-    r"setup|find_packages|CUDAExtension|pathlib\.Path.*\.absolute|pathlib\.Path"
-)
-_EXTENSION = {
-    "name",
-    "sources",
-    "extra_compile_args",
-    "extra_link_args",
-    "include_dirs",
-    "libraries",
+# The functions that the setup.py may call, each with its keywords.
+_SETUP_CALLS = {
+    "setup": "packages ext_modules cmdclass zip_safe",
+    "find_packages": "include exclude",
+    "CUDAExtension": "name sources extra_compile_args extra_link_args include_dirs libraries",
+    "pathlib.Path": "",
+    "pathlib.Path(__file__).parent.absolute": "",
 }
+# What reading a recipe raises if its parts are not of the types that they have always had.
+_ODD = (AttributeError, LookupError, RecursionError, SyntaxError, TypeError, UsageError, ValueError)
 _FOR_HOST_CODE = {"-O3"}  # the feedstock left it out up to 2.7.4, and a cubin is the same without
 
 
@@ -75,13 +79,10 @@ def _sdist(sections: list[Any], template: str) -> tuple[str, str]:
         raise DamagedError("its recipe has a patch")
     own = [each for each in sources if each.keys() == {"path"}]
     own = [each for each in own if posixpath.basename(each["path"]) in _OWN_FILES]
-    archives = [each for each in sources if each not in own]
+    archives = [s for at, s in enumerate(sources) if s not in own and s not in sources[:at]]
     url = " ".join(_listed(archives[0].get("url"))) if archives else ""
     named = re.search(r"/flash[-_]attn-(\d[\w.]*)\.tar\.gz$", url)
-    if not named or any(
-        each != {"url": archives[0]["url"], "sha256": archives[0].get("sha256")}
-        for each in archives
-    ):
+    if not named or archives[0].keys() != {"url", "sha256"} or len(archives) > 1:
         raise DamagedError("its recipe has another source than one sdist with a SHA-256")
     if "setup.py" not in (posixpath.basename(each["path"]) for each in own):
         raise DamagedError("its recipe has no setup.py of its own, so it may repackage a wheel")
@@ -102,14 +103,16 @@ def _check_only_runs_pip(sections: list[Any], files: Mapping[str, str]) -> None:
     texts += [files.get(name, "") for name in ("build.sh", "parent/build.sh")]
     texts += [line or "several" for line in _SCRIPT_LINE.findall(files.get(_TEMPLATE, ""))]
     lines = [line.strip() for text in texts for line in text.splitlines()]
-    commands = [line for line in lines if line and not line.startswith("#")]
+    commands = [line for line in lines if not _NO_COMMAND.fullmatch(line)]
     if not commands or not all(map(_PIP.fullmatch, commands)):
         raise DamagedError("its recipe's script does more than `pip install .`")
 
 
-def _archs(sections: list[Any]) -> list[str]:
+def _archs(sections: list[Any], files: Mapping[str, str]) -> list[str]:
+    """The archs that the recipe's variables name. It may set no other that a compiler reads."""
+    variants = "\n".join(text for name, text in files.items() if name.endswith("_config.yaml"))
     variables = {n: v for script in _scripts(sections) for n, v in script.get("env", {}).items()}
-    if others := sorted(variables.keys() - _VARIABLES):
+    if others := sorted({*variables, *_VARIANT_FLAGS.findall(variants)}.difference(_VARIABLES)):
         raise DamagedError(f"its recipe sets {others[0]}")
     if _ARCHS not in variables:
         raise DamagedError("its recipe does not name its archs")
@@ -119,16 +122,14 @@ def _archs(sections: list[Any]) -> list[str]:
 def _is_declaration(node: ast.AST) -> bool:
     """Whether a part of a setup.py can do nothing but describe its extensions."""
     if isinstance(node, ast.Call):
-        has_a_star = any(each.arg is None for each in node.keywords)
-        return bool(_SETUP_CALLS.fullmatch(ast.unparse(node.func))) and not has_a_star
+        known = _SETUP_CALLS.get(ast.unparse(node.func))
+        return known is not None and all(each.arg in known.split() for each in node.keywords)
     if isinstance(node, ast.Import):
         return all(each.name in _SETUP_MODULES for each in node.names)
     if isinstance(node, ast.ImportFrom):
         return node.module in _SETUP_MODULES
     if isinstance(node, ast.Assign):
         return ast.unparse(node) == "_this_dir = pathlib.Path(__file__).parent.absolute()"
-    if isinstance(node, ast.keyword):
-        return node.arg != "options"  # which could give build_ext more flags
     return not isinstance(node, ast.stmt) or isinstance(node, ast.Expr)
 
 
@@ -138,7 +139,7 @@ def _extension(setup_py: str) -> dict[str | None, ast.expr]:
     calls = (node for node in nodes if isinstance(node, ast.Call))
     given = [{each.arg: each.value for each in call.keywords} for call in calls]
     ours = [e for e in given if "name" in e and ast.unparse(e["name"]) == repr(SCRIPT.extension)]
-    if not all(map(_is_declaration, nodes)) or len(ours) != 1 or ours[0].keys() - _EXTENSION:
+    if not all(map(_is_declaration, nodes)) or len(ours) != 1:
         raise DamagedError("its setup.py does more than list files and flags")
     return ours[0]
 
@@ -155,28 +156,21 @@ def _check_flags(extension: Mapping[str | None, ast.expr]) -> None:
         raise DamagedError("it was built with another search path than upstream's")
 
 
+def _texts_named(name: str, files: Mapping[str, str]) -> set[str]:
+    return {text for path, text in files.items() if posixpath.basename(path) == name}
+
+
 def read_recipe(files: Mapping[str, str]) -> PlainBuild:
     """What the recipe with these files built. If that is no `PlainBuild`, DamagedError says why."""
-    beside = {posixpath.basename(name): files[name] for name in sorted(files, key=len)}
     try:
         sections = _sections(files)
         release, sha256 = _sdist(sections, files.get(_TEMPLATE, ""))
         _check_only_runs_pip(sections, files)
-        _check_flags(extension := _extension(beside["setup.py"]))
-        if re.search(
-            r"distutils|ext.modules|cmdclass|backend-path", beside.get("pyproject.toml", "")
-        ):
+        (setup_py,) = _texts_named("setup.py", files)
+        _check_flags(extension := _extension(setup_py))
+        if any(map(_CONFIGURES_THE_BUILD.search, _texts_named("pyproject.toml", files))):
             raise DamagedError("its pyproject.toml changes how it is compiled")
-        return PlainBuild(
-            release, sha256, _archs(sections), list(ast.literal_eval(extension["sources"]))
-        )
-    except (
-        AttributeError,
-        LookupError,
-        RecursionError,
-        SyntaxError,
-        TypeError,
-        UsageError,
-        ValueError,
-    ):
+        compiled = list(ast.literal_eval(extension["sources"]))
+        return PlainBuild(release, sha256, _archs(sections, files), compiled)
+    except _ODD:
         raise DamagedError("its recipe has a form that fa-cache does not know") from None

@@ -16,12 +16,13 @@ from fa_cache.recipes.flash_attention.prebuilt.base import (
     cubin_pieces,
     may_share_kernels,
     own_release,
+    why_driver_fails,
 )
 from fa_cache.recipes.flash_attention.request import FlashRequest
 from fa_cache.recipes.shared.sources import RELEASES
 from fa_cache.stores import open_store
 from fa_cache.stores.base import AbsentError
-from fa_cache.target.arch import TEGRA
+from fa_cache.target.version import Version
 from fa_cache.util.parallel import in_parallel
 
 # What upstream's publish.yml built from each release on: its label for CUDA 12, whose kernels run
@@ -38,12 +39,16 @@ _WORKFLOWS = {
 }
 
 
+def _numbers(release: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", release)))
+
+
 def wheel_paths(release: str, environment: Environment | None = None) -> list[str]:
     """Where a wheel of a release may be, likeliest first. Upstream's releases cannot be listed.
 
     The last are for the `environment`'s own PyTorch and Python, which may be all that a mirror has.
     """
-    numbers = tuple(map(int, re.findall(r"\d+", release)))
+    numbers = _numbers(release)
     cuda, python, torches = _WORKFLOWS[max(first for first in _WORKFLOWS if first <= numbers)]
     builds = [(cuda, torch, python) for torch in torches]
     if environment and environment.cuda:
@@ -80,13 +85,13 @@ class UpstreamHint(Upstream):
 
     def offer(self, pieces: Sequence[Piece], request: Request) -> Offer:
         assert isinstance(request, FlashRequest)
-        cubins = cubin_pieces(pieces, request)
-        cubins = [piece for piece in cubins if min(piece.archs).number not in TEGRA]
-        if (
-            not cubins
-            or self.session.keys
-            or not may_share_kernels(release := own_release(request), cubins, request)
-        ):
+        if self.session.keys or not (cubins := cubin_pieces(pieces, request)):
             return Offer()
+        release = own_release(request)
+        archs = (80, 90) if _numbers(release) < (2, 8) else (80, 90, 100, 120)
+        held = [piece for piece in cubins if min(piece.archs).number in archs]
+        runs = [piece for piece in held if not why_driver_fails(Version(12, 0), piece, request)]
         is_published = release in RELEASES or request.is_release
-        return Offer(why_not_the_rest="not asked; prebuilt=upstream would try it" * is_published)
+        if runs and is_published and may_share_kernels(release, runs, request):
+            return Offer(why_not_the_rest="not asked; add `upstream` to prebuilt to try it")
+        return Offer()
