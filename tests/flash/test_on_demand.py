@@ -315,7 +315,7 @@ def test_where_it_cannot_work_that_is_said_at_the_install(user, flags, env, why)
 @pytest.mark.parametrize(
     ("flags", "env", "why"),
     [
-        (["--target=driver=550"], {}, "it needs driver 580"),
+        (["--target=driver=550", "--no-download-toolkit"], {}, "it needs driver 580"),
         (["--no-download-toolkit"], {"CUDACXX": "/nowhere"}, "/nowhere does not work"),
         ([], {"CUDAHOSTCXX": "/nowhere"}, "nvcc failed"),
     ],

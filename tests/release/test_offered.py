@@ -8,7 +8,7 @@ import pytest
 
 from support.machine import REPOSITORY, part
 from support.projects import write
-from support.release import DEMO
+from support.release import DEMO, still_offered
 
 LIST_FLAGS = """
 import json
@@ -47,7 +47,7 @@ COMMANDS = [
 def test_every_command_and_flag(release, machine):
     then, now = (machine.run(p, "-c", LIST_FLAGS).json for p in (release.python, sys.executable))
     assert "prune --keep-commits takes None" in then
-    assert set(then) - set(now) == set()
+    assert still_offered(then) - set(now) == set()
 
 
 def fields(value, path=""):
@@ -79,7 +79,7 @@ def test_every_json_field(release, latest, machines, command):
 
     then = release.cli(prepared("then", release.store), *arguments, "--json").json
     now = prepared("now", release.store, latest.store).cli(*arguments, "--json").json
-    assert then and fields(then) - fields(now) == set()
+    assert then and still_offered(fields(then)) - fields(now) == set()
 
 
 def test_the_framework_of_these_tests_uses_every_cmake_function_and_keyword(release, latest):

@@ -20,7 +20,7 @@ from support.projects import (
     without_python,
     write,
 )
-from support.release import DEMO, check_out
+from support.release import DEMO, check_out, still_offered
 
 NAMES = ("flash_attention", "tiny", "cloned", "patched")
 NO_RECORD = "with no usable record of what its build read"
@@ -208,7 +208,8 @@ def test_a_settings_file_means_what_it_meant(release, user):
     then = release.cli(user, "doctor", "--json", expect=None).json["settings"]
     now = user.cli("doctor", "--json", expect=None).json["settings"]
     assert then["max-size"]["value"] == "5.0 GB"
-    assert {name: now[name] for name in then} == then
+    kept = still_offered(then)
+    assert {name: now[name] for name in kept} == {name: then[name] for name in kept}
 
 
 def test_a_copy_with_no_history_is_told_how_to_get_it(tiny, tmp_path):

@@ -186,3 +186,9 @@ def used_release(commit):
             install_and_use(commit, folder)
             (folder / "done").touch()
     return Release(commit, folder)
+
+
+def still_offered(names):
+    """`names` less those of the setting that CHANGELOG.md says is gone."""
+    assert "`upstream-wheels` is gone" in (REPOSITORY / "CHANGELOG.md").read_text()
+    return {name for name in names if "upstream-wheels" not in name}
