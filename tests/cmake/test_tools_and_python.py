@@ -60,7 +60,9 @@ def test_another_version_misses_only_if_the_answer_differs(machine, tiny, lists,
     commit(tiny)
     Parent(machine, tiny_call(tiny)).make()
     oldest = part("FA_TEST_OLDEST_CMAKE")
-    machine.set(PATH=f"{os.path.dirname(oldest)}:{machine.env['PATH']}")  # noqa: PTH120
+    (alone := machine.root / "bin").mkdir()  # without the Python that is beside it
+    (alone / "cmake").symlink_to(oldest)
+    machine.set(PATH=f"{alone}:{machine.env['PATH']}")
     said = Parent(machine, tiny_call(tiny), name="old", cmake=oldest).configure().text
     assert (reason or "hit for") in said
 

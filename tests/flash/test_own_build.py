@@ -207,9 +207,7 @@ def test_a_cpp_file_gets_the_flags_for_host_code(machine, fork):
 def test_cmakes_build_step_has_the_variables_that_configuring_had(machine, tree):
     """Its compile stops at once, and quotes the value."""
     with_flags(tree, """f'-DOWN={os.getenv("KNOB")}'""")
-    append(
-        tree / SRC / "flash.h", "\n#if OWN == 5\n#error it is five\n#else\n#error other\n#endif\n"
-    )
+    append(tree / SRC / "flash.h", '\n#if OWN == 5\n#error it is five\n#endif\n#include "absent"\n')
     lists = f"""
         cmake_minimum_required(VERSION 3.25)
         project(p NONE)

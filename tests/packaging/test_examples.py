@@ -1,4 +1,4 @@
-"""Each example is built twice: a miss, and then a hit that compiles none of the cached project."""
+"""The examples that use flash-attention. A hit compiles none of it."""
 
 import shutil
 
@@ -20,41 +20,41 @@ def kernels_only(demo, sources, machine):
     )
 
 
-def build_twice(machine, source, *options):
-    said = []
-    for folder in ("first", "second"):
-        configured = machine.run(
-            "cmake", "-S", source, "-B", folder, "-GNinja", "-Werror=dev", *options
-        )
-        said.append(configured.text + machine.run("cmake", "--build", folder).text)
-    assert "miss for" in said[0] and "fa-cache: built" in said[0]
-    assert "hit for" in said[1] and "fa-cache: built" not in said[1]
+def build_c_api(machine, folder):
+    options = ["-GNinja", "-Werror=dev", f"-DFaCache_DIR={REPOSITORY}/cmake"]
+    configured = machine.run("cmake", "-S", EXAMPLES / "c_api", "-B", folder, *options)
+    return configured.text + machine.run("cmake", "--build", folder).text
 
-    # Installed, moved, and with the cache and the build folders gone, it must still load.
+
+@pytest.mark.parametrize("misses", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("form", ["libraries", "cubins"])
+def test_c_api(kernels_only, demo, library_store, form, misses):
+    machine, store, kernels = kernels_only, demo.store, ["/plain.cubin", "/features.txt"]
+    if form == "libraries":
+        store, kernels = library_store, [".so"]
+    machine.set(FA_CACHE_STORES=without_loader(store, machine.root / form) if misses else store)
+    if misses:
+        said = build_c_api(machine, "first")
+        assert "miss for" in said and "fa-cache: built" in said
+        shutil.rmtree(machine.root / "first")
+    said = build_c_api(machine, "second")
+    assert "hit for" in said and "fa-cache: built" not in said
+
+    # Installed, moved, and with the cache and the build folder gone, it must still load.
     machine.run("cmake", "--install", "second", "--prefix", "prefix")
-    for folder in ("first", "second", machine.cache):
-        shutil.rmtree(machine.root / folder)
-    return (machine.root / "prefix").rename(machine.root / "moved")
-
-
-@pytest.mark.parametrize("form", ["libraries", pytest.param("cubins", marks=pytest.mark.slow)])
-def test_c_api(kernels_only, library_store, form):
-    kernels = ["/plain.cubin", "/features.txt"]
-    if form == "libraries":  # whose loader is quicker to compile
-        kernels_only.set(FA_CACHE_STORES=without_loader(library_store, kernels_only.root / form))
-        kernels = [".so"]
-    prefix = build_twice(kernels_only, EXAMPLES / "c_api", f"-DFaCache_DIR={REPOSITORY}/cmake")
-    printed = kernels_only.set(CUDA_VISIBLE_DEVICES="").run(prefix / "bin" / "attention").out
+    for folder in (machine.root / "second", machine.cache):
+        shutil.rmtree(folder)
+    prefix = (machine.root / "prefix").rename(machine.root / "moved")
+    printed = machine.set(CUDA_VISIBLE_DEVICES="").run(prefix / "bin" / "attention").out
     assert "libfa_kernels is loaded" in printed
     for ending in kernels:
         assert (prefix / f"lib/fa_kernels/fwd-hdim64-fp16-sm80{ending}").is_file()
 
 
 @pytest.mark.slow
-def test_python_package(kernels_only, library_store):
+def test_python_package(kernels_only):
     """fa-cache is built from source as a build requirement, with an arch in the environment."""
-    libraries = without_loader(library_store, kernels_only.root / "libraries")
-    machine = kernels_only.set(FA_CACHE_STORES=libraries)  # whose loader is quicker to compile
+    machine = kernels_only
     package = shutil.copytree(EXAMPLES / "python_package", machine.root / "package")
     project = package / "pyproject.toml"
     project.write_text(

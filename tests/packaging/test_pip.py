@@ -19,7 +19,6 @@ import pytest
 from fa_cache.artifact import binary
 from fa_cache.util.toml_file import read_toml
 from support.machine import REPOSITORY
-from support.pieces import without_loader
 from support.projects import commit_copy_of_fa_cache
 from support.registry import running_registry
 
@@ -128,7 +127,7 @@ def test_the_terminal_is_told_even_when_the_installer_hides_the_output(machine, 
 @pytest.mark.parametrize(
     "origin", ["wheel from the sdist", pytest.param("git URL", marks=pytest.mark.slow)]
 )
-def test_installed_outside_the_checkout_it_does_the_main_job(machine, demo, library_store, origin):
+def test_installed_outside_the_checkout_it_does_the_main_job(machine, demo, origin):
     copy = commit_copy_of_fa_cache(machine.root / "checkout")
     if origin == "git URL":
         requirement = f"git+file://{copy}"
@@ -136,12 +135,12 @@ def test_installed_outside_the_checkout_it_does_the_main_job(machine, demo, libr
         machine.run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", copy)
         (requirement,) = machine.root.glob("dist/*.whl")
     machine.set(CUDA_VISIBLE_DEVICES="").run(*machine.pip(), "install", "--no-compile", requirement)
+    machine.run("diff", "-r", copy / "csrc", *machine.root.glob("venv/lib/*/*/fa_cache/csrc"))
     shutil.rmtree(copy)
 
-    # The kernels come from a store that lacks the loader, so the installed csrc/ is compiled too.
-    store = without_loader(library_store, machine.root / "store")
-    ran = machine.run("venv/bin/fa-cache", "build", *demo.flags, "--stores", store, "--json")
-    assert [piece["state"] for piece in ran.json["pieces"]] == ["hit", "built"]
+    ran = machine.run("venv/bin/fa-cache", "wheel", *demo.flags, "--json")
+    assert {each["name"]: each["state"] for each in ran.json["pieces"]}["binding"] == "built"
+    ran = machine.run("venv/bin/fa-cache", "build", *demo.flags, "--json")
     folders = machine.run("venv/bin/python", "-c", PRINT_FOLDERS).out.split()
     assert folders == [f"{ran.json['path']}/lib", f"{ran.json['path']}/include"]
 
