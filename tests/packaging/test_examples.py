@@ -11,13 +11,18 @@ EXAMPLES = REPOSITORY / "examples"
 
 
 @pytest.fixture
-def kernels_only(demo, sources, machine):
-    """A store without the loader: a real miss that compiles in seconds."""
+def user(sources, machine):
     (machine.cache / "sources").mkdir(parents=True)
     (machine.cache / "sources" / sources("2.8.3").name).symlink_to(sources("2.8.3"))
-    return machine.set(
-        FA_CACHE_ARCHS=80, FA_CACHE_STORES=demo.without_loader(machine.root / "store")
-    )
+    return machine.set(FA_CACHE_ARCHS=80)
+
+
+@pytest.fixture(params=["libraries", "cubins"])
+def form(request, demo, library_store):
+    """A store with kernels of that form, and how the names of their files end."""
+    if request.param == "libraries":
+        return library_store, [".so"]
+    return demo.store, ["/plain.cubin", "/features.txt"]
 
 
 def build_c_api(machine, folder):
@@ -26,35 +31,40 @@ def build_c_api(machine, folder):
     return configured.text + machine.run("cmake", "--build", folder).text
 
 
-@pytest.mark.parametrize("misses", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("form", ["libraries", "cubins"])
-def test_c_api(kernels_only, demo, library_store, form, misses):
-    machine, store, kernels = kernels_only, demo.store, ["/plain.cubin", "/features.txt"]
-    if form == "libraries":
-        store, kernels = library_store, [".so"]
-    machine.set(FA_CACHE_STORES=without_loader(store, machine.root / form) if misses else store)
-    if misses:
-        said = build_c_api(machine, "first")
-        assert "miss for" in said and "fa-cache: built" in said
-        shutil.rmtree(machine.root / "first")
-    said = build_c_api(machine, "second")
+def check_c_api_hits(machine, endings):
+    said = build_c_api(machine, "build")
     assert "hit for" in said and "fa-cache: built" not in said
 
     # Installed, moved, and with the cache and the build folder gone, it must still load.
-    machine.run("cmake", "--install", "second", "--prefix", "prefix")
-    for folder in (machine.root / "second", machine.cache):
+    machine.run("cmake", "--install", "build", "--prefix", "prefix")
+    for folder in (machine.root / "build", machine.cache):
         shutil.rmtree(folder)
     prefix = (machine.root / "prefix").rename(machine.root / "moved")
     printed = machine.set(CUDA_VISIBLE_DEVICES="").run(prefix / "bin" / "attention").out
     assert "libfa_kernels is loaded" in printed
-    for ending in kernels:
+    for ending in endings:
         assert (prefix / f"lib/fa_kernels/fwd-hdim64-fp16-sm80{ending}").is_file()
 
 
+def test_c_api_hits(user, form):
+    store, endings = form
+    check_c_api_hits(user.set(FA_CACHE_STORES=store), endings)
+
+
 @pytest.mark.slow
-def test_python_package(kernels_only):
+def test_c_api_misses_and_then_hits(user, form):
+    store, endings = form
+    user.set(FA_CACHE_STORES=without_loader(store, user.root / "store"))
+    said = build_c_api(user, "first")
+    assert "miss for" in said and "fa-cache: built" in said
+    shutil.rmtree(user.root / "first")
+    check_c_api_hits(user, endings)
+
+
+@pytest.mark.slow
+def test_python_package(user, demo):
     """fa-cache is built from source as a build requirement, with an arch in the environment."""
-    machine = kernels_only
+    machine = user.set(FA_CACHE_STORES=demo.without_loader(user.root / "store"))
     package = shutil.copytree(EXAMPLES / "python_package", machine.root / "package")
     project = package / "pyproject.toml"
     project.write_text(

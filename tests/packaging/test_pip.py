@@ -139,7 +139,8 @@ def test_installed_outside_the_checkout_it_does_the_main_job(machine, demo, orig
     shutil.rmtree(copy)
 
     ran = machine.run("venv/bin/fa-cache", "wheel", *demo.flags, "--json")
-    assert {each["name"]: each["state"] for each in ran.json["pieces"]}["binding"] == "built"
+    states = {each["name"]: each["state"] for each in ran.json["pieces"]}
+    assert (states["fwd-hdim64-fp16-sm80"], states["binding"]) == ("hit", "built")
     ran = machine.run("venv/bin/fa-cache", "build", *demo.flags, "--json")
     folders = machine.run("venv/bin/python", "-c", PRINT_FOLDERS).out.split()
     assert folders == [f"{ran.json['path']}/lib", f"{ran.json['path']}/include"]
