@@ -38,6 +38,12 @@ from_apt() (  # from_apt PROGRAM [PACKAGE...]: where no package is named, it has
   "${apt[@]}" update && "${apt[@]}" install --no-install-recommends "$@" >/dev/null
 )
 
+python_for() {  # python_for CONDA-PLATFORM UV-PLATFORM FOLDER: with PyTorch and fa-cache's needs
+  from_conda_forge --platform "$1" python=3.11 "$3" &&
+    .venv/bin/uv pip install --no-cache --python-platform "$2" --python-version 3.11 \
+      --target "$3/packages" torch==2.14.1 einops pip -r cmake/detail/requirements.txt
+}
+
 provide() {  # provide PART...: installs each that is missing. `part` in support/machine.py names them.
   local part
   for part; do
@@ -45,6 +51,8 @@ provide() {  # provide PART...: installs each that is missing. `part` in support
       FA_TEST_TORCH_PYTHON) once torch-2.14.1 environment torch==2.14.1 einops ;;  # several GB
       FA_TEST_OLDEST_CMAKE) once cmake-3.25 environment 'cmake==3.25.*' ;;
       FA_TEST_OLDEST_GIT) once git-2.25 from_conda_forge git=2.25 ;;
+      FA_TEST_ARM) once arm python_for linux-aarch64 aarch64-manylinux_2_28 ;;  # as many
+      qemu-aarch64) from_apt qemu-aarch64 qemu-user libc6-arm64-cross libstdc++6-arm64-cross ;;
       minio) once minio from_conda_forge minio-server ;;
       oras | rclone) once store-tools from_conda_forge oras rclone ;;
       FA_TEST_PEERS) once peers from_conda_forge ccache sccache curl zstd ;;

@@ -1,4 +1,4 @@
-# fill.yml on Linux x86-64, on Linux ARM and, if asked, on a self-hosted Windows runner.
+# fill.yml on Linux x86-64 and on Linux ARM, which imports each wheel and can make native ones.
 name: Fill a flash-attention store for every platform
 
 on:
@@ -9,7 +9,7 @@ on:
       fa-cache: { type: string, required: true }
       release: { type: string, default: '' }
       windows:
-        description: The Windows runner needs CUDA, Git's bash and MSVC's environment
+        description: Also make the wheel for Windows
         type: boolean
         default: false
     secrets:
@@ -24,7 +24,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm] # a loader or a binding may need their glibc
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     uses: ./.github/workflows/fill.yml
     secrets: inherit
     with:
@@ -35,12 +35,13 @@ jobs:
       release: ${{ inputs.release }}
 
   windows:
-    if: inputs.windows
+    if: ${{ !cancelled() && inputs.windows }}
+    needs: linux # for its kernels
     uses: ./.github/workflows/fill.yml
     secrets: inherit
     with:
-      runner: '["self-hosted", "windows"]'
-      install-cuda: false
+      platforms: windows-x86_64
       matrix: ${{ inputs.matrix }}
       store: ${{ inputs.store }}
       fa-cache: ${{ inputs.fa-cache }}
+      release: ${{ inputs.release }}

@@ -16,6 +16,10 @@ on:
         description: Where pip gets fa-cache, such as git+URL@ref
         type: string
         required: true
+      platforms:
+        description: In place of the matrix file's, such as "linux-x86_64 linux-aarch64 windows-x86_64"
+        type: string
+        default: ''
       runner:
         description: The runner's labels, as JSON. One compile can need over 8 GB of memory
         type: string
@@ -50,6 +54,7 @@ env:
   FA_CACHE_STORES: ${{ inputs.store }}
   GITHUB_TOKEN: ${{ github.token }} # for ghcr.io, where the caller must allow `packages: write`
   MATRIX: ${{ inputs.matrix }}
+  PLATFORMS: ${{ inputs.platforms }}
 
 jobs:
   plan:
@@ -90,7 +95,7 @@ jobs:
           fi
       - id: plan
         run: | # sed puts each warning on the run's summary page
-          fa-cache matrix "$MATRIX" --github 2>&1 >> "$GITHUB_OUTPUT" |
+          fa-cache matrix "$MATRIX" --platforms "$PLATFORMS" --github 2>&1 >> "$GITHUB_OUTPUT" |
             sed 's/^fa-cache: warning: /::warning::/'
           cat "$GITHUB_OUTPUT"
 
@@ -147,7 +152,7 @@ jobs:
       - *cuda
       - *cuda-home
       - name: Build, import and publish
-        run: fa-cache matrix "$MATRIX" --run --cell "$CELL" --out dist
+        run: fa-cache matrix "$MATRIX" --platforms "$PLATFORMS" --run --cell "$CELL" --out dist
         env:
           CELL: ${{ matrix.cell }}
       - if: inputs.release != '' && hashFiles('dist/*.whl') != ''

@@ -1,6 +1,7 @@
 #include "cubins.h"
 
 #include <fstream>
+#include <iterator>
 #include <set>
 
 #include "entries.h"
@@ -29,12 +30,12 @@ const Piece* open_cubins(const PieceName& name) {
     const std::set<std::string> words{std::istream_iterator<std::string>(listing), {}};
     const ParamsForm form{params_size(name.family), words.count("short-philox") != 0};
     for (const auto& file : std::filesystem::directory_iterator(folder)) {
-        const std::string path = file.path().string();
+        const std::filesystem::path& path = file.path();
         try {
-            if (file.path().extension() == ".cubin") load_cubin_file(path, form);
+            if (path.extension() == ".cubin") load_cubin_file(path, form);
         } catch (const Failure& failure) {
-            throw Failure{FA_MISSING_KERNELS,
-                          path + ": " + failure.message + ". Install the kernels again."};
+            throw Failure{FA_MISSING_KERNELS, path.u8string() + ": " + failure.message +
+                                                  ". Install the kernels again."};
         }
     }
     return new Piece(launcher_piece(name.family, name.bf16, features_among(words)));

@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstring>
+#include <fstream>
 #include <memory>
+#include <sstream>
 #include <unordered_map>
 
 #include "driver.h"
@@ -112,10 +114,16 @@ void add_library(void* handle, const ParamsForm& form) {
 
 }  // namespace
 
-void load_cubin_file(const std::string& path, const ParamsForm& form) {
+void load_cubin_file(const std::filesystem::path& path, const ParamsForm& form) {
+#ifdef _WIN32  // where the driver could not be given every path, as it takes no wide text
+    std::ostringstream image;
+    image << std::ifstream(path, std::ios::binary).rdbuf();
+    load_cubin(image.str(), form);
+#else
     void* handle = nullptr;
     driver::cuLibraryLoadFromFile(&handle, path.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
     add_library(handle, form);
+#endif
 }
 
 void load_cubin(const std::string& image, const ParamsForm& form) {

@@ -5,6 +5,7 @@
 
 #include <cuda_runtime.h>
 
+#include <filesystem>
 #include <string>
 
 namespace fa {
@@ -22,7 +23,7 @@ struct ParamsForm {
 };
 
 // Each makes a cubin's kernels available. It stays loaded.
-void load_cubin_file(const std::string& path, const ParamsForm& form);
+void load_cubin_file(const std::filesystem::path& path, const ParamsForm& form);
 void load_cubin(const std::string& image, const ParamsForm& form);
 
 cudaError_t set_attribute(const void* function, cudaFuncAttribute attribute, int value);

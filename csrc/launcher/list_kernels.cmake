@@ -1,17 +1,24 @@
-# Lists the kernels that the host code in OBJECTS can launch, using the program NM. It writes
-# kernel_names.cpp, the launcher's table, and kernels.txt, which an import is checked against.
+# Lists the kernels that the host code in OBJECTS can launch. It writes kernel_names.cpp, the
+# launcher's table, and kernels.txt, which an import is checked against.
 cmake_minimum_required(VERSION 3.25)
-execute_process(COMMAND "${NM}" ${OBJECTS} OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+
+# Not every compiler brings an nm. A symbol is a string of its own, or ends its section's name.
+set(listing "")
+foreach(object IN LISTS OBJECTS)
+  file(STRINGS "${object}" strings REGEX "_Z")
+  string(APPEND listing ";${strings}")
+endforeach()
+string(REGEX REPLACE "[;.$]" " " listing "${listing}")
 
 set(tag B9fa_kernel) # see prelude.h
 set(letters "[A-Za-z0-9_]*")
-string(REGEX MATCHALL " [TW] _Z[N0-9]${letters}${tag}${letters}" symbols "${listing}")
+string(REGEX MATCHALL " _Z[N0-9]${letters}${tag}${letters}" symbols "${listing}")
 # GCC leaves the tag off a template that is in no namespace, as the kernels were before 2.7.4. Of
 # those that return nothing, the host's own take upstream's struct by reference.
-string(REGEX MATCHALL " W _Z[0-9]${letters}Ev${letters}" untagged "${listing}")
+string(REGEX MATCHALL " _Z[0-9]${letters}Ev${letters}" untagged "${listing}")
 list(FILTER untagged EXCLUDE REGEX "Ev$|RK?16Flash_.wd_params")
 list(APPEND symbols ${untagged})
-list(TRANSFORM symbols REPLACE "^ . " "")
+list(TRANSFORM symbols STRIP)
 list(REMOVE_DUPLICATES symbols)
 list(SORT symbols)
 list(LENGTH symbols count)

@@ -11,7 +11,7 @@ static void prepare_launch(const Params& params) {
 #include "../binding/launches.h"
 #include "flash_api.cpp"
 
-extern "C" __attribute__((visibility("default"))) PyObject* PyInit_flash_attn_2_cuda() {
+FA_EXPORTED PyObject* PyInit_flash_attn_2_cuda() {
     constexpr const char* kScript =
 #include "pytorch.inc"
         ;

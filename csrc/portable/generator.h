@@ -42,10 +42,16 @@ inline PhiloxState reserve_in_cxx(void* method, void* generator, uint64_t count)
     alignas(PhiloxState) unsigned char bytes[sizeof(AnyPhiloxState)];
     std::memset(bytes, kUnwritten, sizeof bytes);
     asm volatile("" : : "r"(bytes) : "memory");  // or the compiler may drop that memset
-    {
+    try {
         const std::lock_guard lock(GeneratorFields::of(generator).mutex);
         const auto reserve = reinterpret_cast<AnyPhiloxState (*)(void*, uint64_t)>(method);
         new (bytes) AnyPhiloxState(reserve(generator, count));
+    } catch (const std::exception&) {
+        throw;
+    } catch (...) {  // if our C++ library is libc++, it cannot read PyTorch's errors
+        throw Error(
+            "PyTorch's generator gave no random numbers for dropout: if a CUDA graph is being "
+            "captured, register the generator with it first");
     }
     const bool is_short = bytes[offsetof(PhiloxState, captured)] == kUnwritten;
     const size_t offset_ends = kOffset + (is_short ? sizeof(uint32_t) : sizeof(uint64_t));

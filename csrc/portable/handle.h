@@ -90,7 +90,7 @@ class Handle {
                                           reinterpret_cast<int32_t (*)(void*)>(table()[kDelete]));
         try {
             return sum(view, {dims.begin(), dims.size(), true}, false, {}, out.in_cxx()), true;
-        } catch (const std::exception&) {
+        } catch (...) {  // which alone catches PyTorch's errors if our C++ library is libc++
             return false;
         }
     }

@@ -29,8 +29,13 @@ struct PyModuleDef {
     void* tables_and_hooks[5]{};
 };
 
-// Weak, so that the linker accepts these as undefined and no others.
+#ifdef _WIN32  // CMakeLists.txt reads the names below, and links to python3.dll for them
+#define FA_PYTHON extern "C" __declspec(dllimport)
+#define FA_EXPORTED extern "C" __declspec(dllexport)
+#else  // weak, so that the linker accepts these as undefined and no others
 #define FA_PYTHON extern "C" __attribute__((weak, visibility("default")))
+#define FA_EXPORTED extern "C" __attribute__((visibility("default")))
+#endif
 FA_PYTHON PyObject _Py_NoneStruct;
 FA_PYTHON PyObject *PyExc_IndexError, *PyExc_RuntimeError, *PyExc_TypeError;
 FA_PYTHON void Py_IncRef(PyObject*);

@@ -7,6 +7,7 @@ has it.
 import ctypes
 import functools
 import re
+import sys
 from typing import Any
 
 import torch
@@ -70,7 +71,8 @@ view_of_new = _private("_dynamo.guards._reinterpret_tensor", as_strided)  # unkn
 
 def _address(symbol: str) -> int:
     """The address of a function in PyTorch's libraries, or 0 if there is none."""
-    function = getattr(ctypes.CDLL(torch._C.__file__), symbol, 0)
+    library = "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+    function = getattr(ctypes.CDLL(library), symbol, 0)
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
@@ -81,7 +83,8 @@ def _offset_of_cdata() -> int:
     return next((at * ctypes.sizeof(ctypes.c_size_t) for at in range(4) if words[at] == pointer), 0)
 
 
-# The C API is stable. C++ is called only in the releases whose classes are known.
+# The C API is stable. C++ is called only in the releases whose classes are known, and not on
+# Windows, where its functions have other names.
 _IS_KNOWN = [int(each) for each in re.findall(r"\d+", torch.__version__)[:2]] <= [2, 16]
 _OFFSET = _offset_of_cdata()
 _C_API = (
@@ -115,13 +118,22 @@ def default_generator(index: int) -> tuple[Any, int, int]:
     return describe_generator(torch.cuda.default_generators[index])
 
 
+def _reserve_by_offset(generator: Any, count: int) -> tuple[int, int, int, bool]:
+    """The only way that Python has before PyTorch 2.14. An offset is a multiple of 4."""
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "on this platform, dropout in a CUDA graph needs PyTorch 2.14 or later, and this is "
+            f"{torch.__version__}"
+        )
+    offset = generator.get_offset()
+    generator.set_offset(offset + (count + 3) // 4 * 4)
+    return ctypes.c_int64(generator.initial_seed()).value, offset, 0, False
+
+
 def philox_state(generator: Any, count: int) -> tuple[int, int, int, bool]:
     """Reserves `count` random numbers, and returns the fields of a `PhiloxState`."""
     if not hasattr(generator, "philox_state"):
-        raise RuntimeError(
-            f"the portable binding of flash_attn cannot do dropout with torch {torch.__version__}:"
-            " run `fa-cache install --binding native`"
-        )
+        return _reserve_by_offset(generator, count)
     seed, offset, offset_in_graph = generator.philox_state(count)
     read = data_ptr if seed.is_cuda else item
     return read(seed), read(offset), item(offset_in_graph), seed.is_cuda

@@ -95,8 +95,7 @@ def test_if_the_launcher_does_not_compile_nothing_is_imported_for_it(machine, tr
         ({"CMAKE_TOOLCHAIN_FILE": "set(CMAKE_CXX_FLAGS_INIT -g)"}, "", True),
         ({"CMAKE_TOOLCHAIN_FILE": "set(CMAKE_CUDA_FLAGS_INIT -DUNFUSE_FMA)"}, "", False),
         ({"CMAKE_TOOLCHAIN_FILE": "add_compile_definitions(UNFUSE_FMA)"}, "", False),
-        ({"CMAKE_CXX_COMPILER": "x86_64-w64-mingw32-g++.exe"}, "os=windows", True),
-        ({"CMAKE_CXX_COMPILER": "clang++.exe"}, "os=windows", False),
+        ({"CMAKE_CXX_COMPILER": "cl.exe"}, "os=windows", True),  # which Zig compiles
     ],
 )
 def test_what_the_parent_project_decides(tmp_path, variables, target, has_launcher):

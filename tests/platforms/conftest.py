@@ -1,8 +1,13 @@
+import zipfile
+from functools import partial
+
 import pytest
 
 from fa_cache.target import toolkit
 from fa_cache.target.host import this_host
-from support.machine import from_conda_forge
+from support.machine import REPOSITORY, from_conda_forge, part
+from support.platforms import ZigBuild, launches
+from support.programs import build_driver
 
 
 @pytest.fixture
@@ -23,3 +28,30 @@ def cuda12(shared):
         from_conda_forge(folder / "env", *packages)
 
     return shared("cuda12", make) / "env"
+
+
+@pytest.fixture(scope="session")
+def zig_build(shared, imported, sources):
+    """Gives the `ZigBuild` of a platform. Each takes minutes."""
+
+    def build(platform):
+        def make(folder):
+            ZigBuild(folder, platform).make(imported.store, sources("2.8.3"))
+
+        return ZigBuild(shared(f"zig-{platform}", make), platform)
+
+    return build
+
+
+@pytest.fixture
+def gccs_launches(machines, imported, built):
+    """What the driver is given on x86-64, by the wheel that GCC built."""
+    machine = machines("gcc", MOCK_ARCH=90, LD_LIBRARY_PATH=".", MOCK_TORCH="./mock.so")
+    stores = f"{imported.store},{built.flags[-1]}"
+    wheel = machine.cli("wheel", "--archs", "90", "--stores", stores, "--mode", "require").out
+    with zipfile.ZipFile(wheel.strip()) as archive:
+        archive.extractall(machine.root / "site")
+    build_driver(machine.root)
+    mock = REPOSITORY / "tests/portable/mock_torch.cpp"
+    machine.set(PYTHONPATH="site").run("g++", "-shared", "-fPIC", mock, "-o", "mock.so")
+    return launches(partial(machine.run, part("FA_TEST_TORCH_PYTHON")), imported)

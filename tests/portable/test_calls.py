@@ -29,11 +29,7 @@ def unpacked(shared, imported, built):
 @pytest.fixture
 def check_calls(machine, shared, unpacked):
     def check(python, *flags, **env):
-        libraries = next(Path(python).parents[1].glob("lib/python3.*/site-packages/torch/lib"))
-        linked = ["-Wl,--no-as-needed", libraries / "libtorch_cpu.so", f"-Wl,-rpath,{libraries}"]
-        machine.run(
-            "g++", "-shared", "-fPIC", *flags, HERE / "mock_torch.cpp", *linked, "-o", "m.so"
-        )
+        machine.run("g++", "-shared", "-fPIC", *flags, HERE / "mock_torch.cpp", "-o", "m.so")
         machine.set(LD_LIBRARY_PATH=shared("mock-driver", build_driver), MOCK_ARCH=90)
         machine.set(MOCK_TORCH=machine.root / "m.so", PYTHONPATH=unpacked, **env)
         machine.run(python, "-c", "import flash_attn")
@@ -45,7 +41,7 @@ def check_calls(machine, shared, unpacked):
 
 @pytest.mark.parametrize(
     ("flags", "future"),
-    [([], ""), (["-DOLD"], ""), ([], "1")],
+    [([], ""), (["-DOLD"], ""), ([], "2.13")],
     ids=["today's generator", "2.1's generator", "only public functions"],
 )
 def test_calls(check_calls, flags, future):

@@ -1,8 +1,7 @@
 // A mock of NVIDIA's driver, with one GPU of the arch MOCK_ARCH that runs nothing.
 // It finds kernels by name in real cubins, and prints the name of each that is launched.
-#include <elf.h>
-
 #include <algorithm>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -38,9 +37,9 @@ int cuDeviceGetAttribute(int* value, int which, int) {
 }
 
 int cuLibraryLoadData(void** library, const char* image) {
-    const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(image);
-    if (std::memcmp(image, ELFMAG, SELFMAG) != 0) return 200;
-    const size_t size = header.e_shoff + size_t{header.e_shnum} * header.e_shentsize;
+    if (std::memcmp(image, "\177ELF", 4) != 0) return 200;
+    const auto sections = reinterpret_cast<const uint16_t*>(image + 58);  // their size and number
+    const size_t size = *reinterpret_cast<const uint64_t*>(image + 40) + sections[0] * sections[1];
     return give(library, new std::string(image, size));
 }
 
@@ -60,9 +59,13 @@ int cuPointerGetAttribute(void*, int, void*) { return !mock_has_peer_access; }
 // The latest launch's stream, and the start of its first parameter.
 void* mock_stream;
 char mock_parameter[512];
+// If set, it is told of each launch: its grid, block and shared memory, and its parameters.
+void (*mock_on_launch)(const char* kernel, const int* shape, void** parameters);
 
-int cuLaunchKernel(const char* kernel, int, int, int, int, int, int, int, void* stream,
-                   void** parameters) {
+int cuLaunchKernel(const char* kernel, int x, int y, int z, int i, int j, int k, int bytes,
+                   void* stream, void** parameters) {
+    const int shape[] = {x, y, z, i, j, k, bytes};
+    if (mock_on_launch) return mock_on_launch(kernel, shape, parameters), 0;
     mock_stream = stream;
     std::memcpy(mock_parameter, parameters[0], sizeof mock_parameter);
     return std::printf("launched %s\n", kernel) < 0;

@@ -76,7 +76,7 @@ def _driver() -> str:
 def _host(settings: Settings) -> str:
     host = target_host(settings.target)
     versions = [f"{name} {v}" for name, v in sorted(host.versions.items())]
-    return ", ".join([f"{host.os}-{host.machine}", *versions])
+    return ", ".join([str(host.platform), *versions])
 
 
 def _archs(settings: Settings) -> str:
@@ -89,7 +89,7 @@ def _archs(settings: Settings) -> str:
 def _compiler() -> str:
     path = shutil.which(os.environ.get("CUDAHOSTCXX") or os.environ.get("CXX") or "c++")
     banner = output_or_none([path, "--version"]) if path else None
-    return f"{banner.splitlines()[0]} at {path}" if banner else "none: only hits will work"
+    return f"{banner.splitlines()[0]} at {path}" if banner else "none: kernels cannot be compiled"
 
 
 def _torch(python: str | None, settings: Settings) -> Iterator[Check]:

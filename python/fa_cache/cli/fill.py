@@ -136,7 +136,7 @@ def _plan_or_build(arguments: Arguments, session: Session) -> int:
     from fa_cache.farm.matrix import read_matrix
     from fa_cache.farm.plan import make_plan
 
-    matrix, publisher = read_matrix(arguments.file), Publisher(session)
+    matrix, publisher = read_matrix(arguments.file, arguments.platforms), Publisher(session)
     plan = make_plan(matrix, session, publisher.target)
     if arguments.github:
         seconds = duration_flag("--shard-time", arguments.shard_time) or 1
@@ -199,6 +199,9 @@ def add_commands(commands: Commands) -> None:
     settings = (*STORE_SETTINGS, "target", "binding", "signing-key", "torch-index")
     parser = add_command(commands, "matrix", matrix_command, settings)
     parser.add_argument("file", type=Path, metavar="FILE", help="the matrix, in TOML")
+    parser.add_argument(
+        "--platforms", default="", metavar="LIST", help="in place of the file's, as windows-x86_64"
+    )
     doing = parser.add_mutually_exclusive_group()
     doing.add_argument("--run", dest="execute", action="store_true", help="build, test and publish")
     doing.add_argument("--github", action="store_true", help="print the jobs for $GITHUB_OUTPUT")

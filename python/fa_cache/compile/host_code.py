@@ -16,15 +16,18 @@ from fa_cache.model import keys
 from fa_cache.model.match import Mismatch
 from fa_cache.model.request import Project
 from fa_cache.target.budget import job_budget
-from fa_cache.target.host import Host, this_host
+from fa_cache.target.compilers import named_command
+from fa_cache.target.host import Host, this_host, this_platform
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError
+from fa_cache.util.programs import output_or_none
 
 _LISTS = """\
 cmake_minimum_required(VERSION 3.25)
 project(probe LANGUAGES CXX)
 add_library(probe MODULE probe.cpp)
+set_target_properties(probe PROPERTIES CXX_STANDARD 17)
 target_link_libraries(probe PRIVATE ${CMAKE_DL_LIBS})
 if(STATIC_LIBSTDCXX AND NOT WIN32)
   file(WRITE "${CMAKE_BINARY_DIR}/exports.map" "{ global: probe; local: *; };")
@@ -38,6 +41,9 @@ if(OLD_GLIBC)
 endif()
 install(TARGETS probe DESTINATION lib)
 """
+
+
+NOT_BUILT = "not built"  # the field of a refusal, if the compiler is missing or fails
 
 
 class Probe(NamedTuple):
@@ -55,16 +61,36 @@ def _is_like_this_machine(host: Host) -> bool:
     return not forecast.refusal(host, glibc, platform=keys.platform_key(here))
 
 
+def system_arguments(host: Host, toolchain: Toolchain) -> list[str]:
+    """What tells CMake of a build for Windows on Linux, or the reverse, with no toolchain file."""
+    is_the_same = (host.os == "windows") == (this_platform().os == "windows")
+    name = "Windows" if host.os == "windows" else "Linux"
+    return [] if is_the_same or toolchain.file else [f"-DCMAKE_SYSTEM_NAME={name}"]
+
+
+@cache
+def _links(command: tuple[str, ...], pinned: frozenset[tuple[str, str]], probe: Probe) -> bool:
+    """Whether a compiler for this Linux links `probe`. That is far quicker to ask than CMake."""
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "probe.cpp")).write_text(probe.source)
+        flags = ["-std=c++17", "-shared", "-fPIC", "-static-libstdc++", "-o", f"{folder}/probe"]
+        environment = Toolchain(pinned=dict(pinned)).environment
+        return output_or_none([*command, source, *flags], environment) is not None
+
+
 @cache
 def _build_probe(
-    variables: frozenset[tuple[str, str]], pinned: frozenset[tuple[str, str]], probe: Probe
+    variables: frozenset[tuple[str, str]],
+    pinned: frozenset[tuple[str, str]],
+    probe: Probe,
+    system: tuple[str, ...],
 ) -> binary.Binaries | None:
-    """What the tiny library needs, or None if it does not build: a real build will say why."""
+    """What the tiny library needs, or None if it does not build."""
     with tempfile.TemporaryDirectory() as name, log.quiet():
         folder = Path(name)
         (folder / "CMakeLists.txt").write_text(_LISTS)
         (folder / "probe.cpp").write_text(probe.source)
-        arguments = [f"-DSTATIC_LIBSTDCXX={probe.is_static}", "-DCMAKE_BUILD_TYPE="]
+        arguments = [f"-DSTATIC_LIBSTDCXX={probe.is_static}", "-DCMAKE_BUILD_TYPE=", *system]
         if probe.is_for_old_glibc:
             arguments.append(f"-DOLD_GLIBC={csrc_dir().as_posix()}/common/old_glibc.cmake")
         project = Project(folder, arguments, Toolchain(dict(variables), dict(pinned)))
@@ -85,13 +111,18 @@ def _platform(found: binary.Binaries) -> Mapping[str, str]:
 def host_code_refusal(host: Host, toolchain: Toolchain, probe: Probe) -> Mismatch | None:
     """Why a lookup on `host` would refuse `probe` as the toolchain's C++ compiler builds it.
 
-    Nothing is built for a host that is like this machine.
+    For a host that is like this machine, only a probe that Zig could build instead is tried.
     """
-    if _is_like_this_machine(host):
-        return None
-    found = _build_probe(
-        frozenset(toolchain.variables.items()), frozenset(toolchain.pinned.items()), probe
+    command, pinned = (
+        named_command("CXX", toolchain) or ["c++"],
+        frozenset(toolchain.pinned.items()),
     )
+    if _is_like_this_machine(host):
+        is_plain = host.os != "windows" and not toolchain.file
+        if not probe.is_for_old_glibc or (is_plain and _links(tuple(command), pinned, probe)):
+            return None
+    system = tuple(system_arguments(host, toolchain)) if probe.is_for_old_glibc else ()
+    found = _build_probe(frozenset(toolchain.variables.items()), pinned, probe, system)
     if not found or not found.systems:
-        return None
+        return Mismatch(NOT_BUILT, f"{command[0]} is missing, too old, or not for {host.platform}")
     return forecast.refusal(host, found.minimums, platform=_platform(found))

@@ -23,6 +23,7 @@ from fa_cache.target.version import Version
 from fa_cache.util import files, log
 
 _NEW_IN_GLIBC = re.compile(r"(?m)^(extern |__func__).* (rsqrt|sinpi|cospi)f?\(\w+ \w\)")
+_WITH_HEADERS = ("nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl")
 
 
 def pins_for(glibc: Version, machine: str) -> list[pins.PinnedNvcc]:
@@ -43,12 +44,24 @@ def pins_here(toolchain: Toolchain, downloads: Downloads | None = None) -> list[
     return sorted(fitting, key=lambda pin: not all(in_bundles(f, bundles) for f in pin.files))
 
 
-def _from_wheels(wheels: Sequence[Path], work: Path, folder: Path) -> None:
+def _get(pinned: Sequence[pins.PinnedFile], downloads: Downloads, work: Path) -> list[Path]:
+    return [
+        bundled(each, downloads.bundles) or download(each, work, downloads.timeout)
+        for each in pinned
+    ]
+
+
+def _unzip(wheels: Sequence[Path], work: Path) -> Path:
+    """Unpacks NVIDIA's wheels in `work`, and returns the folder that they share."""
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(work)
     (root,) = work.glob("nvidia/cu[0-9]*")
-    root.rename(folder)
+    return root
+
+
+def _from_wheels(wheels: Sequence[Path], work: Path, folder: Path) -> None:
+    _unzip(wheels, work).rename(folder)
     for program in (*folder.glob("bin/*"), *folder.glob("nvvm/bin/*")):
         program.chmod(0o755)
     (runtime,) = folder.glob("lib/libcudart.so.*")
@@ -77,12 +90,28 @@ def _fetch(pin: pins.PinnedNvcc, downloads: Downloads, folder: Path) -> None:
     )
     with files.temporary(folder.parent) as work:
         work.mkdir()
-        paths = [
-            bundled(each, downloads.bundles) or download(each, work, downloads.timeout)
-            for each in pin.files
-        ]
+        paths = _get(pin.files, downloads, work)
         (_from_wheels if paths[0].suffix == ".whl" else _from_conda_packages)(paths, work, folder)
     (folder / "lib64").symlink_to("lib")  # where nvcc and CMake look
+
+
+def _fetch_headers(pin: pins.PinnedNvcc, downloads: Downloads, folder: Path) -> None:
+    log.say(
+        f"CUDA {pin.cuda}'s headers (6 MB, under NVIDIA's licence) go into the local cache; "
+        "download-toolkit=false forbids that"
+    )
+    wheels = [each for each in pin.files if isinstance(each, pins.PinnedWheel)]
+    with files.temporary(folder.parent) as work:
+        work.mkdir()
+        paths = _get([each for each in wheels if each.project in _WITH_HEADERS], downloads, work)
+        (_unzip(paths, work) / "include").rename(folder)
+
+
+def download_headers(downloads: Downloads) -> Path:
+    """The folder of a pinned CUDA's headers. They are the same for every platform."""
+    pin = pins.nvccs("x86_64")[0]
+    folder = downloads.folder / f"toolkit-cuda-{pin.cuda}-headers"
+    return fetch_once(folder, "CUDA's headers", partial(_fetch_headers, pin, downloads))
 
 
 def download_toolkit(pin: pins.PinnedNvcc, downloads: Downloads) -> Toolkit | None:

@@ -184,6 +184,16 @@ def installed_choice(need: ToolkitNeed) -> Toolkit | None:
     return choice if isinstance(choice, Toolkit) else None
 
 
+def installed_for_headers(need: ToolkitNeed) -> Toolkit | None:
+    """The same for a compile that needs no nvcc, whose headers can be downloaded on any machine."""
+    try:
+        return installed_choice(need)
+    except NoCompilerError:
+        if need.downloads and not named_compiler(need.vendor, need.chosen):
+            return None
+        raise
+
+
 def check_toolkit(need: ToolkitNeed) -> None:
     """Raises the error that `require_toolkit` would, as far as is known with no download.
 

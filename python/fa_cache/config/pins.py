@@ -20,7 +20,7 @@ class PinnedRelease(NamedTuple):
 class PinnedWheel(NamedTuple):
     project: str
     version: str
-    machine: str  # or `any`
+    machine: str  # of a Linux wheel; or a whole platform tag, such as `any` or `win_amd64`
     sha256: str
 
     @property
@@ -87,6 +87,13 @@ def prebuilt(project: str) -> PinnedPackage:
 def requirement(project: str) -> PinnedWheel:
     """The wheel that a bundle has of a package's requirement."""
     return PinnedWheel(project, machine="any", **_pins()["requirements"][project])
+
+
+def zig(machine: str) -> PinnedWheel | None:
+    """The wheel of the C++ compiler that runs on `machine`, if there is one."""
+    pin = _pins()["zig"]
+    sha256 = pin["sha256"].get(machine)
+    return PinnedWheel("ziglang", pin["version"], machine, sha256) if sha256 else None
 
 
 def prebuilt_hashes() -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -118,11 +118,13 @@ def _with_its_cost(known: Known, seconds: float) -> Known:
     return known._replace(origin=replace(known.origin, facts=facts))
 
 
-def _compile(job: Job, folder: Path, meanwhile: Callable[[], object]) -> None:
-    """Compiles the missing pieces in `folder`, and deletes it unless a later build can use it."""
+def _compile(
+    job: Job, group: Sequence[Piece], folder: Path, meanwhile: Callable[[], object]
+) -> None:
+    """Compiles the missing pieces of `group` in `folder`, and deletes that unless it is of use."""
     plan, session, tree, publish = job.plan, job.session, job.tree, job.publisher()
     request, mode = plan.request, session.settings.mode
-    pieces = {piece.label: piece for piece in plan.missing}
+    pieces = {piece.label: piece for piece in plan.missing if plan.form(piece) in group}
     forms = {label: plan.form(piece) for label, piece in pieces.items()}
     stop_leftovers(folder / "build")
     if mode == "rebuild":
@@ -184,7 +186,10 @@ def compile_missing(job: Job, meanwhile: Callable[[], object] = lambda: None) ->
     with _build_folder(job) as folder:
         fetch_hits(job.offline())  # a build that we waited for may have made them
         if job.plan.missing:
+            *earlier, last = job.plan.request.builds(list(map(job.plan.form, job.plan.missing)))
             with job.reporter.compiling(job.plan):
-                _compile(job, folder.resolve(), meanwhile)
+                for number, group in enumerate(earlier):
+                    _compile(job, group, folder.resolve() / str(number), meanwhile)
+                _compile(job, last, folder.resolve(), meanwhile)
         else:
             job.reporter.built_meanwhile(job.plan)

@@ -23,9 +23,19 @@ from fa_cache.util.parallel import in_parallel
 _MOST_PACKED_AT_ONCE = 4  # each takes about 70 MB
 
 
+def _check_the_rest_can_be_compiled(job: Job) -> None:
+    """Raises now the error that a compile would, of the pieces that no importer may have."""
+    ahead = replace(job.plan, offered={})
+    for importer, offer in offers.ask_each(ahead, job.session):
+        ahead.offered |= dict.fromkeys(offer.pieces, importer.name)
+    building.check_can_compile(job._replace(plan=ahead))
+
+
 def import_missing(job: Job) -> None:
     """Asks each importer for what the plan still lacks, and stages what it has."""
     plan, session = job.plan, job.session
+    if session.settings.mode == "auto" and plan.request.lacks_a_compiler():
+        _check_the_rest_can_be_compiled(job)
     for importer, offer in offers.ask_each(plan, session) if session.reads_caches else ():
         if not offer.pieces:
             continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -12,6 +13,7 @@ from fa_cache.engine.provide import provide
 from fa_cache.farm.matrix import Cell, Matrix
 from fa_cache.farm.plan import cell_settings
 from fa_cache.lookup.plan import Plan
+from fa_cache.pytorch.environment import find_environment
 from fa_cache.pytorch.interpreter import Environment
 from fa_cache.recipes import package_recipe
 from fa_cache.recipes.base import PackageRequest
@@ -86,14 +88,17 @@ class Runner:
             package_recipe(session.settings.package),
         )
         with files.temporary(session.local.scratch) as work:
-            if not cell.python:
+            if not cell.has_a_wheel:
                 self.publisher.send(provide(recipe.request(session, call), session, work).manifests)
                 return "kernels"
-            environment = _environment(cell, session.settings.torch_index, work / "env")
-            path, plan = self._wheel(cell, environment, session, call)
-            python = environment.executable
-            wheel = Wheel.unpack(path, work / "wheel")
-            install_wheel(wheel, recipe.wheel, python, site_packages(python))
+            if cell.platform:
+                environment = replace(find_environment(sys.executable), torch="", cuda="")
+                path, plan = write_wheel(environment, session, self.out, Packing(), call)
+            else:
+                environment = _environment(cell, session.settings.torch_index, work / "env")
+                path, plan = self._wheel(cell, environment, session, call)
+                wheel, python = Wheel.unpack(path, work / "wheel"), environment.executable
+                install_wheel(wheel, recipe.wheel, python, site_packages(python))
             self.publisher.send(plan.manifests)
             send_wheel(self.publisher.target.store, path, plan, environment, session.settings)
             return path.name

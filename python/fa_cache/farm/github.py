@@ -51,7 +51,7 @@ def _wheel_jobs(cells: Sequence[Cell]) -> list[object]:
     """A job for each wheel, or if there would be too many, for a few that share a toolkit."""
     by_toolkit: dict[tuple[str, str], dict[str, list[str]]] = {}
     for cell in cells:
-        wheel = cell.source if cell.shared_toolkit else cell.name
+        wheel = cell.source + cell.platform if cell.shared_toolkit else cell.name
         by_toolkit.setdefault((cell.vendor, cell.builder), {}).setdefault(wheel, []).append(
             cell.name
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from fa_cache.config.toml import as_text
 from fa_cache.config.values import parse_package
 from fa_cache.target.arch import Arch
 from fa_cache.target.archs import archs_in
-from fa_cache.target.host import Host
+from fa_cache.target.host import PLATFORMS, Platform, this_platform
 from fa_cache.util import wording
 from fa_cache.util.errors import UsageError
 from fa_cache.util.redaction import redact
@@ -26,13 +26,14 @@ _AXES = {
     "torch": r"\d+\.\d+(\.\d+)?|nightly",
     "cuda": r"\d+\.\d+",
     "rocm": r"\d+\.\d+",
+    "platform": "|".join(map(str, PLATFORMS)),
 }
 _KEYS = [*_AXES, "package", "archs", "kernels", "exclude"]
 
 
 @dataclass(frozen=True, order=True)
 class Cell:
-    """An environment to get a wheel for and import it in, or with no `python`, kernels alone."""
+    """An environment to import a wheel in, or a `platform` to make one for, or kernels alone."""
 
     source: str
     vendor: str
@@ -40,6 +41,11 @@ class Cell:
     python: str = ""
     torch: str = ""
     shared_toolkit: str = ""  # if it shares its source's portable wheel, the CUDA that builds that
+    platform: str = ""
+
+    @property
+    def has_a_wheel(self) -> bool:
+        return bool(self.python or self.platform)
 
     @property
     def builder(self) -> str:
@@ -49,7 +55,8 @@ class Cell:
     @property
     def name(self) -> str:
         words = [redact(self.source), f"{self.vendor}{self.toolkit}"]
-        return " ".join(words + ([f"py{self.python}", f"torch{self.torch}"] if self.python else []))
+        words += [f"py{self.python}", f"torch{self.torch}"] if self.python else []
+        return " ".join(filter(None, [*words, self.platform]))
 
     @property
     def abi(self) -> str:
@@ -80,20 +87,33 @@ class Matrix:
 
     def _excluded(self, cell: Cell) -> bool:
         has = {"source": cell.source, "python": cell.python, "torch": cell.torch}
-        has[cell.vendor] = cell.toolkit
+        has |= {cell.vendor: cell.toolkit, "platform": cell.platform or str(this_platform())}
         return any(
             all(has.get(n) in values for n, values in rule.items()) for rule in self.exclusions
         )
 
-    def cells(self, host: Host) -> Iterator[Cell]:
-        """Every cell that is not excluded. Only CUDA on Linux has wheels."""
-        axes = self.axes
-        for vendor in ("cuda", "rocm"):
-            wheels = vendor == "cuda" and host.os == "linux" and axes["python"]
-            pairs = list(product(axes["python"], axes["torch"])) if wheels else [("", "")]
-            for source, toolkit, pair in product(axes["source"], axes[vendor], pairs):
-                if not self._excluded(cell := Cell(source, vendor, toolkit, *pair)):
-                    yield cell
+    def _cuda_cells(self, source: str, toolkit: str, target: Platform) -> Iterator[Cell]:
+        """A wheel can be imported only on this machine's platform."""
+        axes, kernels = self.axes, Cell(source, "cuda", toolkit)
+        if not axes["python"] and not axes["platform"]:
+            yield kernels
+            return
+        for platform in axes["platform"] or [str(target)]:
+            if axes["python"] and platform == str(this_platform()):
+                for python, torch in product(axes["python"], axes["torch"]):
+                    yield replace(kernels, python=python, torch=torch)
+            else:
+                yield replace(kernels, platform=platform)
+
+    def cells(self, target: Platform) -> list[Cell]:
+        """Every cell that is not excluded. Only CUDA has wheels."""
+        axes, every = self.axes, []
+        for source, toolkit in product(axes["source"], axes["cuda"]):
+            every += list(self._cuda_cells(source, toolkit, target))
+        every += [
+            Cell(source, "rocm", rocm) for source, rocm in product(axes["source"], axes["rocm"])
+        ]
+        return [cell for cell in every if not self._excluded(cell)]
 
 
 def _source(typed: str, where: str) -> Spelled:
@@ -113,9 +133,13 @@ def _values(table: Mapping[str, object], name: str, where: str) -> list[str]:
                 f'source = "{Settings.source}", python = "3.12", '
                 'torch = "2.9" or "nightly", cuda = "12.8"'
             )
-            raise UsageError(
-                f"`{name}` in {where} cannot be {value!r}", f"write such as {examples}"
+            is_platform = name == "platform"
+            fix = (
+                f"choose from {', '.join(map(str, PLATFORMS))}"
+                if is_platform
+                else f"write such as {examples}"
             )
+            raise UsageError(f"`{name}` in {where} cannot be {value!r}", fix)
     return values
 
 
@@ -146,9 +170,12 @@ def _reject_unknown(table: object, known: list[str], where: str) -> Mapping[str,
     return table
 
 
-def read_matrix(path: Path) -> Matrix:
+def read_matrix(path: Path, platforms: str = "") -> Matrix:
+    """`platforms`, which are separated by commas or spaces, replace the file's if there are any."""
     table = _reject_unknown(read_toml(path), _KEYS, str(path))
     axes = {name: _axis(table, name, str(path)) for name in _AXES}
+    given = {"platform": platforms.replace(",", " ").split()}
+    axes["platform"] = _axis(given, "platform", "--platforms") or axes["platform"]
     axes["source"] = axes["source"] or [Settings.source]
     if not axes["cuda"] + axes["rocm"] or bool(axes["python"]) != bool(axes["torch"]):
         raise UsageError(

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from fa_cache.config.settings import Settings
+from fa_cache.config.values import NATIVE
 from fa_cache.farm import shards
 from fa_cache.farm.matrix import Cell, Matrix
 from fa_cache.local.cache import LocalCache
@@ -16,7 +17,7 @@ from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session
 from fa_cache.stores.catalog import Catalog
 from fa_cache.target.arch import spell
-from fa_cache.target.host import target_host
+from fa_cache.target.host import target_platform, this_platform
 from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, UsageError
@@ -24,6 +25,7 @@ from fa_cache.wheels import publish, pytorch
 from fa_cache.wheels.requests import is_portable
 
 _IMPORT_SECONDS = 10
+_PLATFORM_SECONDS = 150  # for a launcher, a binding and the C++ library of their compiler
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class FarmPlan:
 
 def cell_settings(cell: Cell, matrix: Matrix, settings: Settings) -> Settings:
     """The settings for one cell. Its target runs that toolkit's code, and no newer one's."""
+    system, _, machine = cell.platform.partition("-")
+    platform = (f"os={system}", f"machine={machine}") if cell.platform else ()
     return replace(
         settings,
         package=matrix.package_under(settings),
@@ -63,6 +67,7 @@ def cell_settings(cell: Cell, matrix: Matrix, settings: Settings) -> Settings:
         target=(
             *(t for t in settings.target if not t.startswith("driver")),
             f"{cell.vendor}={cell.builder}",
+            *platform,
         ),
     )
 
@@ -81,49 +86,70 @@ def _kernel_build(
     return KernelBuild(cell, found.pieces, found.missing)
 
 
-def _as_published(cell: Cell, torch_index: str, machine: str) -> Cell | None:
+def _as_published(cell: Cell, torch_index: str) -> Cell | None:
     """`cell` with the exact version of PyTorch that it means, or None if there is none."""
     if not cell.python:
         return cell
-    torch = pytorch.newest(torch_index, cell.torch, cell.label, cell.abi, machine)
+    torch = pytorch.newest(
+        torch_index, cell.torch, cell.label, cell.abi, this_platform().in_wheel_tags
+    )
     return replace(cell, torch=torch) if torch else None
+
+
+def _check_has_a_portable_wheel(cell: Cell, settings: Settings) -> None:
+    if not package_recipe(settings.package).portable_fit or settings.binding == NATIVE:
+        raise UsageError(
+            f"a wheel for {cell.platform} would have the native binding, for one PyTorch",
+            "run the matrix on that platform, and name python and torch",
+        )
+
+
+def _is_stored(cell: Cell, request: PackageRequest, settings: Settings, stored: set[str]) -> bool:
+    wanted = ("", "", "") if cell.platform else (cell.abi, cell.torch, cell.toolkit)
+    return publish.identity(request, settings, *wanted) in stored
 
 
 def make_plan(matrix: Matrix, session: Session, store: Catalog) -> FarmPlan:
     plan, settings = FarmPlan(), session.settings
-    host, package = target_host(settings.target), matrix.package_under(settings)
+    target, package = target_platform(settings.target), matrix.package_under(settings)
     recipe = package_recipe(package)
     for toolkit in (t for t in matrix.axes["cuda"] if Version.parse(t) < recipe.oldest_cuda):
         raise UsageError(
             f"CUDA {toolkit} cannot compile {package}", f"name {recipe.oldest_cuda} or newer"
         )
+
+    def request_for(cell: Cell) -> PackageRequest:
+        return recipe.request(replace(session, settings=cell_settings(cell, matrix, settings)))
+
     stored = publish.identities(store.store)
     # The oldest CUDA builds a source's one portable wheel, and the kernels for its whole major.
     oldest: dict[str, str] = {}
     requests: dict[tuple[str, str, int], PackageRequest] = {}
-    for wanted in sorted(matrix.cells(host), key=lambda each: Version.parse(each.toolkit)):
-        cell = _as_published(wanted, settings.torch_index, host.machine)
+    for wanted in sorted(matrix.cells(target), key=lambda each: Version.parse(each.toolkit)):
+        cell = _as_published(wanted, settings.torch_index)
         if cell is None:
             plan.dropped.append(wanted)
             continue
-        if cell.python and is_portable(replace(settings, package=package), cell.abi, cell.torch):
+        if cell.platform:
+            _check_has_a_portable_wheel(cell, replace(settings, package=package))
+            toolkit = oldest.setdefault(cell.source, cell.toolkit)
+            cell = replace(cell, toolkit=toolkit, shared_toolkit=toolkit)
+        elif cell.python and is_portable(replace(settings, package=package), cell.abi, cell.torch):
             cell = replace(cell, shared_toolkit=oldest.setdefault(cell.source, cell.toolkit))
         build = (cell.source, cell.vendor, Version.parse(cell.builder).major)
         if build not in requests:
-            for_cell = replace(session, settings=cell_settings(cell, matrix, settings))
-            requests[build] = recipe.request(for_cell)
-            alone = Cell(cell.source, cell.vendor, cell.builder)
+            requests[build] = request_for(alone := Cell(cell.source, cell.vendor, cell.builder))
             kernels = _kernel_build(alone, requests[build], session, store)
             plan.kernels += [kernels] if kernels.missing else []
             plan.seconds += kernels.seconds
-        if not cell.python or cell in plan.present + plan.wheels:
+        if not cell.has_a_wheel or cell in plan.present + plan.wheels:
             continue
-        if (
-            publish.identity(requests[build], settings, cell.abi, cell.torch, cell.toolkit)
-            in stored
+        if _is_stored(
+            cell, request_for(cell) if cell.platform else requests[build], settings, stored
         ):
             plan.present.append(cell)
         else:
             plan.wheels.append(cell)
-            plan.seconds += _IMPORT_SECONDS if cell.shared_toolkit else recipe.wheel.binding_seconds
+            seconds = _IMPORT_SECONDS if cell.shared_toolkit else recipe.wheel.binding_seconds
+            plan.seconds += _PLATFORM_SECONDS if cell.platform else seconds
     return plan

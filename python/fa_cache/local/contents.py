@@ -53,7 +53,7 @@ COPIES = Category("unpacked copies", "spares", COPY_NAME)
 WORK = (
     Category("sources", "sources", "(git|sdist)-[0-9a-f]{16}", _download_lock),
     Category("downloads", "sources", "prebuilt-[0-9a-f]{16}", _download_lock),
-    Category("toolkits", "sources", r"toolkit-cuda-[\d.]+-\w+", _download_lock),
+    Category("toolkits", "sources", r"toolkit-(cuda|zig)-[\d.]+-[\w-]+", _download_lock),
     Category("builds", "builds", ".+-[0-9a-f]{12}-[0-9a-f]{8}", _build_lock),
 )
 CAPPED = (COPIES, PIECES, *WORK)  # what `max-size` counts

@@ -212,6 +212,14 @@ class Request(ABC):
     def check_can_compile(self, pieces: Sequence[Piece]) -> None:  # noqa: B027
         """Raises an error if a compile of `pieces` is known to be in vain."""
 
+    def lacks_a_compiler(self) -> bool:
+        """Whether this machine can compile only what an import needs. This is quick to tell."""
+        return False
+
+    def builds(self, pieces: Sequence[Piece]) -> list[Sequence[Piece]]:
+        """`pieces` in the groups that can each be one `project`, in the order to build them."""
+        return [pieces]
+
     def alternatives(self, missing: Sequence[Piece]) -> list[list[Alternative]]:
         """Ways around a long compile. Of each list, the first that saves enough is offered."""
         return []

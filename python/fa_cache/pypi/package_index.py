@@ -120,20 +120,19 @@ def find_sdist(project: str, version: str, *, is_hash_known: bool = False) -> Li
     return _find(project, wanted, absent, is_hash_known=is_hash_known)
 
 
-def is_for_linux(platform_tag: str, machine: str) -> bool:
-    """Whether a wheel's platform tag is some Linux's on `machine`."""
-    return "linux" in platform_tag and platform_tag.endswith(f"_{machine}")
+def is_for(platform_tag: str, machine: str) -> bool:
+    """Whether a wheel's tag is some Linux's on `machine`, or is `machine`, as in `win_amd64`."""
+    is_linux = "linux" in platform_tag and platform_tag.endswith(f"_{machine}")
+    return is_linux or platform_tag == machine
 
 
 def find_wheel(project: str, version: str, machine: str) -> Link:
-    """A release's wheel for Linux on `machine`, or for `any`. The caller must check its hash."""
+    """A release's wheel that `is_for` that machine. The caller must check its hash."""
 
     def wanted(name: str) -> bool:
         found, number, _, tags = parse_wheel_filename(name)
         is_release = (found, number) == (canonicalize_name(project), Version(version))
-        return is_release and any(
-            t.platform == machine or is_for_linux(t.platform, machine) for t in tags
-        )
+        return is_release and any(is_for(tag.platform, machine) for tag in tags)
 
     absent = FaCacheError(
         f"the package index has no wheel of {project} {version}",

@@ -80,7 +80,7 @@ def describe() -> "dict[str, object]":
     python: dict[str, object] = {
         "implementation": sys.implementation.name,
         "python": "".join(map(str, sys.version_info[:2])),
-        "abi_flags": getattr(sys, "abiflags", ""),
+        "abi_flags": getattr(sys, "abiflags", "t" * ("free-threading" in sys.version)),
         "suffix": sysconfig.get_config_var("EXT_SUFFIX"),
         "python_include": sysconfig.get_paths()["include"],
     }

@@ -28,7 +28,7 @@ def describe() -> "dict[str, str]":
     return {
         "implementation": sys.implementation.name,
         "python": "".join(map(str, sys.version_info[:2])),
-        "abi_flags": getattr(sys, "abiflags", ""),
+        "abi_flags": getattr(sys, "abiflags", "t" * ("free-threading" in sys.version)),
         "torch": version.get("__version__") or "",
         "cuda": version.get("cuda") or "",
         "hip": version.get("hip") or "",

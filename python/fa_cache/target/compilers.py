@@ -122,6 +122,8 @@ def describe_compiler(language: str, toolchain: Toolchain) -> Compiler | None:
     command = named_command(language, toolchain) or [_default(language)]
     if Path(command[0]).stem == "hipcc":  # a wrapper itself, whose flags depend on the GPUs present
         return Compiler("hipcc", "", tuple(command[1:]), ()) if shutil.which(command[0]) else None
+    if Path(command[0]).stem == "zig":  # which has no dry run
+        return Compiler("Zig", "", tuple(command[2:]), ()) if shutil.which(command[0]) else None
     if (launcher := launcher_of(language, toolchain)) and Path(
         launcher[0]
     ).stem not in _COMPILER_CACHES:

@@ -6,10 +6,11 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fa_cache.target import driver
 from fa_cache.target.arch import Arch
@@ -21,6 +22,24 @@ from fa_cache.util.programs import output_or_none
 
 _MACHINES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 _STATED = ["os", "machine", "driver", "cuda", "rocm", "glibc", "glibcxx", "cxxabi"]
+
+
+class Platform(NamedTuple):
+    os: str
+    machine: str
+
+    def __str__(self) -> str:
+        return f"{self.os}-{self.machine}"
+
+    @property
+    def in_wheel_tags(self) -> str:
+        """How the platform tags of its wheels end."""
+        return "win_amd64" if self == WINDOWS else self.machine
+
+
+WINDOWS = Platform("windows", "x86_64")
+# Those that have both CUDA and PyTorch. A wheel for any of them can be made on any other.
+PLATFORMS = (Platform("linux", "x86_64"), Platform("linux", "aarch64"), WINDOWS)
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,10 @@ class Host:
     # The shared libraries that it can find; None if it is another machine.
     libraries: frozenset[str] | None = None
     stated: frozenset[str] = frozenset()  # the `versions` that the `target` setting gave
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.os, self.machine)
 
 
 def normal_machine(name: str) -> str:
@@ -90,6 +113,13 @@ def _rocm(libraries: Mapping[str, str]) -> Version | None:
 
 
 @cache
+def this_platform() -> Platform:
+    system = platform.system().lower()
+    is_musl = system == "linux" and not _glibc()
+    return Platform("linux-musl" if is_musl else system, normal_machine(platform.machine()))
+
+
+@cache
 def this_host(archs: tuple[Arch, ...] = (), compiler: str = "") -> Host:
     """This machine. `archs` and a parent project's GPU `compiler` decide which toolkit counts."""
     glibc, cuda = _glibc(), driver.driver_cuda()
@@ -99,13 +129,11 @@ def this_host(archs: tuple[Arch, ...] = (), compiler: str = "") -> Host:
     versions = libstdcxx_versions(libraries.get("libstdc++.so.6", ""))
     others = {"glibc": glibc, "cuda": cuda, "rocm": _rocm(libraries)}
     versions |= {name: found for name, found in others.items() if found}
-    system = platform.system().lower()
     return Host(
-        os="linux-musl" if system == "linux" and not glibc else system,
-        machine=normal_machine(platform.machine()),
+        *this_platform(),
         versions=versions,
         toolkit=toolkit.version.major_minor if toolkit and toolkit.vendor == "cuda" else None,
-        libraries=frozenset(libraries) if system == "linux" else None,
+        libraries=frozenset(libraries) if sys.platform == "linux" else None,
     )
 
 
@@ -125,8 +153,16 @@ def _parse_target(items: Iterable[str]) -> dict[str, str]:
     return stated
 
 
+def target_platform(target: Iterable[str]) -> Platform:
+    """This machine's platform, or the one that the `target` setting states."""
+    stated, here = _parse_target(target), this_platform()
+    system = stated.get("os", here.os)
+    usual = WINDOWS.machine if system == WINDOWS.os else here.machine
+    return Platform(system, normal_machine(stated.get("machine", usual)))
+
+
 def target_host(
-    target: Iterable[str],
+    target: Collection[str],
     archs: Iterable[Arch] = (),
     compiler: str = "",
     refine: Callable[[Host], Host] | None = None,
@@ -137,11 +173,9 @@ def target_host(
     """
     stated, host = _parse_target(target), this_host(tuple(archs), compiler)
     host = refine(host) if refine else host
-    system = stated.pop("os", host.os)
-    machine = normal_machine(stated.pop("machine", host.machine))
-    if (system, machine) != (host.os, host.machine):
-        host = Host(system, machine, toolkit=host.toolkit)
-    versions = {name: Version.parse(value) for name, value in stated.items()}
+    if (wanted := target_platform(target)) != host.platform:
+        host = Host(*wanted, toolkit=host.toolkit)
+    versions = {name: Version.parse(stated[name]) for name in stated.keys() - Platform._fields}
     if branch := versions.pop("driver", None):
         versions["cuda"] = driver.cuda_of_branch(branch.major)
     for name in versions.keys() & {"cuda", "rocm"}:

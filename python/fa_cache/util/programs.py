@@ -57,9 +57,10 @@ def run(
     fix: str = "",
     stdin: bytes = b"",
     seconds: float | None = LONGEST_RUN,
+    cwd: Path | None = None,
 ) -> Finished:
     """Runs `command` to its end. It is an error only if it cannot start or takes over `seconds`."""
-    with running(command, env, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with running(command, env, stdin=subprocess.PIPE, stderr=subprocess.PIPE, cwd=cwd) as process:
         try:
             out, err = process.communicate(stdin, seconds)
         except subprocess.TimeoutExpired:
@@ -75,9 +76,10 @@ def output(
     fix: str = "",
     stdin: bytes = b"",
     seconds: float = LONGEST_RUN,
+    cwd: Path | None = None,
 ) -> str:
     """What `command` prints. If it fails or runs for over `seconds`, an error that says so."""
-    done = run(command, env, fix, stdin, seconds)
+    done = run(command, env, fix, stdin, seconds, cwd)
     if done.status != 0:
         lines = (done.stderr or done.stdout).strip().splitlines()
         raise FaCacheError(f"{Path(command[0]).name} failed: " + "\n    ".join(lines[-12:]), fix)

@@ -52,7 +52,9 @@ class Packing(NamedTuple):
 
 
 def platform_tag(minimums: Mapping[str, Version], host: Host, *, is_locked: bool = False) -> str:
-    """The oldest manylinux that the binaries load on, or plain `linux` if none says it."""
+    """For Linux, the oldest manylinux that the binaries load on, or plain `linux` if none does."""
+    if host.os == "windows":
+        return host.platform.in_wheel_tags
     minor = max(17, minimums.get("glibc", (2, 17))[1])
     for name, table in _GLIBC_WITH.items():
         minor = max(

@@ -30,7 +30,6 @@ from fa_cache.session import Session
 from fa_cache.target.arch import spell
 from fa_cache.target.archs import find_archs
 from fa_cache.target.driver import describe_driver
-from fa_cache.target.host import target_host
 from fa_cache.target.version import Version
 from fa_cache.upkeep.publish import Sender, signing_key
 from fa_cache.util import files, log
@@ -47,8 +46,7 @@ def _with(session: Session, **settings: object) -> Session:
 
 def _request(environment: Environment, session: Session) -> PackageRequest:
     """The request for a wheel, or where there can be none, for the C API."""
-    archs, host = find_archs(session.settings.archs), target_host(session.settings.target)
-    if host.os == "windows" or any(arch.vendor != "cuda" for arch in archs):
+    if any(arch.vendor != "cuda" for arch in find_archs(session.settings.archs)):
         return package_recipe(session.settings.package).request(session)
     return wheel_request(session, as_binding_needs(environment, session))
 

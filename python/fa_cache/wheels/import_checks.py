@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shlex
 from contextlib import suppress
 from itertools import chain
@@ -52,10 +53,8 @@ def check_import(wheel: WheelFormat, python: str) -> Path:
 
 def check_loads(wheel: WheelFormat, python: str, folder: Path) -> None:
     """Raises an error unless `python` can load the libraries of the package in `folder`."""
-    libraries = [
-        *folder.glob(f"{wheel.extension}.abi3.so"),
-        *folder.glob(f"{wheel.libraries}/*.so"),
-    ]
+    module, library = (".pyd", ".dll") if os.name == "nt" else (".abi3.so", ".so")
+    libraries = [folder / (wheel.extension + module), *folder.glob(f"{wheel.libraries}/*{library}")]
     try:
         printed = output([python, "-c", _LOAD.format(wheel=wheel), *libraries])
     except FaCacheError as error:

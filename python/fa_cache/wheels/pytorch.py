@@ -52,7 +52,7 @@ def newest(template: str, torch: str, label: str, abi: str, machine: str) -> str
         for version, tag in _builds(index_url(template, torch, label))
         if is_meant(version)
         and (tag.abi, version.local or label) == (abi, label)
-        and package_index.is_for_linux(tag.platform, machine)
+        and package_index.is_for(tag.platform, machine)
     ]
     return max(found).public if found else None
 

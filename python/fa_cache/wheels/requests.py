@@ -22,14 +22,26 @@ from fa_cache.recipes.base import NoArchError, PackageRequest
 from fa_cache.session import Session
 from fa_cache.target.arch import TEGRA, Arch, spell
 from fa_cache.target.archs import find_archs
-from fa_cache.target.host import target_host
+from fa_cache.target.host import target_platform, this_platform
 from fa_cache.util import files, log
 from fa_cache.util.errors import CompileError, FaCacheError, UsageError
 
 Result = TypeVar("Result")
 
 
-def _native(environment: Environment, why: str) -> Interpreter:
+def _check_can_be_native(settings: Settings, why: str) -> None:
+    platform = target_platform(settings.target)
+    if platform.os == "windows":
+        fix = "use Linux or WSL, or what the portable binding serves (docs/installing.md)"
+    elif platform != this_platform():
+        fix = "make that wheel on such a machine"
+    else:
+        return
+    raise UsageError(f"no native binding can be made for {platform} here, and {why}", fix)
+
+
+def _native(environment: Environment, settings: Settings, why: str) -> Interpreter:
+    _check_can_be_native(settings, why)
     log.say(f"using the native binding, which is for one PyTorch and Python, because {why}")
     return probe(environment)
 
@@ -42,11 +54,17 @@ def is_portable(settings: Settings, abi: str, torch: str) -> bool:
 
 def as_binding_needs(environment: Environment, session: Session) -> Environment:
     """`environment` for a portable binding, or else the `Interpreter` that a native one needs."""
-    fit = package_recipe(session.settings.package).portable_fit
-    if not fit or session.settings.binding == NATIVE:
+    settings = session.settings
+    if not (fit := package_recipe(settings.package).portable_fit):
+        if target_platform(settings.target).os == "windows":
+            _check_can_be_native(settings, f"{settings.package} has no other")
         return probe(environment)
-    why = fit.why_not_for(environment.abi, environment.torch)
-    return _native(environment, why) if why else environment
+    if settings.binding == NATIVE:
+        _check_can_be_native(settings, "binding is set to native")
+        return probe(environment)
+    is_for_here = target_platform(settings.target) == this_platform()
+    why = fit.why_not_for(environment.abi, environment.torch) if is_for_here else ""
+    return _native(environment, settings, why) if why else environment
 
 
 def wheel_request(
@@ -61,7 +79,7 @@ def wheel_request(
 
     if find_archs(settings.archs) or not session.reads_caches:
         return for_archs(settings.archs)
-    is_arm = target_host(settings.target).machine == "aarch64"
+    is_arm = target_platform(settings.target).machine == "aarch64"
     every = {arch for arch in recipe.gpu_archs if is_arm or arch.number not in TEGRA}
     with log.only_warnings():
         plan = find(for_archs(spell(every)), session)
@@ -86,13 +104,16 @@ def try_binding(request: PackageRequest, session: Session) -> None:
             provide(binding, session, scratch, reporter=SilentReporter())
 
 
-def native_after(error: FaCacheError, environment: Environment) -> Interpreter | None:
+def native_after(
+    error: FaCacheError, environment: Environment, settings: Settings
+) -> Interpreter | None:
     """What a native binding needs, if `error` is that the portable one does not compile."""
     if not isinstance(error, CompileError) or error.label != "binding":
         return None
     found = re.search(r"(?m)^\s*(.*(?:error:|undefined reference).*)", error.cause)
     complaint = re.sub(r"\S*/(?=\S+:)", "", found[1])[:200] if found else error.fix
-    return _native(environment, f"this source needs more than the portable one has: {complaint}")
+    why = f"this source needs more than the portable one has: {complaint}"
+    return _native(environment, settings, why)
 
 
 def with_either_binding(
@@ -112,6 +133,7 @@ def with_either_binding(
 
     def cached_native() -> PackageRequest | None:
         with suppress(FaCacheError):
+            _check_can_be_native(session.settings, "")
             native = request_for(probe(environment))
             if not find(native, session).missing:
                 return native
@@ -124,7 +146,7 @@ def with_either_binding(
         if not request.is_portable or isinstance(error, UsageError):
             raise
         session.raise_if_cache_fault(error)
-        if interpreter := native_after(error, environment):
+        if interpreter := native_after(error, environment, session.settings):
             native = request_for(interpreter)
         elif environment.cuda and session.reads_caches and (cached := cached_native()):
             log.say("using the native binding, because only that one needs no compile")

@@ -101,7 +101,7 @@ def _with_its_binding(environment: Environment, session: Session) -> Environment
     try:
         try_binding(request, session)
     except FaCacheError as error:
-        if interpreter := native_after(error, environment):
+        if interpreter := native_after(error, environment, session.settings):
             return interpreter
         log.warn(f"whether this source allows the portable binding is not known: {error.cause}")
     return environment

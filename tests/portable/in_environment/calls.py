@@ -135,8 +135,11 @@ def check_dropout_reserves_its_numbers():
     assert (second[0] - first[0], *second[1:]) == (2 * 4 * 32, 0, 0)
     assert state_of(own) == (0, 0, 0)
     pretend.is_capturing.value = True
-    offset = pretend.GRAPH_STATE[1].data_ptr() if pretend.IS_FUTURE else 256
-    assert state_of(own) == (offset, 7, 1)
+    if pretend.HAS_PHILOX_STATE:
+        is_by_python = pretend.IS_FUTURE or pretend.IS_WINDOWS
+        assert state_of(own) == (pretend.GRAPH_STATE[1].data_ptr() if is_by_python else 256, 7, 1)
+    else:
+        raises(RuntimeError, "dropout in a CUDA graph needs PyTorch 2.14", state_of, own)
     pretend.is_capturing.value = False
     own.device = torch.device("cpu")
     raises(RuntimeError, "found 'cpu'", state_of, own)
@@ -241,7 +244,7 @@ def check_nothing_is_leaked():
         counts = [sys.getrefcount(each) for each in (q, k, torch.float16)], sys.getallocatedblocks()
         for _ in range(1000):
             results = list(map(weakref.ref, forward(q, k)))
-            forward(q, k, dropout=0.0 if pretend.IS_FUTURE else 0.5)
+            forward(q, k, dropout=0.0 if pretend.IS_FUTURE or pretend.IS_WINDOWS else 0.5)
             raises(RuntimeError, "must have shape", forward, q, k[:1])
             raises(TypeError, "must be a number", forward, q, k, dropout=q)
     assert [sys.getrefcount(each) for each in (q, k, torch.float16)] == counts[0]

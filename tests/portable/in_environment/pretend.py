@@ -1,10 +1,12 @@
 """Has the real PyTorch's CPU tensors pass for CUDA ones. Import it before the binding.
 
-MOCK_TORCH is mock_torch.cpp's library. With FUTURE set, PyTorch has only its public functions.
+MOCK_TORCH is mock_torch.cpp's library. With FUTURE set, PyTorch has only its public functions,
+and with FUTURE=2.13, not even `Generator.philox_state`.
 """
 
 import ctypes
 import os
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -12,7 +14,11 @@ import torch
 
 SEED = 0x5EED5EED5EED5EED
 IS_FUTURE = bool(os.environ.get("FUTURE"))
-driver, library = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(os.environ["MOCK_TORCH"])
+HAS_PHILOX_STATE = os.environ.get("FUTURE") != "2.13"
+IS_WINDOWS = sys.platform == "win32"
+_open = ctypes.CDLL
+driver = _open("nvcuda.dll", winmode=0) if IS_WINDOWS else _open("libcuda.so.1")
+library = _open(os.environ["MOCK_TORCH"])
 is_capturing = ctypes.c_bool.in_dll(library, "mock_is_capturing")
 has_peer_access = ctypes.c_bool.in_dll(driver, "mock_has_peer_access")
 GRAPH_STATE = torch.tensor([1]), torch.tensor([2])
@@ -63,16 +69,47 @@ class Generator:
         library.mock_generator.restype = ctypes.c_void_p
         self._cdata, self.offset = library.mock_generator(), 0
 
-    def philox_state(self, count):
-        self.offset += count
-        if is_capturing:
-            return *GRAPH_STATE, torch.tensor([7])
-        return [on(-1, torch.tensor([each])) for each in (SEED, self.offset - count, 0)]
+    def initial_seed(self):
+        return SEED
+
+    def get_offset(self):
+        return self.offset
+
+    def set_offset(self, offset):
+        self.offset = offset
+
+    if HAS_PHILOX_STATE:
+
+        def philox_state(self, count):
+            self.offset += count
+            if is_capturing:
+                return *GRAPH_STATE, torch.tensor([7])
+            return [on(-1, torch.tensor([each])) for each in (SEED, self.offset - count, 0)]
+
+
+class MockFirst:
+    """PyTorch's library, with the mock's functions in place of its own."""
+
+    def __init__(self, name):
+        self._libraries = [] if IS_FUTURE else [library, _open(name)]
+
+    def __getattr__(self, symbol):
+        for each in self._libraries:
+            if hasattr(each, symbol):
+                return getattr(each, symbol)
+        raise AttributeError(symbol)
+
+
+def _open_pytorchs(name, *arguments, **options):
+    is_pytorchs = name in (torch._C.__file__, "torch_cpu.dll")
+    return MockFirst(name) if is_pytorchs else _open(name, *arguments, **options)
 
 
 _callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(gpu_of)
 ctypes.c_void_p.in_dll(library, "mock_gpu_of").value = ctypes.cast(_callback, ctypes.c_void_p).value
-torch._C.__file__ = "libm.so.6" if IS_FUTURE else os.environ["MOCK_TORCH"]
+ctypes.CDLL = _open_pytorchs
+torch.version.cuda = torch.version.cuda or "13.0"  # the package index has no CUDA build for Windows
+torch.cuda.is_current_stream_capturing = lambda: is_capturing.value
 torch.Tensor.get_device = lambda tensor: gpu_of(tensor._cdata)
 torch.Tensor.is_cuda = property(lambda tensor: tensor.get_device() >= 0)
 torch.Generator, torch.cuda.default_generators = Generator, (Generator(), Generator())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fa_cache.recipes.digests import ENVIRONMENT, TOP, RecipeFiles, in_folder
 
-_SHARED_MODULES = ("project", "cuda", "flags", "pytorch")
+_SHARED_MODULES = ("project", "cuda", "flags", "pytorch", "zig")
 
 
 def _modules(names: str) -> tuple[str, ...]:
@@ -32,7 +32,7 @@ _PYTORCH_STUBS = (
     *in_folder("common/stubs", "c10/cuda/CUDAException.h torch/csrc/stable/macros.h"),
 )
 _FLAGS, _UPSTREAM = in_folder("common", "setup_flags.cmake upstream.cmake")
-_OLD_GLIBC = in_folder("common", "old_glibc.cmake old_glibc.cpp")
+_OLD_GLIBC = in_folder("common", "old_glibc.cmake old_glibc.cpp stub_library.cmake")
 _COMPOSABLE_KERNEL = in_folder(
     "kernels/rocm", "composable_kernel.cmake forward_call.h backward_call.h"
 )
@@ -87,7 +87,7 @@ CUBINS = _files(
 EXTRA = _files("extra", "cuda flags extra", _FLAGS, *_PYTORCH_STUBS)
 LAUNCHER = _files(
     "launcher",
-    "cuda flags loader launcher upstream",
+    "cuda flags loader launcher upstream zig",
     *in_folder(
         "launcher", "host_code.cmake list_kernels.cmake prelude.h empty_kernels.h runtime.cpp"
     ),
@@ -108,7 +108,7 @@ BINDING = _files(
 )
 PORTABLE = _files(
     "portable",
-    "flags extra upstream",
+    "flags extra upstream zig",
     _FLAGS,
     *in_folder("portable", "binding.cpp prelude.h module.h generator.h device.h tensor.h call.h"),
     *in_folder("portable", "checks.h handle.h layout.h python.h pytorch.py"),

@@ -24,7 +24,7 @@ from fa_cache.recipes.shared.setup_py.conditions import Circumstances
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.target.arch import Arch
-from fa_cache.target.host import Host
+from fa_cache.target.host import WINDOWS, Host
 from fa_cache.util.errors import UsageError
 
 if TYPE_CHECKING:
@@ -62,10 +62,15 @@ class FlashAttention(UpstreamRecipe):
                 f"{settings.origins['source']} names FlashAttention-3, which has no C API",
                 "`fa-cache install` gets it for PyTorch; here, name the top of the repository",
             )
-        if is_wheel and (vendor == "rocm" or host.os == "windows"):
+        if is_wheel and vendor == "rocm":
             raise UsageError(
-                "fa-cache makes the flash_attn wheel only for CUDA on Linux",
+                "fa-cache makes the flash_attn wheel only for CUDA",
                 "`fa-cache build` gets the kernels, with their C API",
+            )
+        if is_wheel and not host.os.startswith("linux") and host.platform != WINDOWS:
+            raise UsageError(
+                f"there is no flash_attn wheel for {host.platform}, which has no CUDA PyTorch",
+                "set target to os=linux, or to os=windows with no other machine than x86_64",
             )
 
     def importers(self, session: Session) -> Iterable[Importer]:

@@ -49,11 +49,11 @@ from fa_cache.source.checkout import Checkout, Scope
 from fa_cache.target.arch import Arch
 from fa_cache.target.budget import MEMORY_PER_COMPILE
 from fa_cache.target.environment import NVCC_FLAGS
-from fa_cache.target.host import this_host
+from fa_cache.target.host import this_host, this_platform
 from fa_cache.target.toolkit import Toolkit
 from fa_cache.target.version import Version
 from fa_cache.util import files, wording
-from fa_cache.util.errors import UsageError
+from fa_cache.util.errors import FaCacheError, UsageError
 
 _OLDEST_TOOLKITS = {"cuda": Version(11, 7), "rocm": Version(6, 0)}
 _LAUNCHER_SECONDS = (25, 25)
@@ -109,9 +109,6 @@ class FlashRequest(UpstreamRequest):
             and _SETS_FLAGS.search(file.read_bytes())
         ):
             return "the toolchain file sets flags that would change the code"
-        compiler = Path(self.toolchain.variables.get("CMAKE_CXX_COMPILER", "")).stem
-        if self.host.os == "windows" and not re.search(r"\b[gc]\+\+", compiler):
-            return "on Windows, the launcher needs MinGW"
         return ""
 
     def _kernel_piece(self, kernel: Kernel, arch: Arch, facts: Facts) -> Piece:
@@ -209,7 +206,9 @@ class FlashRequest(UpstreamRequest):
         return [Piece(Extra(), key, frozenset(self.archs), files=names, seconds=_EXTRA_SECONDS)]
 
     def binding_fit(self, facts: Facts) -> BindingFit:
-        return BindingFit.exactly(self.interpreter) if self.interpreter else PORTABLE_FIT
+        if self.interpreter:
+            return BindingFit.exactly(self.interpreter)
+        return PORTABLE_FIT._replace(suffix=".pyd") if self.host.os == "windows" else PORTABLE_FIT
 
     def _binding(self, facts: Facts) -> Piece:
         fit, inventory = self.binding_fit(facts), Inventory.from_facts(self.vendor, facts)
@@ -230,8 +229,9 @@ class FlashRequest(UpstreamRequest):
         def binding_alone(pieces: list[Piece]) -> list[Piece]:
             return [piece for piece in pieces if isinstance(piece.kind, Binding)]
 
-        is_known = not self.is_portable or is_a_known_release(self.source)
-        return None if is_known else replace(self, share=binding_alone, importers=())
+        if not self.is_portable or is_a_known_release(self.source) or self.lacks_a_compiler():
+            return None
+        return replace(self, share=binding_alone, importers=())
 
     def _wheel_pieces(self, facts: Facts) -> list[Piece]:
         package = (f"python/{self.wheel.name}/__init__.py",)
@@ -268,9 +268,26 @@ class FlashRequest(UpstreamRequest):
                 return None  # so that no other source's cubins are taken for this one's
         return self._checked_layout.content(piece.kind)
 
+    def _is_left_to_msvc(self, piece: Piece) -> bool:
+        """Whether Windows must compile the fallback of cubins, or of the launcher.
+
+        There nvcc gives kernels other names than on Linux, so its cubins would serve no launcher.
+        """
+        from fa_cache.recipes.shared import host_compiler
+
+        if isinstance(piece.kind, Cubins):
+            return True
+        try:
+            host_compiler.choose(self, [piece])
+        except FaCacheError:
+            return not self.lacks_a_compiler()
+        return False
+
     def can_build(self, piece: Piece) -> bool:
         if not isinstance(piece.kind, Cubins | Launcher):
             return True
+        if this_platform().os == "windows" and self._is_left_to_msvc(piece):
+            return False
         limits = [self.host.versions.get("cuda") or self.host.toolkit]
         if isinstance(piece.kind, Cubins):
             limits += [this_host(tuple(self.archs), self.toolchain.compiler(self.vendor)).toolkit]

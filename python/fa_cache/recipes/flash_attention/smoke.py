@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import struct
 from pathlib import Path
 
@@ -49,7 +50,9 @@ def _forward(folder: Path, data: bytes, head_dim: int, dtype: str) -> bytes:
             raise FaCacheError(f"the CUDA driver failed with error {status}", "see nvidia-smi")
 
     try:
-        kernels = ctypes.CDLL(str(folder / "libfa_kernels.so"))
+        kernels = ctypes.CDLL(
+            str(folder / ("fa_kernels.dll" if os.name == "nt" else "libfa_kernels.so"))
+        )
     except OSError as error:
         raise FaCacheError(f"libfa_kernels does not load: {error}", "fetch it again") from None
     kernels.fa_last_error.restype = ctypes.c_char_p

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fa_cache.model import keys
-from fa_cache.model.piece import Kind
+from fa_cache.model.piece import Kind, Piece
 from fa_cache.pytorch import interpreter
 from fa_cache.target.version import Version
 
@@ -18,7 +18,10 @@ class Linked(Kind):
 
 
 class ForOldGlibc(Kind):
-    """A library that is linked to load with glibc 2.17: see csrc/common/old_glibc.cmake."""
+    """A library that is linked to load with glibc 2.17: see csrc/common/old_glibc.cmake.
+
+    It links to no part of CUDA or PyTorch, so a compiler for any platform can build it.
+    """
 
 
 @dataclass(frozen=True)
@@ -57,3 +60,8 @@ class PythonPackage(Kind):
     """Upstream's Python files and licences."""
 
     name = "python"
+
+
+def needs_only_cxx(piece: Piece) -> bool:
+    """Whether it builds with no nvcc or hipcc, and with no library of the host's."""
+    return isinstance(piece.kind, ForOldGlibc | PythonPackage)

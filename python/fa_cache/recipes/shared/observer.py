@@ -15,6 +15,7 @@ from fa_cache.recipes.compiler_question import COMPILER, adds_flags, compiler_an
 from fa_cache.recipes.shared import reads
 from fa_cache.recipes.shared.buildable import BuildableRequest
 from fa_cache.recipes.shared.kinds import PythonPackage
+from fa_cache.target.toolchain import Toolchain
 
 
 def _languages(piece: Piece) -> list[str]:
@@ -29,6 +30,7 @@ class CompileObserver(Observer):
     request: BuildableRequest
     pieces: Mapping[str, Piece]  # by the subfolder of the build folder that each is compiled in
     source: Path  # the repository or its copy, as the compiler is given it
+    toolchain: Toolchain
     start: float = field(default_factory=time.time)
 
     def run(self, step: Step, command: Sequence[str], start: Start) -> Iterator[str]:
@@ -36,7 +38,7 @@ class CompileObserver(Observer):
 
     def _added_flags(self, piece: Piece) -> dict[str, str]:
         """The compilers that add flags. A piece from plain ones serves anyone."""
-        toolchain, host = self.request.toolchain, self.request.host
+        toolchain, host = self.toolchain, self.request.host
         answers = {each: compiler_answer(each, toolchain, host) for each in _languages(piece)}
         return {str(Question(COMPILER, k)): v for k, v in answers.items() if v and adds_flags(v)}
 

@@ -5,46 +5,33 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
-from fa_cache.compile.host_code import Probe, host_code_refusal
-from fa_cache.compile.toolkits import ToolkitNeed, check_toolkit, installed_choice
-from fa_cache.model import keys
+from fa_cache.compile.toolkits import NoCompilerError, ToolkitNeed, check_toolkit, installed_choice
 from fa_cache.model.piece import Piece
 from fa_cache.pytorch.compiler import check_compiler
+from fa_cache.recipes.shared import host_compiler
 from fa_cache.recipes.shared.buildable import BuildableRequest
 from fa_cache.recipes.shared.kinds import (
     OLDEST_FOR_CUBINS,
-    ForOldGlibc,
-    Linked,
-    Loader,
     NativeBinding,
     PortableBinding,
     PythonPackage,
+    needs_only_cxx,
 )
 from fa_cache.target.compilers import named_command
-from fa_cache.target.host import normal_machine
+from fa_cache.target.host import this_platform
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.toolkit import named_compiler
 from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output
 
-# The calls that decide which glibc our libraries need. Which libstdc++ the binding needs cannot be
-# foreseen this way, because PyTorch's libraries define its newer symbols themselves.
-_PROBE = """\
-#include <cmath>
-#ifndef _WIN32
-#include <dlfcn.h>
-#endif
-extern "C" float probe(const char *name, float number) {
-#ifndef _WIN32
-  if (!dlsym(nullptr, name)) throw name;
-#endif
-  return RESULT;
-}
-"""
+_ON_LINUX = (
+    "compile them on Linux with `fa-cache wheel --target os=windows`, or `fa-cache build "
+    "--publish`, and install that wheel or name that store; WSL will do"
+)
 
 
 def toolkit_need(request: BuildableRequest, pieces: Sequence[Piece]) -> ToolkitNeed | None:
@@ -67,37 +54,35 @@ def toolkit_need(request: BuildableRequest, pieces: Sequence[Piece]) -> ToolkitN
     )
 
 
-def _probe_for(piece: Piece) -> Probe:
-    result = "std::sqrt(number)" if isinstance(piece.kind, Loader) else "number"
-    is_static = not isinstance(piece.kind, Linked)
-    return Probe(_PROBE.replace("RESULT", result), is_static, isinstance(piece.kind, ForOldGlibc))
+def why_no_compiler(request: BuildableRequest) -> FaCacheError | None:
+    """Why this machine can compile nothing but the launcher and the portable binding, if so.
 
-
-def _linking(piece: Piece, toolchain: Toolchain) -> Toolchain:
-    """`toolchain`, with the compiler that links `piece` as its C++ compiler."""
-    is_nvccs = any(arch.vendor == "cuda" for arch in piece.archs)
-    if not is_nvccs or not (command := named_command("CUDA_HOST", toolchain)):
-        return toolchain
-    return replace(toolchain, variables={**toolchain.variables, "CMAKE_CXX_COMPILER": command[0]})
+    nvcc runs the system's own C++ compiler, and Zig cannot take its place.
+    """
+    toolchain = request.toolchain
+    if request.vendor != "cuda" or toolchain.file or named_command("CUDA_HOST", toolchain):
+        return None
+    named = named_command("CXX", toolchain)[:1]
+    if this_platform().os == "windows":
+        if not shutil.which("cl") and "cl" not in [Path(each).stem.lower() for each in named]:
+            cause = "compiling kernels on Windows needs nvcc and MSVC, and cl is not on PATH"
+            return FaCacheError(cause, _ON_LINUX)
+    elif not any(map(shutil.which, [*named, "c++", "g++"])):
+        return FaCacheError(
+            "compiling kernels, or a native binding, needs g++, and there is none on PATH",
+            "install it: `conda install -c conda-forge gxx` needs no root; or name a store that "
+            "has the pieces",
+        )
+    return None
 
 
 def check_host_code(request: BuildableRequest, pieces: Sequence[Piece]) -> None:
     """Raises an error if a library among `pieces` would not compile, or not load on the host."""
-    host, toolchain = request.host, request.toolchain
+    if not all(map(needs_only_cxx, pieces)) and (error := why_no_compiler(request)):
+        raise error
     if request.interpreter and any(isinstance(piece.kind, NativeBinding) for piece in pieces):
-        check_compiler(request.interpreter, toolchain)
-    # A toolchain file may call its CPU anything, and still build what its project wants.
-    declared = toolchain.file and toolchain.variables.get("CMAKE_SYSTEM_PROCESSOR")
-    is_declared = normal_machine(declared or "") == host.machine
-    for piece in (each for each in pieces if keys.OS in each.key):
-        refusal = host_code_refusal(host, _linking(piece, toolchain), _probe_for(piece))
-        if refusal and not (is_declared and refusal.field in (keys.OS, keys.MACHINE)):
-            raise FaCacheError(
-                f"this C++ compiler's build of {piece.label} would be of no use here: "
-                f"{refusal.reason}",
-                "build it on such a system, or set CXX to a compiler for one, such as "
-                "conda-forge's gxx with its sysroot; or name a store that has it",
-            )
+        check_compiler(request.interpreter, request.toolchain)
+    host_compiler.check_others(request, pieces)
 
 
 def check(request: BuildableRequest, pieces: Sequence[Piece]) -> None:
@@ -105,6 +90,8 @@ def check(request: BuildableRequest, pieces: Sequence[Piece]) -> None:
     if need := toolkit_need(request, pieces):
         check_toolkit(need)
     check_host_code(request, pieces)
+    with suppress(NoCompilerError):  # as in `check_toolkit`
+        host_compiler.choose(request, pieces)
 
 
 def _check_runs(command: Sequence[str | Path], toolchain: Toolchain) -> None:
@@ -122,12 +109,12 @@ def compilers_for_first_calls(request: BuildableRequest) -> dict[str, str]:
     for language, variable in (("CXX", "CXX"), ("CUDA_HOST", "CUDAHOSTCXX")):
         if (named := named_command(language, toolchain)) and (path := shutil.which(named[0])):
             found[variable] = path
-    host_compiler = named_command("CUDA_HOST", toolchain)[:1]
+    ccbin = named_command("CUDA_HOST", toolchain)[:1]
     _check_runs([*(named_command("CXX", toolchain) or ["c++"]), "-xc++"], toolchain)
     if not toolkit:
-        _check_runs([*(host_compiler or ["gcc"]), "-xc++"], toolchain)
+        _check_runs([*(ccbin or ["gcc"]), "-xc++"], toolchain)
         return found
-    _check_runs([toolkit.compiler, *(f"-ccbin={c}" for c in host_compiler), "-x", "cu"], toolchain)
+    _check_runs([toolkit.compiler, *(f"-ccbin={c}" for c in ccbin), "-x", "cu"], toolchain)
     if named_compiler("cuda", need.chosen):
         return found | {"CUDACXX": str(toolkit.compiler)}
     return found | {"CUDA_HOME": str(toolkit.compiler.parents[1])}

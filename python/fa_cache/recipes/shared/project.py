@@ -6,19 +6,24 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from fa_cache.compile.toolkits import require_toolkit
+from fa_cache.compile.host_code import system_arguments
+from fa_cache.compile.pinned_nvcc import download_headers
+from fa_cache.compile.pinned_zig import zig_toolchain
+from fa_cache.compile.toolkits import installed_choice, installed_for_headers, require_toolkit
 from fa_cache.config.locations import csrc_dir
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Project
 from fa_cache.recipes.digests import TOP, RecipeFiles
-from fa_cache.recipes.shared import preflight
+from fa_cache.recipes.shared import host_compiler, preflight
 from fa_cache.recipes.shared.buildable import BuildableRequest
-from fa_cache.recipes.shared.kinds import PythonPackage
+from fa_cache.recipes.shared.kinds import PythonPackage, needs_only_cxx
 from fa_cache.recipes.shared.observer import CompileObserver
 from fa_cache.recipes.shared.record import InstalledSource
-from fa_cache.recipes.shared.variables import flags, project
+from fa_cache.recipes.shared.variables import flags, project, zig
 from fa_cache.source import snapshot
 from fa_cache.source.checkout import Checkout
+from fa_cache.target.host import this_platform
+from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.cmake_text import cmake_set
@@ -70,6 +75,42 @@ def _fixed_source(request: BuildableRequest, scratch: Path) -> Path:
     return copy
 
 
+def builds(request: BuildableRequest, pieces: Sequence[Piece]) -> list[Sequence[Piece]]:
+    """`pieces` in one group, or in two if the launcher's compiler is not the one for the rest."""
+    first = [piece for piece in pieces if needs_only_cxx(piece)]
+    others = [piece for piece in pieces if piece not in first]
+    is_usual = host_compiler.choose(request, first).toolchain is request.toolchain
+    is_usual &= not system_arguments(request.host, request.toolchain)
+    if is_usual or not first or not others:
+        return [pieces]
+    if need := preflight.toolkit_need(request, others):
+        installed_choice(need)  # its error comes before the first group's work
+    return [first, others]
+
+
+def _for_host_code(
+    request: BuildableRequest, pieces: Sequence[Piece], scratch: Path
+) -> tuple[Toolchain, list[str]]:
+    """The toolchain and the CMake arguments for pieces that need only a C++ compiler."""
+    (toolchain, why_zig), platform = host_compiler.choose(request, pieces), request.host.platform
+    need, downloads, arguments = preflight.toolkit_need(request, pieces), request.toolkits, []
+    toolkit = installed_for_headers(need) if need and toolchain else None
+    if not toolchain:
+        assert downloads
+        toolchain = zig_toolchain(
+            downloads, platform, zig.flags(platform), scratch / "zig", why_zig
+        )
+        arguments += zig.arguments(Path(toolchain.variables["CMAKE_CXX_COMPILER"]), platform)
+    if toolkit:
+        arguments += request.toolkit_arguments(toolkit, ())
+        # CMake would look for that platform's own toolkit.
+        if platform != this_platform() and (toolkit.root / "include/cuda_runtime.h").is_file():
+            arguments.append(f"-DFA_CUDA_HEADERS={toolkit.root.as_posix()}/include")
+    elif need and downloads:
+        arguments.append(f"-DFA_CUDA_HEADERS={download_headers(downloads).as_posix()}")
+    return toolchain, [*arguments, *system_arguments(request.host, toolchain), "-DFA_LANGUAGES=CXX"]
+
+
 def write_project(
     request: BuildableRequest, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool
 ) -> Project:
@@ -100,11 +141,13 @@ def write_project(
         return Project(folder, [*arguments, "-DFA_LANGUAGES=NONE"], toolchain)
     preflight.check_host_code(request, pieces)
     needs: Mapping[str, Version] = {}
-    if need := preflight.toolkit_need(request, pieces):
+    if all(map(needs_only_cxx, pieces)):
+        toolchain, more = _for_host_code(request, pieces, scratch)
+        arguments += more
+    elif need := preflight.toolkit_need(request, pieces):
         toolkit = require_toolkit(need)
         arguments, needs = arguments + request.toolkit_arguments(toolkit, need.archs), toolkit.needs
-    else:
-        arguments.append("-DFA_LANGUAGES=CXX")
     labels = {name: piece.label for name, piece in by_folder.items()}
-    copies, observer = {source: request.repository}, CompileObserver(request, by_folder, source)
+    copies = {source: request.repository}
+    observer = CompileObserver(request, by_folder, source, toolchain)
     return Project(folder, arguments, toolchain, needs, labels, copies=copies, observer=observer)

@@ -163,6 +163,16 @@ class UpstreamRequest(AskingRequest):
             raise NoArchError
         preflight.check(self, pieces)
 
+    def lacks_a_compiler(self) -> bool:
+        from fa_cache.recipes.shared import preflight
+
+        return bool(preflight.why_no_compiler(self))
+
+    def builds(self, pieces: Sequence[Piece]) -> list[Sequence[Piece]]:
+        from fa_cache.recipes.shared.project import builds
+
+        return builds(self, pieces)
+
     def project(self, pieces: Sequence[Piece], scratch: Path, *, is_cached: bool = True) -> Project:
         from fa_cache.recipes.shared.project import write_project
 
