@@ -22,6 +22,8 @@ from fa_cache.target.archs import find_archs
 from fa_cache.util import log, terminal
 
 terminal.show_log()
+if os.name == "nt":  # where the default needs Visual Studio, though nothing is compiled with it
+    os.environ.setdefault("CMAKE_GENERATOR", "Ninja")
 
 _NO_KERNELS = (
     "no GPU was found and no arch was given, so the tool is installed alone\n"

@@ -3,7 +3,11 @@
 include_guard()
 
 function(fa_link_to_stub target file)
-  list(TRANSFORM ARGN REPLACE ".+" "extern \"C\" void \\0() {}" OUTPUT_VARIABLE lines)
+  set(start "extern \"C\"")
+  if(WIN32)
+    string(APPEND start " __declspec(dllexport)")
+  endif()
+  list(TRANSFORM ARGN REPLACE ".+" "${start} void \\0() {}" OUTPUT_VARIABLE lines)
   list(JOIN lines "\n" text)
   file(CONFIGURE OUTPUT ${file}.cpp CONTENT "${text}")
   set(stub ${target}-${file})

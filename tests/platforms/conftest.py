@@ -6,7 +6,7 @@ import pytest
 from fa_cache.target import toolkit
 from fa_cache.target.host import this_host
 from support.machine import REPOSITORY, from_conda_forge, part
-from support.platforms import ZigBuild, launches
+from support.platforms import CallsLikeGccs, ZigBuild, masks_of_the_structs
 from support.programs import build_driver
 
 
@@ -44,8 +44,8 @@ def zig_build(shared, imported, sources):
 
 
 @pytest.fixture
-def gccs_launches(machines, imported, built):
-    """What the driver is given on x86-64, by the wheel that GCC built."""
+def check_calls(machines, imported, built, sources):
+    """Compares an environment with one on x86-64, whose wheel GCC built."""
     machine = machines("gcc", MOCK_ARCH=90, LD_LIBRARY_PATH=".", MOCK_TORCH="./mock.so")
     stores = f"{imported.store},{built.flags[-1]}"
     wheel = machine.cli("wheel", "--archs", "90", "--stores", stores, "--mode", "require").out
@@ -54,4 +54,5 @@ def gccs_launches(machines, imported, built):
     build_driver(machine.root)
     mock = REPOSITORY / "tests/portable/mock_torch.cpp"
     machine.set(PYTHONPATH="site").run("g++", "-shared", "-fPIC", mock, "-o", "mock.so")
-    return launches(partial(machine.run, part("FA_TEST_TORCH_PYTHON")), imported)
+    masks = masks_of_the_structs(sources("2.8.3"), machine.root)
+    return CallsLikeGccs(masks, partial(machine.run, part("FA_TEST_TORCH_PYTHON")))

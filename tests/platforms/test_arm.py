@@ -8,7 +8,6 @@ import pytest
 
 from fa_cache.target.host import Platform
 from support.machine import REPOSITORY, part
-from support.platforms import SCRIPTS, launches
 
 pytestmark = pytest.mark.slow
 ARM = Platform("linux", "aarch64")
@@ -28,9 +27,7 @@ def arm(machine):
     return machine
 
 
-def test_the_wheel_installs_and_gives_the_driver_what_x86_64s_does(
-    arm, zig_build, imported, gccs_launches
-):
+def test_the_wheel_installs_and_gives_the_driver_what_x86_64s_does(arm, zig_build, check_calls):
     build, python = zig_build(ARM), partial(arm.run, "venv/bin/python")
     arm.cli("index", build.store)
     index = ["--index-url", (build.store / "simple").as_uri()]
@@ -41,8 +38,7 @@ def test_the_wheel_installs_and_gives_the_driver_what_x86_64s_does(
     assert said.out == "aarch64 13.0\n"
 
     arm.set(MOCK_TORCH=build.build_mocks(arm.root), MOCK_ARCH=90, LD_LIBRARY_PATH=arm.root)
-    assert launches(python, imported) == gccs_launches
-    assert python(SCRIPTS / "calls.py").err.endswith("passed check_nothing_is_leaked\n")
+    check_calls(python)
 
 
 def test_install_takes_the_pieces_that_x86_64_made(arm, zig_build):

@@ -15,7 +15,7 @@ from fa_cache.target.host import WINDOWS, Platform, target_platform, this_platfo
 from fa_cache.util.errors import FaCacheError
 from support.machine import from_conda_forge
 from support.pieces import session_in
-from support.platforms import SCRIPTS, launches, lend_source, with_no_compiler
+from support.platforms import lend_source, with_no_compiler
 from support.projects import write
 
 ARM = Platform("linux", "aarch64")
@@ -142,16 +142,12 @@ def test_kernels_that_cannot_be_imported_are_refused_before_the_others_are(machi
 
 
 @pytest.mark.slow
-def test_install_needs_no_compiler_and_its_calls_are_gccs(
-    machine, zig_build, imported, gccs_launches
-):
+def test_install_needs_no_compiler_and_its_calls_are_gccs(machine, zig_build, check_calls):
     build, (python, _) = zig_build(this_platform()), machine.environment_with_torch()
     flags = ["--archs", "90", "--python", python, "--stores", build.store]
     assert "installed flash_attn" in with_no_compiler(machine).cli("install", *flags).out
     machine.set(MOCK_TORCH=build.build_mocks(machine.root), MOCK_ARCH=90, LD_LIBRARY_PATH=".")
-    assert launches(partial(machine.run, python), imported) == gccs_launches
-    said = machine.run(python, SCRIPTS / "calls.py").err
-    assert said.endswith("passed check_nothing_is_leaked\n")
+    check_calls(partial(machine.run, python))
 
 
 @pytest.mark.slow

@@ -1,12 +1,10 @@
 """Wheels and mocks for other platforms, and what they give the driver."""
 
 import json
-from pathlib import Path
 
 from fa_cache.compile.pinned_zig import zig_toolchain
-from fa_cache.recipes.flash_attention.kinds import KERNEL_LIST
 from fa_cache.recipes.shared.variables import zig
-from fa_cache.target.toolkit import Downloads
+from fa_cache.target.toolkit import Downloads, choose_toolkit
 from support.machine import REPOSITORY, Machine, run
 from support.pieces import without_loader
 
@@ -61,9 +59,44 @@ class ZigBuild:
         return folder / names[1]
 
 
-def launches(run_python, imported, spell=str):
-    """What launches.py prints. `run_python` takes a script and its arguments."""
-    sizes = Path(imported.prefix, KERNEL_LIST).read_text().split()[:2]
-    found = json.loads(run_python(spell(SCRIPTS / "launches.py"), *sizes).out.splitlines()[-1])
-    assert len({each["name"] for each in found}) > 25
-    return found
+def masks_of_the_structs(tree, folder):
+    """The arguments of launches.py."""
+    program = r"""
+#include <cstdio>
+#include <cstring>
+#include "flash.h"
+template <class Params> void print() {
+    Params params;
+    std::memset(&params, 255, sizeof params);
+    __builtin_clear_padding(&params);
+    for (size_t at = 0; at < sizeof params; ++at) printf("%02x", ((unsigned char*)&params)[at]);
+    std::puts("");
+}
+int main() { print<flash::Flash_fwd_params>(), print<flash::Flash_bwd_params>(); }
+"""
+    (folder / "masks.cpp").write_text(program)
+    common, cuda = REPOSITORY / "csrc/common", choose_toolkit("cuda", ()).root / "include"
+    searched = (
+        f"-I{each}" for each in (tree / "csrc/flash_attn/src", common, common / "stubs", cuda)
+    )
+    run("g++", "-w", *searched, "masks.cpp", "-o", "masks", cwd=folder)
+    return run(folder / "masks").out.split()
+
+
+class CallsLikeGccs:
+    """Asserts that an environment gives the driver what the first one did, and passes calls.py."""
+
+    def __init__(self, masks, run_python):
+        self._masks = masks
+        self._first = self._launches(run_python, str)
+        assert len({each["name"] for each in self._first}) > 25
+
+    def _launches(self, run_python, spell):
+        printed = run_python(spell(SCRIPTS / "launches.py"), *self._masks).out
+        return json.loads(printed.splitlines()[-1])
+
+    def __call__(self, run_python, spell=str):
+        """`run_python` takes a script and its arguments, and `spell` a path."""
+        for found, expected in zip(self._launches(run_python, spell), self._first, strict=True):
+            assert found == expected
+        assert "passed check_nothing_is_leaked" in run_python(spell(SCRIPTS / "calls.py")).err

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import gzip
+import math
+import os
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +16,9 @@ from fa_cache.source.revision import Revision
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError, UsageError
 
+# By default Windows allows a path 259 characters. Only ROCm's files and docs have names near that.
+_LONGEST_NAME = 160 if os.name == "nt" else math.inf
+
 
 def _unpack(archive: Path, sha256: str, name: str, folder: Path, fix: str) -> None:
     from fa_cache.util import tarball
@@ -24,7 +29,7 @@ def _unpack(archive: Path, sha256: str, name: str, folder: Path, fix: str) -> No
     with files.temporary(folder.parent) as unpacked:
         try:
             with gzip.open(archive) as stream:
-                tarball.extract(stream, unpacked)
+                tarball.extract(stream, unpacked, longest=_LONGEST_NAME)
         except (gzip.BadGzipFile, zlib.error, DamagedError) as error:
             raise UsageError(f"{name} is not an sdist: {error}", "name a whole .tar.gz") from None
         top = list(unpacked.iterdir())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import tarfile
 from collections.abc import Iterator
@@ -95,7 +96,7 @@ def members(stream: Readable) -> Iterator[tuple[tarfile.TarInfo, Readable, int]]
             cast("Any", tar).members, tar.pax_headers = [], {}  # or it would keep every header
 
 
-def _extract(stream: Readable, root: Path, max_size: int) -> list[str]:
+def _extract(stream: Readable, root: Path, max_size: int, longest: float) -> list[str]:
     written: list[Path] = []
     links: dict[Path, str] = {}
     for count, (member, reader, _) in enumerate(members(stream), start=1):
@@ -104,6 +105,8 @@ def _extract(stream: Readable, root: Path, max_size: int) -> list[str]:
             raise DamagedError(f"the archive has more than {MAX_FILES} files")
         if max_size < 0:
             raise DamagedError("the archive unpacks to more than its limit")
+        if len(member.name) > longest:
+            continue
         path = root.joinpath(*_parts(member.name))
         (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
         if member.issym():
@@ -122,14 +125,16 @@ def _extract(stream: Readable, root: Path, max_size: int) -> list[str]:
     return sorted(path.relative_to(root).as_posix() for path in (*written, *links))
 
 
-def extract(stream: Readable, root: Path, max_size: int = MAX_UNPACKED) -> list[str]:
+def extract(
+    stream: Readable, root: Path, max_size: int = MAX_UNPACKED, longest: float = math.inf
+) -> list[str]:
     """Unpacks an uncompressed tar into the new folder `root`, and names its files and links.
 
-    On an error, discard `root`.
+    A member whose name is longer than `longest` is left out. On an error, discard `root`.
     """
     root.mkdir(parents=True)
     try:
-        return _extract(stream, root, min(max_size, MAX_UNPACKED))
+        return _extract(stream, root, min(max_size, MAX_UNPACKED), longest)
     except (tarfile.TarError, ValueError, EOFError, OverflowError, RecursionError) as error:
         raise DamagedError(f"the archive cannot be read: {error}") from None
     except OSError as error:

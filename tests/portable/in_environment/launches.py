@@ -1,7 +1,8 @@
 """Prints, as JSON, all that some calls of flash_attn give the driver: `launches.py FWD BWD`.
 
-The arguments are the sizes of upstream's two structs. A pointer is printed as the number of its
-tensor and its offset there, so the output should be the same on every platform.
+The arguments are masks, in hex, of the bytes of upstream's two structs that are not padding. A
+pointer is printed as the number of its tensor and its offset there, so the output should be the
+same on every platform.
 """
 
 import ctypes
@@ -11,7 +12,7 @@ import sys
 import pretend
 import torch
 
-SIZES = dict(zip(("fwd", "bwd"), map(int, sys.argv[1:]), strict=True))
+MASKS = dict(zip(("fwd", "bwd"), map(bytes.fromhex, sys.argv[1:]), strict=True))
 tensors, launches = [], []
 
 
@@ -34,8 +35,9 @@ def describe(word):
     None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int), ctypes.POINTER(ctypes.c_void_p)
 )
 def on_launch(name, shape, parameters):
-    size = SIZES["bwd" if b"Flash_bwd_params" in name else "fwd"]
-    words = list(map(describe, (ctypes.c_uint64 * (size // 8)).from_address(parameters[0])))
+    mask = MASKS["bwd" if b"Flash_bwd_params" in name else "fwd"]
+    fields = bytes(map(int.__and__, ctypes.string_at(parameters[0], len(mask)), mask))
+    words = list(map(describe, memoryview(fields).cast("Q")))
     if b"convert_dq" in name:  # the one kernel with a second parameter
         words.append(ctypes.c_int.from_address(parameters[1]).value)
     launches.append({"name": name.decode(), "shape": shape[:7], "parameters": words})

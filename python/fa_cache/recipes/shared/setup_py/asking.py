@@ -65,6 +65,8 @@ _SHORTEST_SECRET = 6  # that can be told from other text
 def _name_in(root: Path, script: str, path: str) -> str:
     """A path that `script` gave, from the repository `root`. One far outside it stays whole."""
     whole = Path(os.path.normpath((root / script).parent / path))
+    if whole.drive != root.drive:
+        return whole.as_posix()
     name = Path(os.path.relpath(whole, root)).as_posix()
     return whole.as_posix() if name.startswith("../../") else name
 
@@ -102,7 +104,8 @@ class _Reader:
 
     def _portable(self, options: Sequence[str]) -> tuple[str, ...]:
         """`options` with no search path, and with no path of this machine's to the source."""
-        kept = [each.replace(str(self._root), SOURCE) for each in options]
+        root = self._root
+        kept = [o.replace(str(root), SOURCE).replace(root.as_posix(), SOURCE) for o in options]
         kept = [each for each in kept if not _SEARCHED.fullmatch(each)]
         for flag, (pattern, reason) in product(kept, _REFUSED.items()):
             if re.search(pattern, flag):
@@ -141,7 +144,7 @@ class _Reader:
         paths += [each for each in self._printed["files written"] if each.endswith(CODE_SUFFIXES)]
         names = {self._name(each) + "/" * each.endswith("/") for each in paths}
         names -= {".", ".git", "build", "build/"}  # upstream asks after these, to no effect here
-        return sorted(name for name in names if not name.startswith(mocks.ELSEWHERE))
+        return sorted(name for name in names if mocks.ELSEWHERE not in name)
 
     def answer(self) -> Answer:
         printed = self._printed

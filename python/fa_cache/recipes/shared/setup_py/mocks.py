@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 
 Refuse = Callable[[str], NoReturn]
 
-ELSEWHERE = "/fa-cache-mock"  # the folder that PyTorch and CUDA seem to be in
+ELSEWHERE = "/fa-cache-mock"  # the folder that PyTorch and CUDA seem to be in, on any drive
 REVISION = "0fa0cac"  # what git seems to say of the commit
 _PACKAGES = re.compile(r"(torch|setuptools|distutils|wheel|psutil|ninja|importlib\.metadata)\b.*")
 # The commands that are answered, besides nvcc's.
@@ -211,7 +211,8 @@ class Mocks:
     @contextmanager
     def installed(self) -> Iterator[None]:
         sys.meta_path.insert(0, self)
-        uname = platform.uname_result(platform.system(), "mock", "1", "1", self._cpu)
+        vars(sys).update(platform="linux")  # whose kernels serve every platform
+        uname = platform.uname_result("Linux", "mock", "1", "1", self._cpu)
         vars(uname).update(processor=self._cpu)
         vars(platform).update(
             uname=lambda: self._hardware(uname),

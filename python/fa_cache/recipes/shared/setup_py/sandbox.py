@@ -101,7 +101,7 @@ class Files:
         self.read: set[str] = set()
         self.written: dict[str, Draft] = {}
         self._root, self._open, self._stat = root, io.open, os.stat
-        self._pythons = (sys.base_prefix, sys.prefix, library, os.devnull)
+        self._pythons = (sys.base_prefix, sys.prefix, library, os.path.abspath(os.devnull))
 
     def _note(self, path: Any, ending: str = "") -> None:
         if not isinstance(path, int):
