@@ -1,8 +1,8 @@
-"""Times a call on the host with the portable binding, beside the native one. It needs a GPU.
+"""Times a call on the host with one install of flash_attn, beside another. It needs a GPU.
 
-    PORTABLE-ENV/bin/python benchmarks/host_time.py NATIVE-ENV
+    ENV/bin/python benchmarks/host_time.py OTHER-ENV
 
-`fa-cache install` fills the first environment, and with `--binding native` the second. Both
+`fa-cache install` fills both, one of them with `--binding native` or with another compiler. Both
 bindings take turns in one process. The tensors are tiny, so that no call waits for the GPU.
 """
 
@@ -21,8 +21,8 @@ from flash_attn import flash_attn_interface
 CALLS, ROUNDS = 50, 300
 
 
-def load_native(environment):
-    (path,) = Path(environment).glob("lib/*/*/flash_attn_2_cuda.cpython-*.so")
+def load_other(environment):
+    (path,) = Path(environment).glob("lib/*/*/flash_attn_2_cuda.*.so")
     del sys.modules["flash_attn_2_cuda"]
     spec = importlib.util.spec_from_file_location("flash_attn_2_cuda", path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
@@ -79,15 +79,15 @@ def microseconds(binding, call):
 
 def main():
     (environment,) = sys.argv[1:] or sys.exit(__doc__)
-    bindings = {each: calls_of(each) for each in (flash_attn_2_cuda, load_native(environment))}
-    assert len(bindings) == 2 and flash_attn_2_cuda.__file__.endswith(".abi3.so")
-    print(f"{'call':28} portable  native  difference (µs), ratio")
+    bindings = {each: calls_of(each) for each in (flash_attn_2_cuda, load_other(environment))}
+    assert len({each.__file__ for each in bindings}) == 2
+    print(f"{'call':28}     this   other  difference (µs), ratio")
     for name in bindings[flash_attn_2_cuda]:
         timers = [partial(microseconds, each, calls[name]) for each, calls in bindings.items()]
         rounds = [[timer() for timer in timers[::step]][::step] for step in (1, -1) * (ROUNDS // 2)]
-        portable, native = map(statistics.median, zip(*rounds, strict=True))
-        more, ratio = statistics.median(one - other for one, other in rounds), portable / native
-        print(f"{name:28} {portable:8.1f} {native:7.1f} {more:+7.1f} {ratio:6.2f}")
+        this, other = map(statistics.median, zip(*rounds, strict=True))
+        more, ratio = statistics.median(one - two for one, two in rounds), this / other
+        print(f"{name:28} {this:8.1f} {other:7.1f} {more:+7.1f} {ratio:6.2f}")
 
 
 if __name__ == "__main__":

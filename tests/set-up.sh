@@ -44,6 +44,14 @@ python_for() {  # python_for CONDA-PLATFORM UV-PLATFORM FOLDER: with PyTorch and
       --target "$3/packages" torch==2.14.1 einops pip -r cmake/detail/requirements.txt
 }
 
+# Zig needs Wine 10, and ARM's PyTorch QEMU 10. This needs root, on Debian or with DEBIAN_MIRROR.
+emulators() {  # emulators FOLDER
+  mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' | grep -m1 '/debian/$')}
+  debootstrap --variant=minbase trixie "$1" "$mirror" sid &&
+    cp /etc/hosts /etc/resolv.conf "$1/etc/" &&
+    chroot "$1" apt-get install -qq --no-install-recommends wine wine64 qemu-user libstdc++6-arm64-cross
+}
+
 provide() {  # provide PART...: installs each that is missing. `part` in support/machine.py names them.
   local part
   for part; do
@@ -52,7 +60,7 @@ provide() {  # provide PART...: installs each that is missing. `part` in support
       FA_TEST_OLDEST_CMAKE) once cmake-3.25 environment 'cmake==3.25.*' ;;
       FA_TEST_OLDEST_GIT) once git-2.25 from_conda_forge git=2.25 ;;
       FA_TEST_ARM) once arm python_for linux-aarch64 aarch64-manylinux_2_28 ;;  # as many
-      qemu-aarch64) from_apt qemu-aarch64 qemu-user libc6-arm64-cross libstdc++6-arm64-cross ;;
+      FA_TEST_EMULATORS) from_apt debootstrap && once emulators emulators ;;
       minio) once minio from_conda_forge minio-server ;;
       oras | rclone) once store-tools from_conda_forge oras rclone ;;
       FA_TEST_PEERS) once peers from_conda_forge ccache sccache curl zstd ;;

@@ -51,6 +51,9 @@ set_target_properties(
 )
 # With -Werror=undef, no `#if` can take a missing header's macro for zero.
 target_compile_options(${FA_PIECE} PRIVATE -O2 -Werror=undef)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang) # or a call takes a microsecond longer than with GCC
+  target_compile_options(${FA_PIECE} PRIVATE "SHELL:-mllvm -inline-threshold=1000")
+endif()
 target_compile_definitions(${FA_PIECE} PRIVATE NDEBUG TORCH_EXTENSION_NAME=flash_attn_2_cuda)
 target_include_directories(${FA_PIECE} PRIVATE ../include "${CMAKE_CURRENT_BINARY_DIR}/replaced")
 list(REMOVE_ITEM FA_SEARCH_PATH "${FA_SOURCE_DIR}/csrc/cutlass/include")

@@ -43,6 +43,7 @@ def test_dropout_with_a_wheel_for_an_old_pytorch(installed, sample):
     ("kernels", "check"),
     [
         ("imported", "graph_capture"),
+        ("imported", "an_error_of_pytorchs"),
         ("imported", "other_stream"),
         ("imported", "compiled"),
         ("imported", "threads"),
@@ -66,6 +67,12 @@ def test_old_and_new_dropout_states_drop_the_same_weights(gpu_machine, installed
         for name in ("old wheel", "imported")
     )
     assert old == new and len(set(new.split())) == 4
+
+
+def test_dropout_is_the_same_with_no_call_of_pytorchs_cxx(gpu_machine, installed):
+    command = [installed("imported"), SCRIPTS / "dropout_by_offset.py"]
+    usual, by_offset = (gpu_machine.run(*command, *more).out for more in ([], ["python"]))
+    assert usual == by_offset and len(set(usual.split())) == 12
 
 
 def test_the_portable_binding_gives_the_native_ones_bits(gpu_machine, installed, record_property):

@@ -20,9 +20,10 @@ MASK = r"\xff" * 7 + r"\x00" + r"\xff" * 8 + r"\xfe\xff\xff\xff"
 def arm(machine):
     """A machine that runs ARM's programs, with a new environment `venv` of ARM's Python."""
     root, table = Path(part("FA_TEST_ARM")), "/proc/sys/fs/binfmt_misc"
-    rule = shlex.quote(f":arm:M::{MAGIC}:{MASK}:{part('qemu-aarch64')}:")
+    usr = Path(part("FA_TEST_EMULATORS"), "usr")
+    rule = shlex.quote(f":arm:M::{MAGIC}:{MASK}:{usr}/bin/qemu-aarch64:")
     machine.after(f"mount -t binfmt_misc none {table}; printf %s {rule} > {table}/register")
-    machine.set(QEMU_LD_PREFIX="/usr/aarch64-linux-gnu", PYTHONPATH=root / "packages")
+    machine.set(QEMU_LD_PREFIX=usr / "aarch64-linux-gnu", PYTHONPATH=root / "packages")
     machine.run(root / "bin/python", "-m", "venv", "--without-pip", "venv")
     return machine
 

@@ -241,7 +241,7 @@ class Settings:
         bool,
         Definition(
             parse_switch,
-            "on a miss with no usable nvcc, download NVIDIA's compiler",
+            "on a miss with no usable nvcc or C++ compiler, download one",
             see="#compilers",
             kept=Kept.EVERYWHERE,
         ),

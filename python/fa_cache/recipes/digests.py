@@ -28,7 +28,7 @@ VERSIONS = {
     "cubins": RecipeVersion("b830a32c0186c939", "2614753f95ba707f"),
     "launcher": RecipeVersion("1ecee4ea97cdd57a", "a6cabf6cc327c6eb"),
     "binding": RecipeVersion("6060f376a0655916", "d6c7df9c0bdbab29"),
-    "portable": RecipeVersion("a2d46eb17fc1c714", "aa52d2745c6588f4"),
+    "portable": RecipeVersion("a2d46eb17fc1c714", "632bc03f09eff4b8"),
     "python": RecipeVersion("2bfb0ba1377cca46", "a0088af01c781b90"),
     "extra": RecipeVersion("9bbf7f414c5469e3", "4bd2a1cd65ea5f5b"),
     "hopper/kernels": RecipeVersion("c5373dddeafa63ba", "fb5fac06618f41f1"),

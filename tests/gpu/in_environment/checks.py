@@ -49,6 +49,15 @@ def graph_capture():
     assert torch.equal(flash_attn_func(q, k, v, dropout_p=0.3), replays[0])
 
 
+def an_error_of_pytorchs():
+    """It is thrown in C++, and must cross a binding that may have another C++ library."""
+    import flash_attn_2_cuda
+
+    (q, k, v), generator = tensors(), torch.Generator("cuda")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match="generator"):
+        flash_attn_2_cuda.fwd(q, k, v, None, None, 0.3, 1, False, -1, -1, 0, False, generator)
+
+
 def other_stream():
     """On the wrong stream, the kernel would run before its input is written."""
     q, k, v = tensors()
