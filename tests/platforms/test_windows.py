@@ -163,7 +163,7 @@ def test_an_installed_mingw_comes_before_zig(wine, sources, imported, check_pack
     machine = lend_source(wine("cross"), sources("2.8.3"))
     flags = ["--archs", "90", "--target", "os=windows", "--stores", imported.store]
     ran = machine.cli("wheel", *flags, "--dir", machine.cache)
-    assert "Zig" not in ran.err and "downloading" not in ran.err
+    assert "built loader" in ran.err and "Zig" not in ran.err and "headers" not in ran.err
     machine.run("wine", "python", "-m", "venv", "venv")
     machine.run("wine", PYTHON, "-m", "pip", "install", "--no-deps", windows(ran.out.strip()))
     check_package(machine)

@@ -188,7 +188,7 @@ def installed_for_headers(need: ToolkitNeed) -> Toolkit | None:
     """The same for a compile that needs no nvcc, whose headers can be downloaded on any machine."""
     try:
         return installed_choice(need)
-    except NoCompilerError:
+    except FaCacheError:
         if need.downloads and not named_compiler(need.vendor, need.chosen):
             return None
         raise

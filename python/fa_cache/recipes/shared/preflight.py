@@ -8,7 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fa_cache.compile.toolkits import NoCompilerError, ToolkitNeed, check_toolkit, installed_choice
+from fa_cache.compile.toolkits import (
+    NoCompilerError,
+    ToolkitNeed,
+    check_toolkit,
+    installed_choice,
+    installed_for_headers,
+)
 from fa_cache.model.piece import Piece
 from fa_cache.pytorch.compiler import check_compiler
 from fa_cache.recipes.shared import host_compiler
@@ -23,7 +29,7 @@ from fa_cache.recipes.shared.kinds import (
 from fa_cache.target.compilers import named_command
 from fa_cache.target.host import this_platform
 from fa_cache.target.toolchain import Toolchain
-from fa_cache.target.toolkit import named_compiler
+from fa_cache.target.toolkit import choose_toolkit, named_compiler
 from fa_cache.target.version import Version
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output
@@ -64,8 +70,10 @@ def why_no_compiler(request: BuildableRequest) -> FaCacheError | None:
         return None
     named = named_command("CXX", toolchain)[:1]
     if this_platform().os == "windows":
-        if not shutil.which("cl") and "cl" not in [Path(each).stem.lower() for each in named]:
-            cause = "compiling kernels on Windows needs nvcc and MSVC, and cl is not on PATH"
+        has_msvc = shutil.which("cl") or "cl" in [Path(each).stem.lower() for each in named]
+        if not has_msvc or not choose_toolkit("cuda", (), toolchain.compiler("cuda")):
+            lack = "no nvcc was found" if has_msvc else "cl is not on PATH"
+            cause = f"compiling kernels on Windows needs nvcc and MSVC, and {lack}"
             return FaCacheError(cause, _ON_LINUX)
     elif not any(map(shutil.which, [*named, "c++", "g++"])):
         return FaCacheError(
@@ -87,11 +95,13 @@ def check_host_code(request: BuildableRequest, pieces: Sequence[Piece]) -> None:
 
 def check(request: BuildableRequest, pieces: Sequence[Piece]) -> None:
     """Raises an error if compiling `pieces` would be in vain. Nothing is downloaded."""
-    if need := toolkit_need(request, pieces):
-        check_toolkit(need)
     check_host_code(request, pieces)
+    if need := toolkit_need(request, [piece for piece in pieces if not needs_only_cxx(piece)]):
+        check_toolkit(need)
     with suppress(NoCompilerError):  # as in `check_toolkit`
-        host_compiler.choose(request, pieces)
+        is_installed = host_compiler.choose(request, pieces).toolchain
+        if is_installed and not need and (for_headers := toolkit_need(request, pieces)):
+            installed_for_headers(for_headers)
 
 
 def _check_runs(command: Sequence[str | Path], toolchain: Toolchain) -> None:
