@@ -19,6 +19,7 @@ from fa_cache.config.settings import Settings, variable
 from fa_cache.recipes import package_recipe
 from fa_cache.stores import SCHEMES, requirements_of
 from fa_cache.target.archs import find_archs
+from fa_cache.target.host import check_is_for_this_platform
 from fa_cache.util import log, terminal
 
 terminal.show_log()
@@ -60,6 +61,7 @@ def _decide(config: Config | None, *, aloud: bool = False) -> tuple[Settings | N
                     log.say(_NO_C_API.format(package=settings.package))
             elif recipe.wants_pieces(settings):
                 if find_archs(settings.archs):
+                    check_is_for_this_platform(settings.target)
                     os.environ.update(
                         {variable(name): value for name, value in ours.items() if value}
                     )

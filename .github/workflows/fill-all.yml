@@ -24,11 +24,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+        include:
+          - { runner: ubuntu-24.04, platform: linux-x86_64 }
+          - { runner: ubuntu-24.04-arm, platform: linux-aarch64 }
     uses: ./.github/workflows/fill.yml
     secrets: inherit
     with:
       runner: '["${{ matrix.runner }}"]'
+      platforms: ${{ matrix.platform }}
       matrix: ${{ inputs.matrix }}
       store: ${{ inputs.store }}
       fa-cache: ${{ inputs.fa-cache }}

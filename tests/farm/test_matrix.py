@@ -142,6 +142,11 @@ def test_a_failed_cell_stops_no_other_and_shows_in_the_summary_and_the_status(
         ("pythons = [3.12]", "did you mean python?"),
         ("cuda = [13.0]\npython = [3.12]", "python together with torch"),
         ("cuda = [13.0]", "no arch for it"),
+        ('platform = "windows"', "choose from linux-x86_64, linux-aarch64, windows-x86_64"),
+        (
+            'platform = "windows-x86_64"\ncuda = 13.0\narchs = 80\nkernels = "on-demand"',
+            "cannot be",
+        ),
         ("cuda = [13]\narchs = 80", "`cuda` in matrix.toml cannot be '13'"),
         ("cuda = [13.0]\narchs = 80\n[[exclude]]\ntorh = 2.9", "did you mean torch?"),
     ],

@@ -70,7 +70,7 @@ def test_the_wheel_installs_and_gives_the_driver_what_linuxs_does(wine, zig_buil
 
 def test_install_and_pip_need_no_compiler_toolkit_or_store(wine, imported, check_package):
     """Zig runs under Wine, where it takes a quarter of an hour to build its libraries."""
-    machine = wine("a user").set(FA_CACHE_PREBUILT="")
+    machine = wine("Zoë 漢字").set(FA_CACHE_PREBUILT="")
     clone = windows(commit_copy_of_fa_cache(machine.root / "clone"))
     machine.run("wine", "python", "-m", "venv", "venv")
     pip = partial(machine.run, "wine", PYTHON, "-m", "pip", "install", "-v", "--no-compile")
@@ -82,7 +82,7 @@ def test_install_and_pip_need_no_compiler_toolkit_or_store(wine, imported, check
     assert "Zig" not in said and "MB" not in said
     ran = cli("install", "--archs", "90")
     assert "installed flash_attn 2.8.3" in ran.out and "warning" not in ran.err
-    assert "36 pieces from conda-forge" in ran.err and "so Zig" in ran.err
+    assert "36 pieces from conda-forge" in ran.err and "using Zig" in ran.err
 
     pip(clone, "-C", "fa.archs=90", "-C", "fa.mode=rebuild", "-C", "fa.kernels=demo", expect=1)
     assert "hit for" in pip(clone, "-C", "fa.archs=90", "--force-reinstall", "--no-deps").text

@@ -1,6 +1,7 @@
 """The downloaded C++ compiler: when it is chosen, what it builds, and what stays impossible."""
 
 import shutil
+import sys
 import zipfile
 from functools import partial
 
@@ -13,7 +14,7 @@ from fa_cache.recipes.shared import host_compiler
 from fa_cache.target import host
 from fa_cache.target.host import WINDOWS, Platform, target_platform, this_platform
 from fa_cache.util.errors import FaCacheError
-from support.machine import from_conda_forge
+from support.machine import REPOSITORY, from_conda_forge
 from support.pieces import session_in
 from support.platforms import lend_source, with_no_compiler
 from support.projects import write
@@ -31,7 +32,11 @@ def test_a_machine_with_no_compiler_makes_the_wheel_for_arm(machine, zig_build, 
     build = zig_build(ARM)
     assert build.wheel.name == "flash_attn-2.8.3-cp310-abi3-manylinux_2_17_aarch64.whl"
     log = (build.folder / "log").read_text()
-    assert "so Zig" in log and "warning" not in log and "conda-forge" not in log
+    assert (
+        "using Zig's C++ compiler, because c++ is missing" in log
+        and "warning" not in log
+        and "conda-forge" not in log
+    )
 
     site = unpacked(build.wheel, machine.root / "site")
     found = binary.inspect(site)
@@ -45,6 +50,7 @@ def test_a_machine_with_no_compiler_makes_the_wheel_for_arm(machine, zig_build, 
 
     flags = ["--archs", "90", "--target", "machine=arm64", "--stores", build.store]
     machine.cli("fetch", *flags, "--out", "out")
+    assert "the C API's library is not here" in machine.cli("doctor", expect=None).text
     assert (machine.root / "out" / KERNEL_LIST).read_text() == (
         imported.prefix / KERNEL_LIST
     ).read_text()
@@ -117,6 +123,7 @@ def test_windows_means_x86_64_on_any_machine(monkeypatch):
     ("arguments", "words"),
     [
         ("install --target os=windows", "`fa-cache wheel` makes a wheel to install there"),
+        ("wheel --target windows-x86_64", "write os=windows,machine=x86_64"),
         ("wheel --target os=macos", "no flash_attn wheel for macos-x86_64"),
         ("wheel --target os=windows,machine=arm64", "no flash_attn wheel for windows-aarch64"),
         ("wheel --target os=windows --binding native", "use Linux or WSL"),
@@ -132,6 +139,20 @@ def test_what_is_impossible_is_refused_before_any_work(machine, sources, argumen
     flags = arguments.format(machine.root).split()
     said = lend_source(machine, sources("2.8.3")).cli(*flags, "--archs", "90", expect=2).text
     assert words in said and "downloading" not in said and "compiling" not in said
+
+
+def test_a_flag_that_rules_out_cubins_is_named(machine, sources):
+    lend_source(machine, sources("2.8.3")).set(NVCC_APPEND_FLAGS="-DMINE")
+    said = machine.cli("wheel", "--archs", "90", "--target", "os=windows", expect=1).text
+    assert "because NVCC_APPEND_FLAGS would change the code" in said and "Zig" not in said
+
+
+@pytest.mark.parametrize("project", ["sdist", "fa-cache"])
+def test_pip_installs_nothing_that_is_for_another_platform(machine, sources, project):
+    lend_source(machine, sources("2.8.3")).set(FA_CACHE_TARGET="os=windows", FA_CACHE_ARCHS=90)
+    path = machine.cli("sdist").out.strip() if project == "sdist" else REPOSITORY
+    install = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", path]
+    assert "target is windows-x86_64, and this machine is" in machine.run(*install, expect=1).text
 
 
 def test_kernels_that_cannot_be_imported_are_refused_before_the_others_are(machine, sources):
@@ -163,9 +184,7 @@ def test_an_older_release_is_compiled_here_for_another_platform(
     machine, zig_build, sources, version
 ):
     """The kernels are nvcc's, in one project, and the rest Zig's, in another."""
-    shutil.copytree(
-        zig_build(ARM).folder / "cache/sources", machine.cache / "sources", symlinks=True
-    )
+    machine.set(FA_CACHE_DIR=zig_build(ARM).folder / "cache")  # which has Zig
     flags = ["--archs", "80", "--kernels", "demo", "--source", sources(version), "--target"]
     for target, ending in (
         ("machine=aarch64", "2_17_aarch64.whl"),

@@ -33,7 +33,12 @@ class Ran:
 def run(*command, env=None, cwd=None, expect=0):
     """`expect=None` accepts any status, and `expect=False` any failure. Never a traceback."""
     done = subprocess.run(
-        list(map(str, command)), env=env, cwd=cwd, capture_output=True, text=True, timeout=1800
+        list(map(str, command)),
+        env=env,
+        cwd=cwd,
+        capture_output=True,
+        errors="replace",
+        timeout=1800,
     )
     ran = Ran(done.returncode, done.stdout, done.stderr)
     assert "Traceback" not in ran.err, ran.err

@@ -48,7 +48,7 @@ class ZigBuild:
     def build_mocks(self, folder):
         """Puts the mock driver and the mock of PyTorch's GPU functions in `folder`."""
         flags, downloads = zig.flags(self.platform), Downloads(self.folder / "cache/sources", 60)
-        toolchain = zig_toolchain(downloads, self.platform, flags, folder / "zig", "")
+        toolchain = zig_toolchain(downloads, self.platform, flags, folder / "zig")
         is_windows = self.platform.os == "windows"
         names = ("nvcuda.dll", "mock.dll") if is_windows else ("libcuda.so.1", "mock.so")
         command = [toolchain.variables["CMAKE_CXX_COMPILER"], "c++", *flags, "-shared", "-fPIC"]

@@ -59,6 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     if words and words[0] == "first-call":
         return first_call.main(words[1:])
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's code page may lack a letter
     parser = build_parser()
     if not words:
         parser.exit(2, parser.format_help())

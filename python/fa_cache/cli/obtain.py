@@ -34,6 +34,7 @@ from fa_cache.model.request import Request
 from fa_cache.pytorch.environment import check_can_run, find_environment
 from fa_cache.recipes import package_recipe, request_for
 from fa_cache.session import Session, work_with
+from fa_cache.target.host import this_platform
 from fa_cache.util import files, log
 from fa_cache.util.errors import UsageError
 from fa_cache.util.redaction import printable
@@ -131,7 +132,8 @@ def _out(arguments: Arguments, request: Request, session: Session, part: str = "
 def _show_install(
     arguments: Arguments, plan: Plan, session: Session, out: Path, part: str = ""
 ) -> None:
-    if not arguments.request and not part and package_recipe(plan.request.package).has_c_api:
+    is_usable = not arguments.request and not part and plan.request.host.platform == this_platform()
+    if is_usable and package_recipe(plan.request.package).has_c_api:
         note_latest_install(session.as_asked.dir, out)
     if "noexec" in health.mount_options(out):
         log.warn(f"no library can be loaded from {out}, which is mounted with noexec: use --out")

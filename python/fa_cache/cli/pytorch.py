@@ -21,10 +21,10 @@ from fa_cache.recipes import package_recipe
 from fa_cache.recipes.installed import check_archs
 from fa_cache.session import Session
 from fa_cache.target.archs import present_archs
-from fa_cache.target.host import target_platform, this_platform
+from fa_cache.target.host import check_is_for_this_platform
 from fa_cache.upkeep.publisher import Publisher
 from fa_cache.util import files, log
-from fa_cache.util.errors import FaCacheError, UsageError, with_fix
+from fa_cache.util.errors import FaCacheError, with_fix
 from fa_cache.util.locks import locked
 
 
@@ -59,9 +59,7 @@ def install(arguments: Arguments, session: Session) -> None:
     from fa_cache.wheels.obtain import obtain_wheel
     from fa_cache.wheels.site_packages import site_packages
 
-    if (platform := target_platform(session.settings.target)) != this_platform():
-        fix = "`fa-cache wheel` makes a wheel to install there"
-        raise UsageError(f"target is {platform}, and this machine is {this_platform()}", fix)
+    check_is_for_this_platform(session.settings.target)
     environment = find_environment(arguments.python)
     if not arguments.python:
         check_is_the_users(environment)

@@ -17,6 +17,7 @@ from fa_cache.pytorch.environment import find_environment
 from fa_cache.pytorch.interpreter import Environment
 from fa_cache.session import work_with
 from fa_cache.stores import requirements_of
+from fa_cache.target.host import check_is_for_this_platform
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output_or_none
 from fa_cache.util.toml_file import read_toml
@@ -107,6 +108,7 @@ def build_wheel(
     frontend.show_log()
     with frontend.no_traceback():
         settings = _settings(config_settings)
+        check_is_for_this_platform(settings.target)
         environment = _environment(project["tool"][TABLE].get("torch", ""))
         os.chdir(frontend.its_folder())
         return work_with(

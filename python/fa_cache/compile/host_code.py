@@ -124,5 +124,8 @@ def host_code_refusal(host: Host, toolchain: Toolchain, probe: Probe) -> Mismatc
     system = tuple(system_arguments(host, toolchain)) if probe.is_for_old_glibc else ()
     found = _build_probe(frozenset(toolchain.variables.items()), pinned, probe, system)
     if not found or not found.systems:
-        return Mismatch(NOT_BUILT, f"{command[0]} is missing, too old, or not for {host.platform}")
+        return Mismatch(
+            NOT_BUILT,
+            f"{command[0]} is missing, or cannot link C++17 statically for {host.platform}",
+        )
     return forecast.refusal(host, found.minimums, platform=_platform(found))

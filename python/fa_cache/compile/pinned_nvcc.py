@@ -104,7 +104,7 @@ def _fetch_headers(pin: pins.PinnedNvcc, downloads: Downloads, folder: Path) -> 
     with files.temporary(folder.parent) as work:
         work.mkdir()
         paths = _get([each for each in wheels if each.project in _WITH_HEADERS], downloads, work)
-        (_unzip(paths, work) / "include").rename(folder)
+        files.replace(_unzip(paths, work) / "include", folder)
 
 
 def download_headers(downloads: Downloads) -> Path:
@@ -114,8 +114,17 @@ def download_headers(downloads: Downloads) -> Path:
     return fetch_once(folder, "CUDA's headers", partial(_fetch_headers, pin, downloads))
 
 
+def _folder_of(pin: pins.PinnedNvcc, downloads: Downloads) -> Path:
+    return downloads.folder / f"toolkit-cuda-{pin.cuda}-{this_host().machine}"
+
+
+def is_at_hand(pin: pins.PinnedNvcc, downloads: Downloads) -> bool:
+    """Whether the local cache or a bundle has that compiler."""
+    is_bundled = all(in_bundles(each, downloads.bundles) for each in pin.files)
+    return is_bundled or _folder_of(pin, downloads).is_dir()
+
+
 def download_toolkit(pin: pins.PinnedNvcc, downloads: Downloads) -> Toolkit | None:
     """The files of `pin`, unpacked. None if their nvcc does not run here."""
-    name = f"toolkit-cuda-{pin.cuda}-{this_host().machine}"
-    root = fetch_once(downloads.folder / name, "nvcc", partial(_fetch, pin, downloads))
+    root = fetch_once(_folder_of(pin, downloads), "nvcc", partial(_fetch, pin, downloads))
     return probe_toolkit("cuda", str(root / "bin" / "nvcc"))

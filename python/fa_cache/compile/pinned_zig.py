@@ -31,10 +31,9 @@ def pin_here() -> pins.PinnedWheel | None:
     return pins.zig(here.in_wheel_tags) if here.os.startswith(("linux", "windows")) else None
 
 
-def _unpack(pin: pins.PinnedWheel, downloads: Downloads, why: str, folder: Path) -> None:
+def _unpack(pin: pins.PinnedWheel, downloads: Downloads, folder: Path) -> None:
     log.say(
-        f"{why}, so Zig {pin.version}'s C++ compiler (100 MB) goes into the local cache; "
-        "download-toolkit=false forbids that"
+        f"Zig {pin.version} (100 MB) goes into the local cache; download-toolkit=false forbids that"
     )
     with files.temporary(folder.parent) as work:
         work.mkdir()
@@ -42,7 +41,7 @@ def _unpack(pin: pins.PinnedWheel, downloads: Downloads, why: str, folder: Path)
         with zipfile.ZipFile(wheel) as archive:
             names = [name for name in archive.namelist() if not _FOR_OTHER_SYSTEMS.match(name)]
             archive.extractall(work, names)
-        (work / "ziglang").rename(folder)
+        files.replace(work / "ziglang", folder)
     _program(folder).chmod(0o755)
 
 
@@ -70,20 +69,19 @@ def _build_libraries(zig: Path, platform: Platform, flags: Sequence[str], cache:
 
 
 def zig_toolchain(
-    downloads: Downloads, platform: Platform, flags: Sequence[str], cache: Path, why: str
+    downloads: Downloads, platform: Platform, flags: Sequence[str], cache: Path
 ) -> Toolchain:
-    """Zig, ready to link for `platform` with `flags`. `why` says why it has to be downloaded.
+    """Zig, ready to link for `platform` with `flags`.
 
     It writes to its cache, so it gets a copy of that in the folder `cache`.
     """
     pin = pin_here()
     assert pin
     name = f"toolkit-zig-{pin.version}-{pin.machine}"
-    zig = _program(
-        fetch_once(downloads.folder / name, "Zig", partial(_unpack, pin, downloads, why))
-    )
+    zig = _program(fetch_once(downloads.folder / name, "Zig", partial(_unpack, pin, downloads)))
     libraries = fetch_once(
-        downloads.folder / f"{name}-libraries-{files.digest(list(flags), 8)}",
+        # From another path, Zig would build them again.
+        downloads.folder / f"{name}-libraries-{files.digest([str(zig), *flags], 8)}",
         "Zig's libraries",
         partial(_build_libraries, zig, platform, flags),
     )

@@ -101,7 +101,9 @@ class Build:
     def _configure(self, output: TextIO, prefix: Path) -> None:
         marker = self.folder / CONFIGURED
         chosen = self.project.toolchain.arguments()
-        chosen += [each for each in self.project.arguments if "_COMPILER=" in each]
+        chosen += [
+            each for each in self.project.arguments if re.search("_(COMPILER|SYSTEM_NAME)=", each)
+        ]
         toolkit = {vendor: str(version) for vendor, version in self.project.toolkit.items()}
         tools = files.digest([chosen, toolkit, dict(self.project.toolchain.pinned)])
         # CMake cannot change compilers in place, and keeps the wrong guesses of a failed run.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fa_cache.compile import forecast
 from fa_cache.compile.glibc_headers import clashing_glibc
-from fa_cache.compile.pinned_nvcc import download_toolkit, pins_here
+from fa_cache.compile.pinned_nvcc import download_toolkit, is_at_hand, pins_here
 from fa_cache.config.pins import PinnedNvcc
 from fa_cache.target.arch import Arch, spell
 from fa_cache.target.driver import branch_of_cuda, describe_driver
@@ -192,6 +192,14 @@ def installed_for_headers(need: ToolkitNeed) -> Toolkit | None:
         if need.downloads and not named_compiler(need.vendor, need.chosen):
             return None
         raise
+
+
+def toolkit_at_hand(need: ToolkitNeed) -> Toolkit | None:
+    """A pinned toolkit that needs no download, if there is one."""
+    for pin in _pins(need):
+        if need.downloads and is_at_hand(pin, need.downloads):
+            return download_toolkit(pin, need.downloads)
+    return None
 
 
 def check_toolkit(need: ToolkitNeed) -> None:

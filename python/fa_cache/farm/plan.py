@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from fa_cache.config.settings import Settings
-from fa_cache.config.values import NATIVE
+from fa_cache.config.values import NATIVE, ON_DEMAND, parts_of
 from fa_cache.farm import shards
 from fa_cache.farm.matrix import Cell, Matrix
 from fa_cache.local.cache import LocalCache
@@ -17,7 +17,7 @@ from fa_cache.recipes.base import PackageRequest
 from fa_cache.session import Session
 from fa_cache.stores.catalog import Catalog
 from fa_cache.target.arch import spell
-from fa_cache.target.host import target_platform, this_platform
+from fa_cache.target.host import WINDOWS, target_platform, this_platform
 from fa_cache.target.version import Version
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError, UsageError
@@ -96,12 +96,19 @@ def _as_published(cell: Cell, torch_index: str) -> Cell | None:
     return replace(cell, torch=torch) if torch else None
 
 
-def _check_has_a_portable_wheel(cell: Cell, settings: Settings) -> None:
-    if not package_recipe(settings.package).portable_fit or settings.binding == NATIVE:
-        raise UsageError(
-            f"a wheel for {cell.platform} would have the native binding, for one PyTorch",
-            "run the matrix on that platform, and name python and torch",
-        )
+def _for_its_platform(cell: Cell, matrix: Matrix, settings: Settings) -> Cell:
+    """`cell`, or if this machine's platform can have no portable wheel, its kernels alone."""
+    settings = cell_settings(cell, matrix, settings)
+    if cell.platform == str(WINDOWS) and ON_DEMAND in parts_of(settings.kernels):
+        raise UsageError(f"kernels cannot be on-demand for {WINDOWS}", "name them, as in 128:bf16")
+    if package_recipe(settings.package).portable_fit and settings.binding != NATIVE:
+        return cell
+    if cell.platform == str(this_platform()):
+        return replace(cell, platform="")
+    raise UsageError(
+        f"a wheel for {cell.platform} would have the native binding, for one PyTorch",
+        "run the matrix on that platform, and name python and torch",
+    )
 
 
 def _is_stored(cell: Cell, request: PackageRequest, settings: Settings, stored: set[str]) -> bool:
@@ -130,8 +137,8 @@ def make_plan(matrix: Matrix, session: Session, store: Catalog) -> FarmPlan:
         if cell is None:
             plan.dropped.append(wanted)
             continue
+        cell = _for_its_platform(cell, matrix, settings) if cell.platform else cell
         if cell.platform:
-            _check_has_a_portable_wheel(cell, replace(settings, package=package))
             toolkit = oldest.setdefault(cell.source, cell.toolkit)
             cell = replace(cell, toolkit=toolkit, shared_toolkit=toolkit)
         elif cell.python and is_portable(replace(settings, package=package), cell.abi, cell.torch):

@@ -83,7 +83,7 @@ def fetch_once(folder: Path, label: str, fetch: Callable[[Path], None]) -> Path:
                 receipt = {"files": names, "digest": content_digest(draft, names)}
                 (draft / RECEIPT).write_text(json.dumps(receipt))
                 files.remove(folder)
-                draft.rename(folder)
+                files.replace(draft, folder)
             record_check(folder, _stamps(folder, names))
         with suppress(PermissionError):  # it may be another user's
             os.utime(folder)  # eviction goes by last use

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import gzip
-import math
 import os
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,8 +16,8 @@ from fa_cache.source.revision import Revision
 from fa_cache.util import files
 from fa_cache.util.errors import DamagedError, UsageError
 
-# By default Windows allows a path 259 characters. Only ROCm's files and docs have names near that.
-_LONGEST_NAME = 160 if os.name == "nt" else math.inf
+# By default Windows allows a path 259 characters. These come near it, and are of no use there.
+_TOO_DEEP_FOR_WINDOWS = re.compile(r"[^/]+/csrc/(composable_kernel|cutlass/examples)/.{100}")
 
 
 def _unpack(archive: Path, sha256: str, name: str, folder: Path, fix: str) -> None:
@@ -29,11 +29,13 @@ def _unpack(archive: Path, sha256: str, name: str, folder: Path, fix: str) -> No
     with files.temporary(folder.parent) as unpacked:
         try:
             with gzip.open(archive) as stream:
-                tarball.extract(stream, unpacked, longest=_LONGEST_NAME)
+                tarball.extract(
+                    stream, unpacked, left_out=_TOO_DEEP_FOR_WINDOWS if os.name == "nt" else None
+                )
         except (gzip.BadGzipFile, zlib.error, DamagedError) as error:
             raise UsageError(f"{name} is not an sdist: {error}", "name a whole .tar.gz") from None
         top = list(unpacked.iterdir())
-        (top[0] if len(top) == 1 and top[0].is_dir() else unpacked).rename(folder)
+        files.replace(top[0] if len(top) == 1 and top[0].is_dir() else unpacked, folder)
 
 
 def _source(

@@ -142,7 +142,12 @@ def _parse_target(items: Iterable[str]) -> dict[str, str]:
     for item in items:
         name, _, value = (part.strip().lower() for part in item.partition("="))
         if name not in _STATED:
-            raise UsageError(f"target has no field `{name}`", wording.suggest(name, _STATED))
+            system, _, machine = name.partition("-")
+            is_platform = (system, machine) in PLATFORMS
+            fix = f"write os={system},machine={machine}" * is_platform or wording.suggest(
+                name, _STATED
+            )
+            raise UsageError(f"target has no field `{name}`", fix)
         pattern = r"[a-z][\w-]*" if name in ("os", "machine") else r"[0-9]+(\.[0-9]+)*"
         if not re.fullmatch(pattern, value):
             raise UsageError(
@@ -159,6 +164,13 @@ def target_platform(target: Iterable[str]) -> Platform:
     system = stated.get("os", here.os)
     usual = WINDOWS.machine if system == WINDOWS.os else here.machine
     return Platform(system, normal_machine(stated.get("machine", usual)))
+
+
+def check_is_for_this_platform(target: Iterable[str]) -> None:
+    """Raises an error if what is about to be installed here would be for another platform."""
+    if (wanted := target_platform(target)) != this_platform():
+        fix = "`fa-cache wheel` makes a wheel to install there"
+        raise UsageError(f"target is {wanted}, and this machine is {this_platform()}", fix)
 
 
 def target_host(

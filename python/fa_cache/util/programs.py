@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess  # noqa: TID251
+import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -67,7 +68,9 @@ def run(
             process.kill()  # what hangs may ignore a request to terminate
             name = Path(command[0]).name
             raise FaCacheError(f"{name} had not finished after {seconds:g} s", fix) from None
-    return Finished(process.returncode, os.fsdecode(out), os.fsdecode(err))
+    # Not os.fsdecode, which on Windows refuses what a program prints in a code page.
+    texts = (each.decode(sys.getfilesystemencoding(), "surrogateescape") for each in (out, err))
+    return Finished(process.returncode, *texts)
 
 
 def output(

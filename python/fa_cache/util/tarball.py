@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import errno
-import math
 import os
+import re
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -96,7 +96,9 @@ def members(stream: Readable) -> Iterator[tuple[tarfile.TarInfo, Readable, int]]
             cast("Any", tar).members, tar.pax_headers = [], {}  # or it would keep every header
 
 
-def _extract(stream: Readable, root: Path, max_size: int, longest: float) -> list[str]:
+def _extract(
+    stream: Readable, root: Path, max_size: int, left_out: re.Pattern[str] | None
+) -> list[str]:
     written: list[Path] = []
     links: dict[Path, str] = {}
     for count, (member, reader, _) in enumerate(members(stream), start=1):
@@ -105,7 +107,7 @@ def _extract(stream: Readable, root: Path, max_size: int, longest: float) -> lis
             raise DamagedError(f"the archive has more than {MAX_FILES} files")
         if max_size < 0:
             raise DamagedError("the archive unpacks to more than its limit")
-        if len(member.name) > longest:
+        if left_out and left_out.match(member.name):
             continue
         path = root.joinpath(*_parts(member.name))
         (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
@@ -126,15 +128,18 @@ def _extract(stream: Readable, root: Path, max_size: int, longest: float) -> lis
 
 
 def extract(
-    stream: Readable, root: Path, max_size: int = MAX_UNPACKED, longest: float = math.inf
+    stream: Readable,
+    root: Path,
+    max_size: int = MAX_UNPACKED,
+    left_out: re.Pattern[str] | None = None,
 ) -> list[str]:
     """Unpacks an uncompressed tar into the new folder `root`, and names its files and links.
 
-    A member whose name is longer than `longest` is left out. On an error, discard `root`.
+    A member whose name matches `left_out` is skipped. On an error, discard `root`.
     """
     root.mkdir(parents=True)
     try:
-        return _extract(stream, root, min(max_size, MAX_UNPACKED), longest)
+        return _extract(stream, root, min(max_size, MAX_UNPACKED), left_out)
     except (tarfile.TarError, ValueError, EOFError, OverflowError, RecursionError) as error:
         raise DamagedError(f"the archive cannot be read: {error}") from None
     except OSError as error:

@@ -40,7 +40,7 @@ def _last_line(error: FaCacheError) -> str:
 def check_import(wheel: WheelFormat, python: str) -> Path:
     """Imports the installed package, and says where it is."""
     try:
-        printed = output([python, "-c", _IMPORT.format(wheel=wheel)])
+        printed = output([python, "-Xutf8", "-c", _IMPORT.format(wheel=wheel)])
     except FaCacheError as error:
         if (last := _last_line(error)).startswith(f"{wheel.name} was built for"):
             raise FaCacheError(last) from None  # it names its own fix
@@ -56,7 +56,7 @@ def check_loads(wheel: WheelFormat, python: str, folder: Path) -> None:
     module, library = (".pyd", ".dll") if os.name == "nt" else (".abi3.so", ".so")
     libraries = [folder / (wheel.extension + module), *folder.glob(f"{wheel.libraries}/*{library}")]
     try:
-        printed = output([python, "-c", _LOAD.format(wheel=wheel), *libraries])
+        printed = output([python, "-Xutf8", "-c", _LOAD.format(wheel=wheel), *libraries])
     except FaCacheError as error:
         raise FaCacheError(f"{wheel.name} does not load: {_last_line(error)}") from None
     for found in map(Path, printed.splitlines()[-2:]):

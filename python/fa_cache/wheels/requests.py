@@ -56,7 +56,7 @@ def as_binding_needs(environment: Environment, session: Session) -> Environment:
     """`environment` for a portable binding, or else the `Interpreter` that a native one needs."""
     settings = session.settings
     if not (fit := package_recipe(settings.package).portable_fit):
-        if target_platform(settings.target).os == "windows":
+        if target_platform(settings.target).os == "windows" or not environment.torch:
             _check_can_be_native(settings, f"{settings.package} has no other")
         return probe(environment)
     if settings.binding == NATIVE:

@@ -76,7 +76,7 @@ class Found:
         if not versions:
             raise DamagedError("it does not say which CUDA compiled it")
         words = sorted(features) + ([] if sizes == {size} else ["short-philox"])
-        self.path("features.txt").write_text(" ".join(words) + "\n")
+        self.path("features.txt").write_text(" ".join(words) + "\n", newline="")
         return replace(self.piece, features=features), max(versions)
 
 

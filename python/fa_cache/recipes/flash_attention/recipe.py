@@ -69,8 +69,8 @@ class FlashAttention(UpstreamRecipe):
             )
         if is_wheel and not host.os.startswith("linux") and host.platform != WINDOWS:
             raise UsageError(
-                f"there is no flash_attn wheel for {host.platform}, which has no CUDA PyTorch",
-                "set target to os=linux, or to os=windows with no other machine than x86_64",
+                f"there is no flash_attn wheel for {host.platform}",
+                "set target to os=linux, or to os=windows, which is for x86_64",
             )
 
     def importers(self, session: Session) -> Iterable[Importer]:

@@ -180,6 +180,8 @@ class FlashRequest(UpstreamRequest):
         if self.why_no_launcher:
             return plain
         key, names = self.key_for(csrc.LAUNCHER) | flags, (*plain.files, KERNEL_LIST)
+        if self.host.os == "windows":  # where 0.1's needs MinGW's libraries beside it
+            key[keys.RECIPE] += "-static"
         return Piece(Launcher(), key, files=names, seconds=_LAUNCHER_SECONDS)
 
     def fallback(self, pieces: Sequence[Piece], lacking: Collection[str]) -> list[Piece]:
@@ -200,6 +202,9 @@ class FlashRequest(UpstreamRequest):
     def _extra_pieces(self, inventory: Inventory, facts: Facts) -> list[Piece]:
         """`extra`, if it is wanted. The binding is linked to it, so a wheel always has it."""
         is_wanted = self.environment or kernel_sets.wants_extra(self.kernels)
+        if inventory.has_extra and self.environment and self.host.os == "windows":
+            cause = "this source has kernel families of its own, which are not built for Windows"
+            raise UsageError(cause, "use Linux or WSL")
         if not (inventory.has_extra and is_wanted) or self.host.os == "windows":
             return []
         key, names = self.key_for(csrc.EXTRA) | self.flags_key(facts), ("lib/libfa_extra.so",)
@@ -306,7 +311,14 @@ class FlashRequest(UpstreamRequest):
                 "which would each get their own copy",
                 "pass those values in the params struct, or use fa_cache_external_project",
             )
-        super().check_can_compile(pieces)
+        try:
+            super().check_can_compile(pieces)
+        except FaCacheError as error:
+            why = self.vendor == "cuda" and (self.why_no_launcher or self.layout.why_no_launcher)
+            if not why or self.host.platform == this_platform() or isinstance(error, UsageError):
+                raise
+            cause = f"{error.cause}; the kernels are libraries, for one platform, because {why}"
+            raise FaCacheError(cause, f"mend that; or {error.fix}") from None
 
     def needed_for_import(self, missing: Sequence[Piece]) -> list[Piece]:
         """The pieces to get before importing kernels, which are checked against the launcher."""

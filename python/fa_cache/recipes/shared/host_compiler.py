@@ -36,10 +36,13 @@ extern "C" float probe(const char *name, float number) {
   return RESULT;
 }
 """
-# The launcher needs the names and layouts that nvcc gives on Linux, which MSVC does not have. GCC
-# before 8 has no <filesystem>, and some builds of MinGW no threads.
+# The launcher needs the names and layouts that nvcc gives on Linux, which MSVC does not have. Some
+# builds of MinGW have no threads. <filesystem> came with GCC 8, but only GCC itself can use that
+# one, and only on Linux.
 _FOR_THE_LAUNCHER = """\
-#if defined(_MSC_VER) || !__has_include(<filesystem>) || (__GLIBCXX__ && !_GLIBCXX_HAS_GTHREADS)
+#if defined(_MSC_VER) || defined(__CYGWIN__) || !__has_include(<filesystem>)
+#error
+#elif __GLIBCXX__ && (!_GLIBCXX_HAS_GTHREADS || (_GLIBCXX_RELEASE < 9 && (_WIN32 || __clang__)))
 #error
 #endif
 """
@@ -108,22 +111,20 @@ def choose(request: BuildableRequest, pieces: Sequence[Piece]) -> Choice:
             return Choice(toolchain)
         refused.append(found)
     piece, refusal = refused[0]
+    if refusal.field == NOT_BUILT and request.toolchain.file and host.os != "windows":
+        return Choice(request.toolchain)  # the real build will say what is wrong, if anything is
     if request.toolkits and _zig_can_serve(host):
-        return Choice(None, f"no C++ compiler here can build for {_describe(host)}")
+        start = (
+            "" if refusal.field == NOT_BUILT else "the installed one's build would be of no use: "
+        )
+        return Choice(None, start + refusal.reason)
     download = "set download-toolkit to true, so that one is downloaded; or " * _zig_can_serve(host)
     if refusal.field != NOT_BUILT:
         raise _of_no_use(piece, refusal, download + _OTHER_WAYS)
-    if request.toolchain.file:  # the real build will say what is wrong, if anything is
-        return Choice(request.toolchain)
     raise NoCompilerError(
         f"compiling {piece.label} needs GCC 8 or newer, or Clang, and {refusal.reason}",
         f"{download}name one with CXX; or name a store that has it",
     )
-
-
-def _describe(host: Host) -> str:
-    glibc = f" with glibc {host.versions['glibc']}" if "glibc" in host.stated else ""
-    return f"{host.platform}{glibc}"
 
 
 def check_others(request: BuildableRequest, pieces: Sequence[Piece]) -> None:

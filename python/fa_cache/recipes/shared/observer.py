@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,7 +48,7 @@ class CompileObserver(Observer):
         if isinstance(piece.kind, PythonPackage):
             return Findings({})
         request, build, root = self.request, stage.parents[1], self.request.repository
-        records = [path.read_text(errors="replace") for path in (build / name).rglob("*.d")]
+        records = [os.fsdecode(path.read_bytes()) for path in (build / name).rglob("*.d")]
         read = reads.named_in("\n".join(records), [build, build / name])
         unkeyed = request.unkeyed(piece, read, self.source)
         observed = self._added_flags(piece) | reads.observe(root, unkeyed)

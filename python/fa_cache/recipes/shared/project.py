@@ -9,7 +9,12 @@ from pathlib import Path, PurePosixPath
 from fa_cache.compile.host_code import system_arguments
 from fa_cache.compile.pinned_nvcc import download_headers
 from fa_cache.compile.pinned_zig import zig_toolchain
-from fa_cache.compile.toolkits import installed_choice, installed_for_headers, require_toolkit
+from fa_cache.compile.toolkits import (
+    installed_choice,
+    installed_for_headers,
+    require_toolkit,
+    toolkit_at_hand,
+)
 from fa_cache.config.locations import csrc_dir
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Project
@@ -25,7 +30,7 @@ from fa_cache.source.checkout import Checkout
 from fa_cache.target.host import this_platform
 from fa_cache.target.toolchain import Toolchain
 from fa_cache.target.version import Version
-from fa_cache.util import files
+from fa_cache.util import files, log
 from fa_cache.util.cmake_text import cmake_set
 
 
@@ -93,14 +98,15 @@ def _for_host_code(
 ) -> tuple[Toolchain, list[str]]:
     """The toolchain and the CMake arguments for pieces that need only a C++ compiler."""
     (toolchain, why_zig), platform = host_compiler.choose(request, pieces), request.host.platform
-    need, downloads, arguments = preflight.toolkit_need(request, pieces), request.toolkits, []
-    toolkit = installed_for_headers(need) if need and toolchain else None
-    if not toolchain:
+    need, downloads = preflight.toolkit_need(request, pieces), request.toolkits
+    if toolchain:
+        toolkit, arguments = need and (installed_for_headers(need) or toolkit_at_hand(need)), []
+    else:  # only the pinned headers are known to suit Zig
         assert downloads
-        toolchain = zig_toolchain(
-            downloads, platform, zig.flags(platform), scratch / "zig", why_zig
-        )
-        arguments += zig.arguments(Path(toolchain.variables["CMAKE_CXX_COMPILER"]), platform)
+        log.say(f"using Zig's C++ compiler, because {why_zig}")
+        toolchain = zig_toolchain(downloads, platform, zig.flags(platform), scratch / "zig")
+        program = Path(toolchain.variables["CMAKE_CXX_COMPILER"])
+        toolkit, arguments = None, zig.arguments(program, platform)
     if toolkit:
         arguments += request.toolkit_arguments(toolkit, ())
         # CMake would look for that platform's own toolkit.
