@@ -73,7 +73,9 @@ def test_install_and_pip_need_no_compiler_toolkit_or_store(wine, imported, check
     machine = wine("Zoë 漢字").set(FA_CACHE_PREBUILT="")
     clone = windows(commit_copy_of_fa_cache(machine.root / "clone"))
     machine.run("wine", "python", "-m", "venv", "venv")
-    pip = partial(machine.run, "wine", PYTHON, "-m", "pip", "install", "-v", "--no-compile")
+    pip = partial(
+        machine.run, "wine", PYTHON, "-Xutf8", "-m", "pip", "install", "-v", "--no-compile"
+    )
     pip(clone, "-C", "fa.kernels=none")
     cli = partial(machine.run, "wine", "venv/Scripts/fa-cache.exe")
 
