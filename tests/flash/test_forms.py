@@ -218,7 +218,9 @@ def test_a_piece_from_a_compiler_with_added_flags_serves_only_such_a_one(tmp_pat
     def observe():
         request = request_in(tmp_path)
         piece = request.loader({})
-        observer = CompileObserver(request, {"folder": piece}, request.repository)
+        observer = CompileObserver(
+            request, {"folder": piece}, request.repository, request.toolchain
+        )
         return observer.finish(tmp_path / "stage" / piece.label).observed
 
     plain = request_in(tmp_path)

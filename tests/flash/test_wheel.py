@@ -60,7 +60,7 @@ def test_another_machine_makes_the_same_wheel_with_no_compiler_or_source(machine
 
 def test_install_needs_no_compiler_and_leaves_torch_alone(machine, built):
     python, packages = machine.environment_with_torch()
-    machine.without_compiler().set(CXX="/nowhere").cli("install", *built.flags, "--python", "venv")
+    machine.without_any_compiler().cli("install", *built.flags, "--python", "venv")
     assert {path.name.split("-")[0] for path in packages.glob("*.dist-info")} == {"flash_attn"}
     shutil.rmtree(machine.cache)
     code = "import flash_attn; print(flash_attn.__version__, *open('/proc/self/maps'))"

@@ -42,7 +42,7 @@ def test_its_binding_uses_only_pytorchs_c_functions(published, machine):
 
 def test_both_packages_install_side_by_side_with_no_compiler_or_source(machine, published, built):
     python, packages = machine.environment_with_torch()
-    machine.without_compiler().set(CXX="/nowhere")
+    machine.without_any_compiler()
     machine.cli("install", *published.flags, *SCHEDULER, "--python", "venv")
     assert not list(machine.cache.glob("sources/git-*"))
     machine.run(

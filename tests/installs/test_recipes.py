@@ -92,7 +92,7 @@ def clone(author, colleague):
     git(colleague.root, "clone", author.root, ".")
     colleague.temporary.mkdir()
     shutil.rmtree(author.root)
-    return colleague.without_compiler().set(CXX="/nowhere")
+    return colleague.without_any_compiler()
 
 
 def with_quick_pip(machine, folder="venv"):

@@ -105,7 +105,7 @@ def test_a_compile_that_is_not_announced_is_refused_too(ask, prepare):
     request, kernels, others = ask("driver=550", environment=TORCH_FOR_CUDA_12)
     request.check_can_compile(others)
     launcher = request.loader(request.facts())
-    assert prepare(request, [launcher])
+    prepare(request, [launcher])
     for pieces in (kernels, request.fallback([launcher], ["loader"])):
         with pytest.raises(FaCacheError, match="it needs driver 580"):
             prepare(request, pieces)

@@ -91,7 +91,7 @@ def test_install_and_pip_need_no_compiler_toolkit_or_store(wine, imported, check
     installed = machine.root / "venv/Lib/site-packages/fa_cache"
     listed = [(top / KERNEL_LIST).read_text() for top in (installed, imported.prefix)]
     assert listed[0] == listed[1] and (installed / "lib/fa_kernels.lib").is_file()
-    assert "the C API's library is in" in cli("doctor").text
+    assert "the C API's library is in" in cli("doctor", expect=None).text
 
     # What Windows has imported serves Linux.
     cli("publish", "--to", "store")

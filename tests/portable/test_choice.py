@@ -54,15 +54,16 @@ def test_an_older_pytorch_gets_the_native_one_with_one_line(
 
 def test_a_stored_native_one_serves_where_nothing_may_be_compiled(machine, native, torch):
     flags = [*DEMO, "--stores", native.flags[-1], "--python", torch.executable]
-    ran = machine.set(CXX="/nowhere").cli("wheel", *flags)
+    ran = machine.without_any_compiler().cli("wheel", *flags)
     assert (
         ran.out.strip().endswith(native.wheel.name) and "only that one needs no compile" in ran.err
     )
 
 
 def test_with_no_compiler_the_fix_needs_no_root(machine, demo):
-    said = machine.set(PATH="/nowhere").cli("wheel", *demo.flags, expect=1).text
-    assert "needs a C++ compiler, and none was found" in said and "with no root" in said
+    flags = [*demo.flags, "--no-download-toolkit"]
+    said = machine.set(PATH="/nowhere").cli("wheel", *flags, expect=1).text
+    assert "needs GCC 8 or newer" in said and "with no root" in said
 
 
 def test_a_fork_that_needs_more_of_pytorch_gets_the_native_one(machine, built, fork):

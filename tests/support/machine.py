@@ -90,6 +90,9 @@ class Machine:
     def without_compiler(self):
         return self.set(CUDACXX=self.root / "no-nvcc-here")
 
+    def without_any_compiler(self):
+        return self.without_compiler().set(CXX="/nowhere", FA_CACHE_DOWNLOAD_TOOLKIT="false")
+
     def unprivileged(self):
         """From now on, a file's mode counts, even if the tests run as root."""
         powers = "-dac_override,-dac_read_search,-fowner"

@@ -42,6 +42,7 @@ class DataRequest:
     importers: tuple = ()
     is_partial = False
     is_of_this_revision = Request.is_of_this_revision
+    lacks_a_compiler = Request.lacks_a_compiler
 
     @property
     def source(self):

@@ -16,7 +16,7 @@ from fa_cache.util import files, log
 
 # A holder touches its lock several times in this many seconds. NFS can take a minute to show that.
 PATIENCE = 120.0
-_BUSY = (errno.EAGAIN, errno.EACCES)
+_BUSY = (errno.EAGAIN, errno.EACCES, 0)  # Wine sets none
 # As on Lustre without its `flock` option, and on NFS with no lock daemon.
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 

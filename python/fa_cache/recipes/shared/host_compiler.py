@@ -123,7 +123,8 @@ def choose(request: BuildableRequest, pieces: Sequence[Piece]) -> Choice:
         raise _of_no_use(piece, refusal, download + _OTHER_WAYS)
     raise NoCompilerError(
         f"compiling {piece.label} needs GCC 8 or newer, or Clang, and {refusal.reason}",
-        f"{download}name one with CXX; or name a store that has it",
+        f"{download}name one with CXX, such as conda-forge's gxx, which installs with no root; or "
+        "name a store that has it",
     )
 
 
