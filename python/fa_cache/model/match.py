@@ -51,6 +51,8 @@ def _key_mismatches(manifest: Manifest, piece: Piece) -> Iterator[Mismatch]:
         held, needed = "a library", "machine code alone"
         held, needed = (held, needed) if keys.OS in manifest.key else (needed, held)
         yield Mismatch(FORM, f"it is {held} and this build needs {needed}")
+    elif manifest.key.get(keys.OS) != key.get(keys.OS):
+        names &= {keys.OS, keys.MACHINE}  # each system may have a recipe of its own
     elif manifest.key.get(keys.RECIPE) != key.get(keys.RECIPE):
         names &= {keys.RECIPE, keys.OS, keys.MACHINE, keys.GPU}  # it may spell the rest otherwise
     for name in sorted(names):
