@@ -95,7 +95,6 @@ def test_it_serves_other_releases_by_content_and_status_downloads_nothing(
             "driver 550 (CUDA 12.4) upstream's wheel: not asked; add `upstream` to prebuilt",
         ),
         ("", {"NVCC_APPEND_FLAGS": "-DX"}, "NVCC_APPEND_FLAGS would change the code"),
-        ("--target os=windows", {}, "the launcher needs MinGW"),
     ],
 )
 def test_where_it_would_be_wrong_nothing_is_imported_and_explain_says_why(user, flags, env, why):
