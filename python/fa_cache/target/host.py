@@ -38,7 +38,7 @@ class Platform(NamedTuple):
 
 
 WINDOWS = Platform("windows", "x86_64")
-# Those that have both CUDA and PyTorch. A wheel for any of them can be made on any other.
+# Those that a wheel is made for, on any of them.
 PLATFORMS = (Platform("linux", "x86_64"), Platform("linux", "aarch64"), WINDOWS)
 
 
