@@ -32,9 +32,7 @@ def test_doctor_reports_the_machine_each_store_and_where_settings_came_from(mach
 
 def test_a_machine_with_no_gpu_compiler_or_torch_is_healthy(machine):
     said = machine.without_compiler().set(CXX="nothing", CUDA_VISIBLE_DEVICES="").cli("doctor").text
-    assert (
-        "ok gpus none" in said and "cannot be compiled" in said and "cannot import torch" in said
-    )
+    assert "ok gpus none" in said and "cannot be compiled" in said and "cannot import torch" in said
 
 
 def test_doctor_names_the_mirror_without_its_login(machine):
