@@ -9,6 +9,7 @@ from fa_cache.config.bundle import FILES
 from fa_cache.config.pins import PinnedCondaFile, PinnedFile, PinnedWheel
 from fa_cache.config.values import CONDA_FORGE
 from fa_cache.stores.transfer import stream
+from fa_cache.target.toolkit import Downloads
 from fa_cache.util import files, log, tarball
 from fa_cache.util.errors import DamagedError, FaCacheError
 
@@ -63,3 +64,8 @@ def download(pin: PinnedFile, folder: Path, timeout: float) -> Path:
         if files.checksum(draft) != pin.sha256:
             raise DamagedError(f"the download of {name} has the wrong SHA-256", fix)
         return draft.replace(folder / name)
+
+
+def obtain(pin: PinnedFile, downloads: Downloads, folder: Path) -> Path:
+    """That file: a bundle's, or else downloaded into `folder`."""
+    return bundled(pin, downloads.bundles) or download(pin, folder, downloads.timeout)

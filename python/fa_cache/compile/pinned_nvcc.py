@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from fa_cache.compile.glibc_headers import glibc_of_headers
-from fa_cache.compile.pinned_files import bundled, download, in_bundles
+from fa_cache.compile.pinned_files import in_bundles, obtain
 from fa_cache.config import pins
 from fa_cache.source.download import fetch_once
 from fa_cache.target.host import this_host
@@ -35,20 +35,17 @@ def pins_for(glibc: Version, machine: str) -> list[pins.PinnedNvcc]:
     ]
 
 
+def _is_bundled(pin: pins.PinnedNvcc, bundles: Sequence[Path]) -> bool:
+    return all(in_bundles(each, bundles) for each in pin.files)
+
+
 def pins_here(toolchain: Toolchain, downloads: Downloads | None = None) -> list[pins.PinnedNvcc]:
     """The pinned compilers that work here with the toolchain's glibc, a bundle's first."""
     here, bundles = this_host(), downloads.bundles if downloads else ()
     if here.os != "linux":
         return []
     fitting = pins_for(glibc_of_headers(toolchain) or here.versions["glibc"], here.machine)
-    return sorted(fitting, key=lambda pin: not all(in_bundles(f, bundles) for f in pin.files))
-
-
-def _get(pinned: Sequence[pins.PinnedFile], downloads: Downloads, work: Path) -> list[Path]:
-    return [
-        bundled(each, downloads.bundles) or download(each, work, downloads.timeout)
-        for each in pinned
-    ]
+    return sorted(fitting, key=lambda pin: not _is_bundled(pin, bundles))
 
 
 def _unzip(wheels: Sequence[Path], work: Path) -> Path:
@@ -90,7 +87,7 @@ def _fetch(pin: pins.PinnedNvcc, downloads: Downloads, folder: Path) -> None:
     )
     with files.temporary(folder.parent) as work:
         work.mkdir()
-        paths = _get(pin.files, downloads, work)
+        paths = [obtain(each, downloads, work) for each in pin.files]
         (_from_wheels if paths[0].suffix == ".whl" else _from_conda_packages)(paths, work, folder)
     (folder / "lib64").symlink_to("lib")  # where nvcc and CMake look
 
@@ -103,7 +100,7 @@ def _fetch_headers(pin: pins.PinnedNvcc, downloads: Downloads, folder: Path) -> 
     wheels = [each for each in pin.files if isinstance(each, pins.PinnedWheel)]
     with files.temporary(folder.parent) as work:
         work.mkdir()
-        paths = _get([each for each in wheels if each.project in _WITH_HEADERS], downloads, work)
+        paths = [obtain(each, downloads, work) for each in wheels if each.project in _WITH_HEADERS]
         files.replace(_unzip(paths, work) / "include", folder)
 
 
@@ -120,8 +117,7 @@ def _folder_of(pin: pins.PinnedNvcc, downloads: Downloads) -> Path:
 
 def is_at_hand(pin: pins.PinnedNvcc, downloads: Downloads) -> bool:
     """Whether the local cache or a bundle has that compiler."""
-    is_bundled = all(in_bundles(each, downloads.bundles) for each in pin.files)
-    return is_bundled or _folder_of(pin, downloads).is_dir()
+    return _is_bundled(pin, downloads.bundles) or _folder_of(pin, downloads).is_dir()
 
 
 def download_toolkit(pin: pins.PinnedNvcc, downloads: Downloads) -> Toolkit | None:

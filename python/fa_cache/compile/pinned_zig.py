@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from fa_cache.compile.pinned_files import bundled, download
+from fa_cache.compile.pinned_files import obtain
 from fa_cache.config import pins
 from fa_cache.source.download import fetch_once
 from fa_cache.target.environment import PINNED
@@ -37,8 +37,7 @@ def _unpack(pin: pins.PinnedWheel, downloads: Downloads, folder: Path) -> None:
     )
     with files.temporary(folder.parent) as work:
         work.mkdir()
-        wheel = bundled(pin, downloads.bundles) or download(pin, work, downloads.timeout)
-        with zipfile.ZipFile(wheel) as archive:
+        with zipfile.ZipFile(obtain(pin, downloads, work)) as archive:
             names = [name for name in archive.namelist() if not _FOR_OTHER_SYSTEMS.match(name)]
             archive.extractall(work, names)
         files.replace(work / "ziglang", folder)
