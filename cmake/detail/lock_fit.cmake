@@ -12,7 +12,7 @@ include("${CMAKE_CURRENT_LIST_DIR}/lock_host.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/lock_source.cmake")
 
 # The call's CMAKE_ARGS, less those that only say how many steps run at once and what they print.
-# recipes/cmake_project/arguments.py has the same pattern.
+# recipes/watched/arguments.py has the same pattern.
 function(_fa_cache_counting_arguments result call)
   _fa_cache_argument(arguments "${call}" CMAKE_ARGS)
   set(names "CMAKE_(JOB_POOL[A-Z_]+|BUILD_PARALLEL_LEVEL|VERBOSE_MAKEFILE|EXPORT_COMPILE_COMMANDS)")

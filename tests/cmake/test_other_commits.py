@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fa_cache.recipes.cmake_project.source_files import FILE, HEADERS, SourceFiles
+from fa_cache.recipes.watched.source_files import FILE, HEADERS, SourceFiles
 from fa_cache.source.checkout import checkout_source
 from support.machine import Machine
 from support.projects import (

@@ -10,8 +10,8 @@ import pytest
 from fa_cache.engine.call import saved_call
 from fa_cache.model import match
 from fa_cache.recipes import request_for
-from fa_cache.recipes.cmake_project.stable_abi import stable_in
-from fa_cache.recipes.cmake_project.tools import version_answer
+from fa_cache.recipes.watched.stable_abi import stable_in
+from fa_cache.recipes.watched.tools import version_answer
 from fa_cache.watching.scripts import version_tests
 from support.machine import part, run
 from support.pieces import session_in

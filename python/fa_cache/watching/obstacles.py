@@ -16,7 +16,6 @@ from fa_cache.watching.events import Event
 from fa_cache.watching.inputs import Surroundings, is_within, made_by
 from fa_cache.watching.ninja_records import NinjaRecords
 
-_PIN = "download it with CMake, and give EXPECTED_HASH, URL_HASH or a whole commit as GIT_TAG"
 _ALGORITHMS = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
 _SYSTEM_SERVICE = re.compile(r"^$|nscd|/sss/|/systemd/|/dev/log|nvidia|dbus|avahi")
 # What CMake and nvcc link on their own, on Linux and on Windows.
@@ -41,7 +40,7 @@ def _downloads(log: Sequence[Event], activity: Activity) -> Iterator[str]:
     pinned = {e.real for e in log if (e.action, e.detail) == (events.GIT, programs.PINNED)}
     for action, role, _, path, real, detail in log:
         if (action, detail) == (events.GIT, programs.FETCHED) and real not in pinned:
-            yield f"git fetched `{Path(path).name}` at a branch or a tag, which can move; {_PIN}"
+            yield f"git fetched `{Path(path).name}` at a branch or a tag, which can move"
         elif (
             action != events.CONNECT
             or role in (programs.GIT, programs.LAUNCHER)
@@ -50,9 +49,9 @@ def _downloads(log: Sequence[Event], activity: Activity) -> Iterator[str]:
         ):
             continue
         elif role not in (programs.TOP_CMAKE, programs.CMAKE):
-            yield f"one of its programs connected to {detail}, which may answer otherwise; {_PIN}"
+            yield f"one of its programs connected to {detail}, which may answer otherwise"
         elif not _has_one_of(activity.hashes, path):
-            yield f"it downloaded a file from {detail} with no hash that pins it; {_PIN}"
+            yield f"it downloaded a file from {detail} with no hash that pins it"
 
 
 def _outside(path: str | Path) -> str:
@@ -78,8 +77,8 @@ def _writes(log: Sequence[Event], around: Surroundings) -> Iterator[str]:
             yield _outside(path)
 
 
-def _unseen(activity: Activity, facts: CMakeFacts, records: NinjaRecords) -> Iterator[str]:
-    """What only a tracer could have followed."""
+def unseen(activity: Activity, facts: CMakeFacts, records: NinjaRecords) -> Iterator[str]:
+    """Each reason not to cache a CMake project that was not watched: what only a tracer follows."""
     why = f"and it could not be watched, because {activity.why_unwatched}"
     fix = "build it on Linux with ptrace allowed, and have it run no sanitised or setuid program"
     for name in sorted(facts.running):
@@ -102,12 +101,8 @@ def _hidden_by_sccache(log: Sequence[Event], activity: Activity) -> Iterator[str
             yield f"{path.name} embeds a file with .incbin, which sccache hides; use ccache"
 
 
-def obstacles(
-    log: Sequence[Event], activity: Activity, facts: CMakeFacts, records: NinjaRecords
-) -> Iterator[str]:
-    """Each reason not to cache a finished build, with what would mend it."""
-    if activity.why_unwatched:
-        yield from _unseen(activity, facts, records)
-    yield from _downloads(log, activity)
+def obstacles(log: Sequence[Event], activity: Activity, pin: str) -> Iterator[str]:
+    """Each reason not to cache a finished build, with what would mend it: for a download, `pin`."""
+    yield from (f"{download}; {pin}" for download in _downloads(log, activity))
     yield from _hidden_by_sccache(log, activity)
     yield from _writes(log, activity.around)

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from fa_cache.model.observations import ARCHS, Observed, Question
-from fa_cache.recipes.cmake_project import environment, source_files
-from fa_cache.recipes.cmake_project import questions as ask
-from fa_cache.recipes.cmake_project.offers import HEADER
 from fa_cache.recipes.compiler_question import COMPILER, adds_flags
+from fa_cache.recipes.watched import environment, source_files
+from fa_cache.recipes.watched import questions as ask
+from fa_cache.recipes.watched.offers import HEADER
 from fa_cache.target.environment import FLAGS
 
 # A lock is for one commit, and CMake compares that.

@@ -13,8 +13,8 @@ from fa_cache.recipes.cmake_project.build_record import BuildRecord
 from fa_cache.recipes.cmake_project.observer import ProjectObserver
 from fa_cache.recipes.cmake_project.request import ProjectRequest
 from fa_cache.recipes.cmake_project.reuse import EarlierBuild
-from fa_cache.recipes.cmake_project.source_files import HEADERS
-from fa_cache.recipes.cmake_project.workspace import Workspace
+from fa_cache.recipes.watched.source_files import HEADERS
+from fa_cache.recipes.watched.workspace import Workspace
 from fa_cache.source.checkout import Checkout
 from fa_cache.target.toolkit import Toolkit
 from fa_cache.util import files, log

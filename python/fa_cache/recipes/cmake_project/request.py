@@ -4,60 +4,33 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fa_cache.model import keys
-from fa_cache.model.manifest import NAME, Content, Manifest
-from fa_cache.model.match import Mismatch
+from fa_cache.model.manifest import NAME
 from fa_cache.model.observations import ARCHS, Observed
-from fa_cache.model.piece import InstallTree, Piece
-from fa_cache.model.request import Facts, Request
-from fa_cache.pytorch.interpreter import WORDINGS
-from fa_cache.recipes.cmake_project import questions, source_files, stable_abi
-from fa_cache.recipes.cmake_project.arguments import OTHERS, Arguments
-from fa_cache.recipes.cmake_project.places import Places
-from fa_cache.recipes.cmake_project.python import ProjectPython
+from fa_cache.model.piece import Piece
+from fa_cache.model.request import Facts
 from fa_cache.recipes.digests import ENVIRONMENT, RecipeFiles
-from fa_cache.source.checkout import Checkout
-from fa_cache.source.git import ALL_SUBMODULES, SubmoduleChoice
-from fa_cache.source.revision import short
+from fa_cache.recipes.watched import questions, source_files
+from fa_cache.recipes.watched.arguments import OTHERS
+from fa_cache.recipes.watched.request import TORCH_LIBRARIES, ProjectTree, WatchedRequest
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 
 RECIPE_FILES = RecipeFiles("cmake project", ("recipes/cmake_project/variables.py", ENVIRONMENT))
-_TORCH_LIBRARIES = ("libtorch", "libc10", "libcudart", "libpython")
-
-
-@dataclass(frozen=True)
-class ProjectTree(InstallTree):
-    why_other_recipe = (
-        "it is from another version of fa-cache, with no usable record of what its build read"
-    )
-
-    def waived_fields(self, manifest: Manifest, key: Mapping[str, str]) -> set[str]:
-        return stable_abi.waived_fields(manifest, key)
-
-    def wording(self, field: str) -> keys.Wording:
-        return WORDINGS.get(field) or super().wording(field)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProjectRequest(Request):
+class ProjectRequest(WatchedRequest):
     libraries: Sequence[str]
-    arguments: Arguments
-    subdir: str = ""
     extra_key: Sequence[str] = ()
-    inputs: Sequence[str] = ()  # if given, only these paths identify the source's content
-    submodules: SubmoduleChoice = ALL_SUBMODULES
     arch_variable: str = ""  # a fork's own way to take the archs
     arch_separator: str = ";"
     headers_arguments: Sequence[str] = ()  # with these, it only installs its headers
-    patches: Mapping[Path, bytes] = field(default_factory=dict)
     components: Sequence[str] = ()
-    python: ProjectPython = field(default_factory=ProjectPython)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(NAME, self.package):
@@ -121,7 +94,7 @@ class ProjectRequest(Request):
                 key,
                 frozenset(self.archs),
                 files=tuple(self.libraries),
-                keyed_libraries=_TORCH_LIBRARIES if self.python.watched else (),
+                keyed_libraries=TORCH_LIBRARIES if self.python.watched else (),
             )
         ]
 
@@ -129,20 +102,11 @@ class ProjectRequest(Request):
         return {keys.ARCHS_AS_GIVEN: "-".join(dict.fromkeys(arch.bare for arch in self.archs))}
 
     @property
-    def has_files(self) -> bool:
-        """False for a source that is itself a submodule which is not initialised."""
-        source = self.source
-        return not (isinstance(source, Checkout) and source.revision and not source.stamps)
-
-    @property
-    def _top_lists(self) -> str:
+    def top_file(self) -> str:
         return Path(self.subdir, "CMakeLists.txt").as_posix()
 
-    @cached_property
-    def _content(self) -> Content | None:
-        """Its INPUTS, or else the one file that any build reads. A manifest names the others."""
-        if not self.has_files:
-            return None
+    def content_digest(self) -> str:
+        """Its INPUTS, or else the one file that any build reads."""
         source = self.answers.source_files
         for name in self.inputs:
             if not (self.source.tree / name).exists() and not source.lacks(Path(name).as_posix()):
@@ -150,53 +114,12 @@ class ProjectRequest(Request):
                     f"INPUTS names {name}, which {self.source.tree} lacks", "check the path"
                 )
         if self.inputs:
-            digest = source.digest([*self.inputs, self._top_lists])
-        else:
-            digest = files.digest(source.answer(source_files.FILE, self._top_lists))
-        (piece,) = self.all_pieces({})
-        key = {name: value for name, value in piece.key.items() if name not in self.python.key}
-        return Content(digest, files.digest([digest, key]))
-
-    def content(self, piece: Piece) -> Content | None:
-        return self._content
-
-    @cached_property
-    def salt(self) -> str:
-        """For the digests of variables. It is the same for two builds that are the same piece."""
-        return files.digest([self.package, str(self._content or self.source.revision)], 16)
-
-    @cached_property
-    def answers(self) -> questions.Answers:
-        places = Places(self.source, self.arguments, self.toolchain, self.python.executable)
-        return questions.Answers(
-            places, self.host, self._top_lists, self.python.keyed_folders, self.submodules
-        )
+            return source.digest([*self.inputs, self.top_file])
+        return files.digest(source.answer(source_files.FILE, self.top_file))
 
     def observe(self, piece: Piece) -> Observed:
-        observed = {ARCHS: ", ".join(piece.arch_names)} if self.arch_variable else {}
-        if not self.source.revision and not self.inputs:  # in case the build cannot tell more
-            observed[questions.TREE] = self.answers.source_files.digest()
-        return observed | {questions.WATCHED: "yes"}
-
-    def differences(self, observed: Observed) -> Iterator[Mismatch]:
-        return (mismatch for _, mismatch in self.answers.changes(observed))
-
-    def objections(self, manifest: Manifest) -> Iterator[Mismatch]:
-        observed, revision = manifest.observed, self.source.revision
-        of_others = (questions.TREE, source_files.TABLE)
-        if questions.WATCHED not in observed and keys.IMPORTED not in manifest.source.facts:
-            yield Mismatch(keys.RECIPE, ProjectTree.why_other_recipe)
-        elif revision and manifest.source.revision == revision:
-            yield from self.differences(
-                {q: a for q, a in observed.items() if not q.startswith(of_others)}
-            )
-        elif self.inputs or any(asked.startswith(of_others) for asked in observed):
-            yield from self.differences(observed)
-        else:
-            yield Mismatch("source", f"it is known to fit only {short(manifest.source.revision)}")
-
-    def locate(self, place: str, hint: str) -> Path | None:
-        return self.answers.places.locate(place, hint)
+        archs = {ARCHS: ", ".join(piece.arch_names)} if self.arch_variable else {}
+        return {**archs, **super().observe(piece)}
 
     def lock_conditions(self, observed: Observed, facts: Facts) -> dict[str, object]:
         from fa_cache.recipes.cmake_project.locking import lock_conditions

@@ -23,13 +23,14 @@ from typing import NamedTuple
 
 from fa_cache.compile.components import QUERY
 from fa_cache.compile.runner import CONFIGURED
-from fa_cache.recipes.cmake_project import environment
-from fa_cache.recipes.cmake_project import questions as ask
-from fa_cache.recipes.cmake_project.build_record import FAULTS, BuildRecord
-from fa_cache.recipes.cmake_project.edits import Edits, FileTimes, has_changed, was_replaced
-from fa_cache.recipes.cmake_project.offers import HEADER
+from fa_cache.recipes.cmake_project.build_record import BuildRecord
 from fa_cache.recipes.cmake_project.steps import REPORTING, Steps
 from fa_cache.recipes.compiler_question import COMPILER
+from fa_cache.recipes.watched import environment
+from fa_cache.recipes.watched import questions as ask
+from fa_cache.recipes.watched.edits import Edits, FileTimes, has_changed, was_replaced
+from fa_cache.recipes.watched.offers import HEADER
+from fa_cache.recipes.watched.record import FAULTS
 from fa_cache.source.content import CODE_SUFFIXES
 from fa_cache.util import files
 from fa_cache.util.log import say

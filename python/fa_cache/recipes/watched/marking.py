@@ -1,4 +1,4 @@
-"""Takes this machine's folders out of what a CMake project has installed."""
+"""Takes this machine's folders out of what a build has installed."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fa_cache.artifact import relocation
-from fa_cache.recipes.cmake_project import places as where
-from fa_cache.recipes.cmake_project.outside import Outside
-from fa_cache.recipes.cmake_project.workspace import Workspace
+from fa_cache.recipes.watched import places as where
+from fa_cache.recipes.watched.outside import Outside
+from fa_cache.recipes.watched.workspace import Workspace
 from fa_cache.source.checkout import Checkout
 from fa_cache.target.toolchain import TOOLCHAIN_FILE
 from fa_cache.util import files

@@ -1,4 +1,4 @@
-"""The folder in which a CMake project is built: a copy of its source, and the build beside it."""
+"""The folder in which a source is built: a copy of it, and the build beside it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from fa_cache.recipes.cmake_project.arguments import replace_folder
+from fa_cache.recipes.watched.arguments import replace_folder
 from fa_cache.source import private_git, snapshot, submodules
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import Checkout
@@ -24,7 +24,7 @@ from fa_cache.watching.inputs import is_within
 class Workspace:
     scratch: Path
     source: Source
-    folders: Mapping[str, str]  # the call's `source`, `project` and `build`
+    folders: Mapping[str, str]  # a CMake call's `source`, `project` and `build`
     in_place: bool  # it builds from the checkout itself
     choice: SubmoduleChoice  # of the submodules to fetch
     _drafted_submodules: dict[str, bool] = field(default_factory=dict)
@@ -60,7 +60,8 @@ class Workspace:
             return root
         near = Path(os.path.commonpath([root.parent, self._repository or root]))
         with suppress(ValueError):  # they may be on two drives
-            top = Path(os.path.commonpath([near, Path(self.folders["project"]).resolve()]))
+            project = Path(self.folders.get("project", root)).resolve()
+            top = Path(os.path.commonpath([near, project]))
             return top if top != top.parent else near
         return near
 
@@ -69,7 +70,7 @@ class Workspace:
         """What is copied besides the source. A project may install, copy or write to these."""
         if self._linked_top == self.source.tree:
             return []
-        build = Path(self.folders["build"]).resolve()
+        build = Path(self.folders.get("build", self.build)).resolve()
         named = named_neighbours(self.source.tree, self._linked_top)
         return [path for path in named if path != build]
 

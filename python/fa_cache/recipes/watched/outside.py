@@ -9,12 +9,12 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from fa_cache.model.observations import Question
-from fa_cache.recipes.cmake_project import places as where
-from fa_cache.recipes.cmake_project import questions as ask
-from fa_cache.recipes.cmake_project.arguments import paths_in, paths_not_searched
-from fa_cache.recipes.cmake_project.places import Places
-from fa_cache.recipes.cmake_project.source_files import ENTRIES, EXISTS, FILE
-from fa_cache.recipes.cmake_project.workspace import Workspace
+from fa_cache.recipes.watched import places as where
+from fa_cache.recipes.watched import questions as ask
+from fa_cache.recipes.watched.arguments import paths_in, paths_not_searched
+from fa_cache.recipes.watched.places import Places
+from fa_cache.recipes.watched.source_files import ENTRIES, EXISTS, FILE
+from fa_cache.recipes.watched.workspace import Workspace
 from fa_cache.source.content import is_generated
 from fa_cache.target.environment import FLAGS, SEARCH_PATHS
 from fa_cache.target.system_files import is_a_default_folder, is_system, is_toolchain

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from fa_cache.recipes.cmake_project.distributions import owners_in
+from fa_cache.recipes.watched.distributions import owners_in
 from fa_cache.util.programs import output_or_none
 from fa_cache.watching import scripts
 from fa_cache.watching.activity import Activity

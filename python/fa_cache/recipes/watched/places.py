@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fa_cache.recipes.cmake_project.arguments import Arguments, is_a_search_path, paths_in
-from fa_cache.recipes.cmake_project.python import package_folders
+from fa_cache.recipes.watched.arguments import Arguments, is_a_search_path, paths_in
+from fa_cache.recipes.watched.python import package_folders
 from fa_cache.source.base import Source
 from fa_cache.target.compilers import describe_compiler
 from fa_cache.target.environment import COMPILERS, FLAGS, SEARCH_PATHS

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fa_cache.model.observations import Question
-from fa_cache.recipes.cmake_project import environment, tools
-from fa_cache.recipes.cmake_project import places as where
-from fa_cache.recipes.cmake_project import questions as ask
-from fa_cache.recipes.cmake_project.offers import HEADER, PACKAGE, package_name
-from fa_cache.recipes.cmake_project.outside import Outside
-from fa_cache.recipes.cmake_project.questions import Answers
-from fa_cache.recipes.cmake_project.source_files import ENTRIES, EXISTS, FILE, HEADERS
+from fa_cache.recipes.watched import environment, tools
+from fa_cache.recipes.watched import places as where
+from fa_cache.recipes.watched import questions as ask
+from fa_cache.recipes.watched.offers import HEADER, PACKAGE, package_name
+from fa_cache.recipes.watched.outside import Outside
+from fa_cache.recipes.watched.questions import Answers
+from fa_cache.recipes.watched.source_files import ENTRIES, EXISTS, FILE, HEADERS
 from fa_cache.source import private_git
 from fa_cache.source.checkout import HARMLESS
 from fa_cache.target.environment import CLEARED, COMPILERS, OPTIONS, PINNED
@@ -95,7 +95,7 @@ class Asking:
                 may_be = HARMLESS.search(name) or name.endswith("*") or is_a_folder
                 if may_be and not source.answer(EXISTS, name):
                     yield Question(ask.IGNORED, name.replace("**/", "*"))
-        yield Question(ask.LINE_ENDINGS, self.answers.top_lists)
+        yield Question(ask.LINE_ENDINGS, self.answers.top_file)
 
     def _about_filtered_files(self) -> Iterator[Question]:
         space, found = self.outside.workspace, self.outside.activity

@@ -1,4 +1,4 @@
-"""The questions that a CMake project's manifest asks, and this machine's answers."""
+"""The questions that a watched build's manifest asks, and this machine's answers."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from pathlib import Path
 
 from fa_cache.model.match import OBSERVED, Mismatch
 from fa_cache.model.observations import ARCHS, Observed, Question
-from fa_cache.recipes.cmake_project import environment
-from fa_cache.recipes.cmake_project import places as where
-from fa_cache.recipes.cmake_project.offers import HEADER, PACKAGE, offered
-from fa_cache.recipes.cmake_project.places import Places, describe, parse_subject
-from fa_cache.recipes.cmake_project.source_files import (
+from fa_cache.recipes.compiler_question import COMPILER, compiler_difference
+from fa_cache.recipes.watched import environment
+from fa_cache.recipes.watched import places as where
+from fa_cache.recipes.watched.offers import HEADER, PACKAGE, offered
+from fa_cache.recipes.watched.places import Places, describe, parse_subject
+from fa_cache.recipes.watched.source_files import (
     ENTRIES,
     EXISTS,
     FILE,
@@ -28,8 +29,7 @@ from fa_cache.recipes.cmake_project.source_files import (
     describe_path,
     has_table,
 )
-from fa_cache.recipes.cmake_project.stable_abi import STABLE
-from fa_cache.recipes.compiler_question import COMPILER, compiler_difference
+from fa_cache.recipes.watched.stable_abi import STABLE
 from fa_cache.source.checkout import Checkout, listed
 from fa_cache.source.git import SubmoduleChoice
 from fa_cache.target.host import Host
@@ -81,7 +81,7 @@ def _digest(parts: Sequence[object]) -> str:
 class Answers:
     places: Places
     host: Host
-    top_lists: str  # the project's first CMake file, within its source
+    top_file: str  # with which the build starts, within its source
     keyed_folders: Sequence[Path]  # Python's and PyTorch's, if the key answers for them
     submodules: SubmoduleChoice
     _known: dict[tuple[Question, str], str] = field(default_factory=dict)  # manifests repeat them
@@ -102,12 +102,12 @@ class Answers:
         return _digest([sorted({p.name for p in f.iterdir()} - {"__pycache__"}) for f in folders])
 
     def _distribution(self, subject: str) -> str:
-        from fa_cache.recipes.cmake_project.distributions import describe_distribution
+        from fa_cache.recipes.watched.distributions import describe_distribution
 
         return _digest([*filter(None, map(describe_distribution, self._candidates(subject)))])
 
     def _module(self, name: str) -> str:
-        from fa_cache.recipes.cmake_project.distributions import has_module
+        from fa_cache.recipes.watched.distributions import has_module
 
         given, installed = (self.places.folders(each) for each in ("$PYTHONPATH", where.PYTHON))
         if any(has_module(folder, name) for folder in given if folder not in installed):
@@ -205,13 +205,13 @@ class Answers:
         return PRESENT if is_initialised or self.submodules.wants(name) else ""
 
     def _version(self, subject: str) -> str:
-        from fa_cache.recipes.cmake_project import tools
+        from fa_cache.recipes.watched import tools
 
         version = tools.version_of(subject.partition(" ")[0], self.places.toolchain, self.host)
         return tools.version_answer(subject, version)
 
     def _git(self, subject: str) -> str:
-        from fa_cache.recipes.cmake_project import tools
+        from fa_cache.recipes.watched import tools
 
         fact, _, repository = subject.partition(" ")
         source = self.places.source

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from fa_cache.engine.call import split_arguments
-from fa_cache.recipes.cmake_project.secrets import Secrets
+from fa_cache.recipes.watched.secrets import Secrets
 from fa_cache.target.environment import SEARCH_PATHS
 from fa_cache.target.toolchain import TOOL_VARIABLES
 
@@ -52,9 +52,11 @@ def replace_folder(text: str, folder: str, new: str) -> str:
 
 @dataclass(frozen=True)
 class Arguments:
-    keyed: Sequence[str]  # CMAKE_ARGS
-    unkeyed: Sequence[str]  # UNKEYED_ARGS
-    folders: Mapping[str, str]  # the paths of `source`, `project` and `build`
+    """A build that no CMake call has asked for has none."""
+
+    keyed: Sequence[str] = ()  # CMAKE_ARGS
+    unkeyed: Sequence[str] = ()  # UNKEYED_ARGS
+    folders: Mapping[str, str] = field(default_factory=dict)  # `source`, `project` and `build`
 
     @cached_property
     def secrets(self) -> Secrets:
