@@ -74,7 +74,7 @@ def _decide(config: Config | None, *, aloud: bool = False) -> tuple[Settings | N
 def _engine_requirements(settings: Settings) -> list[str]:
     """The dependencies that this build can come to use. Installing all would slow down a hit."""
     unused = {"cmake", "ninja", "packaging"}  # scikit-build-core covers these
-    unused |= {"shtab"}  # for commands
+    unused |= {"installer", "shtab"}  # for commands
     unused |= {"lz4", "py-rattler", "pyyaml"}  # got when first needed
     if not settings.trusted_keys and not (settings.publish and settings.signing_key):
         unused.add("cryptography")

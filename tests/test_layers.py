@@ -20,7 +20,7 @@ ALLOWED = r"FLASH_ATTN_CUDA_ARCHS|TORCH_CUDA_ARCH_LIST|PYTORCH_ROCM_ARCH"
     ("packages", "names"),
     [
         (GENERIC, "flash|paddle|torch"),
-        ("farm wheels recipes/cmake_project", "flash|paddle"),
+        ("farm wheels recipes/cmake_project recipes/watched", "flash|paddle"),
         ("cli", "paddle"),
     ],
 )

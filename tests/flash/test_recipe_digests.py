@@ -7,6 +7,7 @@ import pytest
 
 from fa_cache.recipes import PACKAGES, digests, recipe_for
 from fa_cache.recipes.flash_attention import csrc
+from fa_cache.recipes.python_package.recipe import AnyPackage
 from fa_cache.recipes.shared.project import copy_into
 from fa_cache.source.content import Includes
 from fa_cache.util import files
@@ -14,6 +15,8 @@ from support.machine import REPOSITORY
 from support.projects import write
 
 RECIPES = [each for name in (*PACKAGES, "any other") for each in recipe_for(name).files]
+RECIPES += AnyPackage.files
+OWN_BUILDS = {"cmake project", "python package"}
 CUDA = {"kernels/cuda", "loader/cuda", "cubins", "extra", "launcher"}
 ROCM = {"kernels/rocm", "loader/rocm"}
 HOPPER = {"hopper/kernels", "hopper/loader", "hopper/binding"}
@@ -61,8 +64,8 @@ def keys():
         (f"{VARIABLES}/kernels.py", {"kernels/cuda", "kernels/rocm", "cubins"}),
         (f"{VARIABLES}/binding.py", {"binding"}),
         (f"{VARIABLES}/rocm.py", ROCM),
-        ("target/environment.py", {*CUDA, *ROCM, *HOPPER, *BINDINGS, "cmake project"}),
-        ("recipes/cmake_project/variables.py", {"cmake project"}),
+        ("target/environment.py", {*CUDA, *ROCM, *HOPPER, *BINDINGS, *OWN_BUILDS}),
+        ("recipes/cmake_project/variables.py", OWN_BUILDS),
         ("recipes/flash_attention/kinds.py", set()),
     ],
 )

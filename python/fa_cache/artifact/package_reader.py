@@ -6,6 +6,7 @@ import errno
 import io
 import os
 import re
+import stat
 import struct
 import tarfile
 import zipfile
@@ -120,7 +121,10 @@ def unpack_wheel(wheel: Path, folder: Path) -> None:
                 raise DamagedError(f"its path {name[:200]!r} leaves its folder")
         folder.mkdir()
         try:
-            archive.extractall(folder)
+            for member in archive.infolist():
+                path = Path(archive.extract(member, folder))
+                if member.external_attr >> 16 & stat.S_IXUSR:
+                    path.chmod(0o755)
         except OSError as error:
             if error.errno in _BAD_PATH:
                 raise DamagedError("it has clashing or impossible paths") from None

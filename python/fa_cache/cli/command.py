@@ -38,6 +38,7 @@ REQUEST_SETTINGS = (
 )
 COMPILE_SETTINGS = (*REQUEST_SETTINGS, "mode", "download-toolkit")
 PUBLISH_SETTINGS = ("publish", "signing-key")
+WHEEL_SETTINGS = ("binding", "own-build")
 PYTHON_HELP = (
     "an interpreter or its environment (default: the one that runs fa-cache if that has PyTorch, "
     "else the active one)"

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 
 from fa_cache.cli.command import (
     STORE_SETTINGS,
+    WHEEL_SETTINGS,
     Arguments,
     Commands,
     add_command,
@@ -196,7 +197,7 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_commands(commands: Commands) -> None:
-    settings = (*STORE_SETTINGS, "target", "binding", "signing-key", "torch-index")
+    settings = (*STORE_SETTINGS, "target", *WHEEL_SETTINGS, "signing-key", "torch-index")
     parser = add_command(commands, "matrix", matrix_command, settings)
     parser.add_argument("file", type=Path, metavar="FILE", help="the matrix, in TOML")
     parser.add_argument(

@@ -18,7 +18,8 @@ from fa_cache.util.redaction import printable
 _ABOUT = """\
 A binary cache for flash-attention and other slow GPU builds.
 
-Start with `fa-cache install`, which gets flash_attn for your PyTorch and GPU.
+Start with `fa-cache install`, which gets flash_attn for your PyTorch and GPU,
+or name any other CUDA package, as in `fa-cache install causal-conv1d`.
 If something is wrong, run `fa-cache doctor`.
 """
 

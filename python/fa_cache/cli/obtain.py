@@ -12,6 +12,7 @@ from fa_cache.cli.command import (
     COMPILE_SETTINGS,
     PUBLISH_SETTINGS,
     REQUEST_SETTINGS,
+    WHEEL_SETTINGS,
     Arguments,
     Commands,
     add_command,
@@ -20,6 +21,7 @@ from fa_cache.cli.command import (
     show,
     table,
 )
+from fa_cache.cli.requirements import REQUIREMENT_HELP, for_requirement
 from fa_cache.config.locations import cmake_dir, note_latest_install
 from fa_cache.config.settings import Settings
 from fa_cache.config.values import Mode
@@ -32,7 +34,8 @@ from fa_cache.lookup.search import find
 from fa_cache.model.piece import Piece
 from fa_cache.model.request import Request
 from fa_cache.pytorch.environment import check_can_run, find_environment
-from fa_cache.recipes import package_recipe, request_for
+from fa_cache.recipes import package_recipe, request_for, wheel_recipe
+from fa_cache.recipes.base import PackageRecipe
 from fa_cache.session import Session, work_with
 from fa_cache.target.host import this_platform
 from fa_cache.util import files, log
@@ -78,7 +81,13 @@ def _request(arguments: Arguments, session: Session) -> tuple[Request, Session]:
     if arguments.request:
         call = saved_call(arguments.request)
         return request_for(call, session), call.with_lock_stores(session)
-    if python := getattr(arguments, "python", None):
+    if requirement := getattr(arguments, "requirement", None):
+        session = for_requirement(requirement, session)
+    python = getattr(arguments, "python", None)
+    if python or (
+        hasattr(arguments, "python")
+        and not isinstance(wheel_recipe(session.settings), PackageRecipe)
+    ):
         from fa_cache.wheels.requests import as_binding_needs, wheel_request
 
         check_can_run(environment := find_environment(python))
@@ -268,14 +277,15 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument("--out", type=Path, metavar="DIR", help="default: in the local cache")
     fill.add_build_flags(getting[0])
     asking = [
-        add_command(commands, "status", status, (*REQUEST_SETTINGS, "binding")),
-        add_command(commands, "explain", explain_misses, (*REQUEST_SETTINGS, "binding")),
+        add_command(commands, "status", status, (*REQUEST_SETTINGS, *WHEEL_SETTINGS)),
+        add_command(commands, "explain", explain_misses, (*REQUEST_SETTINGS, *WHEEL_SETTINGS)),
         add_command(commands, "lock", lock, REQUEST_SETTINGS),
     ]
     asking[2].add_argument(
         "--out", type=Path, metavar="FILE", default="fa-cache.lock", help="default: fa-cache.lock"
     )
     for parser in asking[:2]:
+        parser.add_argument("requirement", nargs="?", metavar="REQUIREMENT", help=REQUIREMENT_HELP)
         parser.add_argument("--python", metavar="PATH", help="add what `install` needs for it")
     for parser in getting + asking:
         parser.add_argument(

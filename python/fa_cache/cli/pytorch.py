@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from fa_cache.cli.command import (
     COMPILE_SETTINGS,
     PUBLISH_SETTINGS,
     PYTHON_HELP,
+    WHEEL_SETTINGS,
     Arguments,
     Commands,
     add_command,
     show,
 )
 from fa_cache.cli.obtain import plan_document, with_session
+from fa_cache.cli.requirements import REQUIREMENT_HELP, for_requirement
 from fa_cache.pytorch.environment import check_can_run, check_is_the_users, find_environment
-from fa_cache.recipes import package_recipe
+from fa_cache.recipes import package_recipe, wheel_recipe
+from fa_cache.recipes.base import PackageRecipe
 from fa_cache.recipes.installed import check_archs
 from fa_cache.session import Session
 from fa_cache.target.archs import present_archs
@@ -43,17 +47,26 @@ def _warn_of_an_earlier_line(package: str) -> None:
             log.warn(f"{path} already requires {package}: delete that line, or pip will use it")
 
 
-def _warn_of_unserved_gpus(session: Session, libraries: Path) -> None:
-    recipe = package_recipe(session.settings.package)
+def _warn_of_unserved_gpus(recipe: PackageRecipe, folder: Path) -> None:
     try:
-        check_archs(recipe, libraries, present_archs(), "fa-cache bundle DIR")
+        check_archs(recipe, folder / recipe.wheel.libraries, present_archs(), "fa-cache bundle DIR")
     except FaCacheError as error:
         log.warn(with_fix(error.cause, error))
 
 
-@with_session()
-def install(arguments: Arguments, session: Session) -> None:
-    """Install the package in a Python environment, and check that it loads."""
+Result = tuple[dict[str, object], object]  # as JSON, and as a line
+
+
+def _for_each_requirement(
+    arguments: Arguments, session: Session, work: Callable[[Arguments, Session], Result]
+) -> None:
+    """Does `work` for each in turn, once all have been read. Several give a list in JSON."""
+    sessions = [for_requirement(each, session) for each in arguments.requirements] or [session]
+    documents, lines = zip(*(work(arguments, each) for each in sessions), strict=True)
+    show(arguments, documents if documents[1:] else documents[0], lines)
+
+
+def _install(arguments: Arguments, session: Session) -> Result:
     from fa_cache.wheels.assemble import Packing
     from fa_cache.wheels.install import install_wheel
     from fa_cache.wheels.obtain import obtain_wheel
@@ -64,30 +77,33 @@ def install(arguments: Arguments, session: Session) -> None:
     if not arguments.python:
         check_is_the_users(environment)
     check_can_run(environment)
-    python, form = environment.executable, package_recipe(session.settings.package).wheel
+    python, recipe = environment.executable, wheel_recipe(session.settings)
     folder, packing = site_packages(python), Packing(stays_here=True, label="")
+    bundles, lock = session.settings.bundles, f"install-{files.digest(str(folder), 12)}"
     with files.temporary(session.local.scratch) as scratch:
         wheel, plan = obtain_wheel(environment, session, scratch, packing)
-        with locked(
-            session.local.lock(f"install-{files.digest(str(folder), 12)}"), "another install"
-        ):
-            install_wheel(wheel, form, python, folder, session.settings.bundles)
-    if session.settings.bundles:  # whose archs may be for another machine
-        _warn_of_unserved_gpus(session, folder / form.libraries)
+        with locked(session.local.lock(lock), "another install"):
+            install_wheel(
+                wheel, recipe, python, folder, bundles, with_requirements=not arguments.no_deps
+            )
+    if bundles and isinstance(recipe, PackageRecipe):  # whose archs may be for another machine
+        _warn_of_unserved_gpus(recipe, folder)
     if not environment.torch:
-        log.say(f"{form.name} also needs a CUDA build of PyTorch, as from `pip install torch`")
+        log.say(f"{wheel.name} also needs a CUDA build of PyTorch, as from `pip install torch`")
     if _is_in_a_uv_project(python):
-        log.warn("`uv sync` may remove this: to keep it, run `fa-cache sdist` and add that file")
+        way = "sdist" if isinstance(recipe, PackageRecipe) else "wheel"
+        log.warn(f"`uv sync` may remove this: to keep it, run `fa-cache {way}` and add that file")
     document = {**plan_document(plan, session), "version": wheel.version, "python": python}
-    show(arguments, document, [f"installed {form.name} {wheel.version} for {python}"])
+    return document, f"installed {wheel.name} {wheel.version} for {python}"
 
 
 @with_session()
-def wheel(arguments: Arguments, session: Session) -> None:
-    """Make the package's wheel, and print its path.
+def install(arguments: Arguments, session: Session) -> None:
+    """Install a package in a Python environment, and check that it loads."""
+    _for_each_requirement(arguments, session, _install)
 
-    With --publish, the wheel is published too, and a failure to publish is an error.
-    """
+
+def _wheel(arguments: Arguments, session: Session) -> Result:
     from fa_cache.wheels import publish
     from fa_cache.wheels.assemble import Packing
     from fa_cache.wheels.obtain import write_wheel
@@ -99,7 +115,16 @@ def wheel(arguments: Arguments, session: Session) -> None:
     if publisher:
         publisher.send(plan.manifests)
         publish.send_wheel(publisher.target.store, path, plan, environment, session.settings)
-    show(arguments, {**plan_document(plan, session), "wheel": path}, [path])
+    return {**plan_document(plan, session), "wheel": path}, path
+
+
+@with_session()
+def wheel(arguments: Arguments, session: Session) -> None:
+    """Make a package's wheel, and print its path.
+
+    With --publish, the wheel is published too, and a failure to publish is an error.
+    """
+    _for_each_requirement(arguments, session, _wheel)
 
 
 @with_session()
@@ -136,13 +161,18 @@ def bundle(arguments: Arguments, session: Session) -> None:
 
 
 def add_commands(commands: Commands) -> None:
-    for_wheels = (*COMPILE_SETTINGS, *PUBLISH_SETTINGS, "binding")
+    for_wheels = (*COMPILE_SETTINGS, *PUBLISH_SETTINGS, *WHEEL_SETTINGS)
     parsers = [
         add_command(commands, "install", install, for_wheels),
         add_command(commands, "wheel", wheel, for_wheels),
         add_command(commands, "sdist", sdist, (*COMPILE_SETTINGS, "binding")),
         add_command(commands, "bundle", bundle, (*COMPILE_SETTINGS, "binding", "signing-key")),
     ]
+    for parser in parsers[:2]:
+        parser.add_argument("requirements", nargs="*", metavar="REQUIREMENT", help=REQUIREMENT_HELP)
+    parsers[0].add_argument(
+        "--no-deps", action="store_true", help="add no package that it requires"
+    )
     parsers[3].add_argument("folder", type=Path, metavar="DIR", help="a new folder, or a bundle")
     for parser in parsers:
         parser.add_argument("--python", metavar="PATH", help=PYTHON_HELP)
@@ -153,7 +183,7 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument(
             "--no-label",
             action="store_true",
-            help="with a native binding: add no +label to the version",
+            help="for a wheel of one PyTorch: add no +label to the version",
         )
     parsers[2].add_argument(
         "--for-pip", action="store_true", help="print the line for requirements.txt instead"

@@ -65,8 +65,7 @@ def failure(
             f"{cause}\n  the compiler was killed, most likely for lack of memory: {budget.jobs} at "
             f"once want {wording.size(budget.jobs * budget.per_compile)}, and "
             f"{wording.size(budget.memory)} was free",
-            f"run again with MAX_JOBS={max(1, budget.jobs // 2)} or with more memory; what is "
-            f"finished is kept, and {whole}",
+            f"run again with MAX_JOBS={max(1, budget.jobs // 2)} or with more memory; {whole}",
         )
     if unsupported := _UNSUPPORTED_HOST.search("\n".join(lines)):
         return FaCacheError(

@@ -1,4 +1,4 @@
-"""Runs CMake and Ninja on a project, and reports its progress and its failures."""
+"""Runs a project's build, and reports its progress and its failures."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ from fa_cache.util import files, log
 from fa_cache.util.programs import build_tool, running
 from fa_cache.util.redaction import redact
 
-_STEP = re.compile(r"\[(\d+)/(\d+)\] (?:Building \w+ object (?:.*/)?(.+)\.o(?:bj)?$)?")
+_STEP = re.compile(
+    r"\[(\d+)/(\d+)\] (?:(?:Building \w+ object|.* -o) (?:.*/)?(.+?)\.o(?:bj)?(?: |$))?"
+)
 _STAGED = re.compile(r"staged piece (\S+)")
 CONFIGURED = "fa-cache-configured"
 # Ninja may run this many steps beside the compiles, so that a piece is linked the moment it can be.
 _LINK_JOBS = 2
+_JOB_VARIABLES = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL")  # which a command's own Ninja is run by
 
 
 def enabled_languages(folder: Path) -> list[str]:
@@ -52,10 +55,16 @@ class Build:
     def __init__(self, project: Project, folder: Path, budget: Budget) -> None:
         self.project, self.folder, self.budget = project, folder, budget
         self.log_file = folder.with_suffix(".log")
-        self._cmake = project.toolchain.variables.get("CMAKE_COMMAND") or build_tool("cmake")
         self._env = compile_environment(project.toolchain.pinned, budget.threads)
         self._env |= {"NINJA_STATUS": "[%f/%t] ", leftovers.MARK: str(folder)}
         self._env |= dict.fromkeys(("PWD", "OLDPWD"), str(folder))  # at which a shell looks
+        if project.command:
+            self._env |= dict.fromkeys(_JOB_VARIABLES, str(budget.jobs))
+            self._env |= {"NVCC_THREADS": str(budget.threads)}
+
+    @cached_property
+    def _cmake(self) -> str:
+        return self.project.toolchain.variables.get("CMAKE_COMMAND") or build_tool("cmake")
 
     def stage(self, label: str) -> Path:
         """The folder of a finished piece."""
@@ -140,6 +149,12 @@ class Build:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         waiting = list(labels)
         with self.log_file.open("w", encoding="utf-8") as output:
+            if command := self.project.command:
+                self.folder.mkdir(exist_ok=True)
+                with closing(self._observed("compiling", command, output)) as lines:
+                    yield from _staged_in(lines, waiting)
+                yield from waiting
+                return
             self._configure(output, self.stage(labels[0]))
             # Without pools of our own making, a project's custom compile commands would run free.
             jobs = self.budget.jobs + (_LINK_JOBS if len(labels) > 1 else 0)
@@ -164,6 +179,8 @@ class Build:
     @cached_property
     def is_for_this_cpu_only(self) -> bool:
         """Whether it was compiled with -march=native, which nothing in a binary would show."""
+        if self.project.command:  # whose observer sees that
+            return False
         toolchain = self.project.toolchain
         languages = filter(COMPILERS.__contains__, enabled_languages(self.folder))
         compilers = filter(None, (describe_compiler(each, toolchain) for each in languages))

@@ -40,6 +40,7 @@ class ToolkitNeed:
     headers_only: bool = False  # nothing of the toolkit ends up in a piece
     framework: str = ""  # the name of the one that the result is for, if any
     framework_cuda: Version | None = None
+    needs_its_major: bool = False  # the framework refuses an nvcc of any other
     only_warns: bool = False  # of an installed toolkit whose result `host` cannot run
 
     @property
@@ -57,12 +58,20 @@ class _Flaws(NamedTuple):
     is_newer_than_wanted: bool
 
 
+def _is_of_its_major(version: Version, need: ToolkitNeed) -> bool:
+    return not need.needs_its_major or version.major == (need.framework_cuda or version).major
+
+
 def _why_cannot_compile(toolkit: Toolkit, need: ToolkitNeed) -> FaCacheError | None:
     if lacking := toolkit.lacks(need.archs):
         cause = f"{toolkit} cannot compile for {spell(lacking)}"
         return FaCacheError(
             cause, f"{_how_to_replace('one that can', need)}; or leave that arch out"
         )
+    if not _is_of_its_major(toolkit.version, need):
+        wanted = f"CUDA {need.framework_cuda}"
+        cause = f"{toolkit} cannot compile for this {need.framework}, which is for {wanted}"
+        return FaCacheError(cause, _how_to_replace(wanted, need))
     if need.oldest and toolkit.version < need.oldest:
         cause = f"{toolkit} is too old to compile this"
         return FaCacheError(cause, _how_to_replace(f"{need.oldest} or newer", need))
@@ -87,7 +96,8 @@ def why_unfit(pin: PinnedNvcc, archs: Sequence[Arch], host: Host) -> str:
 
 
 def _pins(need: ToolkitNeed) -> list[PinnedNvcc]:
-    return pins_here(need.toolchain, need.downloads) if need.vendor == "cuda" else []
+    pins = pins_here(need.toolchain, need.downloads) if need.vendor == "cuda" else []
+    return [pin for pin in pins if _is_of_its_major(Version.parse(pin.cuda), need)]
 
 
 def _fitting_pin(need: ToolkitNeed) -> PinnedNvcc | None:

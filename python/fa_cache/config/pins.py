@@ -84,6 +84,11 @@ def prebuilt(project: str) -> PinnedPackage:
     return PinnedPackage(**_pins()["prebuilt"][project])
 
 
+def is_pinned(project: str) -> bool:
+    """Whether `requirement` knows it."""
+    return project in _pins()["requirements"]
+
+
 def requirement(project: str) -> PinnedWheel:
     """The wheel that a bundle has of a package's requirement."""
     return PinnedWheel(project, machine="any", **_pins()["requirements"][project])

@@ -141,6 +141,14 @@ class Settings:
             kept=Kept.SDIST | Kept.REINSTALL,
         ),
     ] = PORTABLE
+    own_build: Annotated[
+        bool,
+        Definition(
+            parse_switch,
+            "build flash-attention as any other package is: by its own `setup.py`, in one piece",
+            see="installing.md#any-other-package",
+        ),
+    ] = False
     stores: Annotated[
         tuple[str, ...],
         Definition(

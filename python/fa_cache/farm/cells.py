@@ -15,8 +15,8 @@ from fa_cache.farm.plan import cell_settings
 from fa_cache.lookup.plan import Plan
 from fa_cache.pytorch.environment import find_environment
 from fa_cache.pytorch.interpreter import Environment
-from fa_cache.recipes import package_recipe
-from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes import wheel_recipe
+from fa_cache.recipes.base import PackageRecipe, PackageRequest
 from fa_cache.session import Session
 from fa_cache.target.host import this_host
 from fa_cache.target.toolkit import Toolkit, installed_toolkits
@@ -85,7 +85,7 @@ class Runner:
         variable = "CMAKE_CUDA_COMPILER" if cell.vendor == "cuda" else "CMAKE_CXX_COMPILER"
         call, recipe = (
             Call({variable: str(toolkit.compiler)}),
-            package_recipe(session.settings.package),
+            wheel_recipe(session.settings),
         )
         with files.temporary(session.local.scratch) as work:
             if not cell.has_a_wheel:
@@ -98,7 +98,10 @@ class Runner:
                 environment = _environment(cell, session.settings.torch_index, work / "env")
                 path, plan = self._wheel(cell, environment, session, call)
                 wheel, python = Wheel.unpack(path, work / "wheel"), environment.executable
-                install_wheel(wheel, recipe.wheel, python, site_packages(python))
+                imports_it = isinstance(recipe, PackageRecipe)  # any other's are only loaded
+                install_wheel(
+                    wheel, recipe, python, site_packages(python), with_requirements=imports_it
+                )
             self.publisher.send(plan.manifests)
             send_wheel(self.publisher.target.store, path, plan, environment, session.settings)
             return path.name

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from fa_cache.config.requirement import Spelled, read_source
+from packaging.utils import canonicalize_name
+
+from fa_cache.config.requirement import PARTS, Spelled, read_any_source
 from fa_cache.config.settings import Settings
 from fa_cache.config.toml import as_text
-from fa_cache.config.values import parse_package
+from fa_cache.config.values import PACKAGES, parse_package
+from fa_cache.recipes import package_at
 from fa_cache.target.arch import Arch
 from fa_cache.target.archs import archs_in
 from fa_cache.target.host import PLATFORMS, Platform, this_platform
@@ -119,7 +123,7 @@ class Matrix:
 def _source(typed: str, where: str) -> Spelled:
     """Reads a source. A relative path stays relative, so that a cell has one name everywhere."""
     try:
-        return read_source(typed.strip(), Path.cwd())
+        return read_any_source(typed.strip(), Path.cwd())
     except ValueError as error:
         raise UsageError(f"`source` in {where} cannot be {typed!r}", str(error)) from None
 
@@ -149,14 +153,27 @@ def _axis(table: Mapping[str, object], name: str, where: str) -> list[str]:
     return list(dict.fromkeys(plain)) if name == "source" else values
 
 
+def _package_named(typed: str, where: str) -> str:
+    with suppress(ValueError):
+        return parse_package(typed, Path.cwd())
+    try:
+        return canonicalize_name(typed, validate=True)
+    except ValueError:
+        raise UsageError(f"`package` in {where} cannot be {typed!r}", "name one package") from None
+
+
 def _package(table: Mapping[str, object], where: str) -> str:
-    """The one package that `package` and the spellings of the sources name, or "" if none."""
-    named = {_source(value, where).package for value in _values(table, "source", where)} - {""}
-    for typed in _values(table, "package", where):
-        try:
-            named.add(parse_package(typed, Path.cwd()))
-        except ValueError as error:
-            raise UsageError(f"`package` in {where} cannot be {typed!r}", str(error)) from None
+    """The one package that `package` and the sources name, or "" if none. A URL is not fetched."""
+    sources = [_source(value, where) for value in _values(table, "source", where)]
+    named = {_package_named(typed, where) for typed in _values(table, "package", where)}
+    named |= {source.package for source in sources} - {""}
+    if not named:
+        folders = (
+            each.text
+            for each in sources
+            if Path(each.text, "setup.py").is_file() or Path(each.text, "pyproject.toml").is_file()
+        )
+        named = {package_at(folder, Path()) for folder in folders} - set(PACKAGES)
     if len(named) > 1:
         raise UsageError(f"{where} names {' and '.join(sorted(named))}", "write a file for each")
     return min(named, default="")
@@ -176,7 +193,9 @@ def read_matrix(path: Path, platforms: str = "") -> Matrix:
     axes = {name: _axis(table, name, str(path)) for name in _AXES}
     given = {"platform": platforms.replace(",", " ").split()}
     axes["platform"] = _axis(given, "platform", "--platforms") or axes["platform"]
-    axes["source"] = axes["source"] or [Settings.source]
+    package = _package(table, str(path))
+    is_ours = package in ("", *PACKAGES, *PARTS)
+    axes["source"] = axes["source"] or [Settings.source if is_ours else package]
     if not axes["cuda"] + axes["rocm"] or bool(axes["python"]) != bool(axes["torch"]):
         raise UsageError(
             f"{path} is incomplete", "name cuda or rocm, and python together with torch"
@@ -193,4 +212,4 @@ def read_matrix(path: Path, platforms: str = "") -> Matrix:
     ]
     exclusions = [{name: _axis(rule, name, where) for name in rule} for rule in tables]
     kernels = "+".join(_values(table, "kernels", str(path)))
-    return Matrix(axes, archs, kernels, exclusions, _package(table, str(path)))
+    return Matrix(axes, archs, kernels, exclusions, package)

@@ -12,8 +12,8 @@ from fa_cache.farm.matrix import Cell, Matrix
 from fa_cache.local.cache import LocalCache
 from fa_cache.lookup.search import find
 from fa_cache.model.piece import Piece
-from fa_cache.recipes import package_recipe
-from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes import wheel_recipe
+from fa_cache.recipes.base import PackageRecipe, WheelRequest
 from fa_cache.session import Session
 from fa_cache.stores.catalog import Catalog
 from fa_cache.target.arch import spell
@@ -73,7 +73,7 @@ def cell_settings(cell: Cell, matrix: Matrix, settings: Settings) -> Settings:
 
 
 def _kernel_build(
-    cell: Cell, request: PackageRequest, session: Session, store: Catalog
+    cell: Cell, request: WheelRequest, session: Session, store: Catalog
 ) -> KernelBuild:
     with files.temporary(session.local.scratch) as blank:
         settings = replace(session.settings, mode="auto")
@@ -101,7 +101,7 @@ def _for_its_platform(cell: Cell, matrix: Matrix, settings: Settings) -> Cell:
     settings = cell_settings(cell, matrix, settings)
     if cell.platform == str(WINDOWS) and ON_DEMAND in parts_of(settings.kernels):
         raise UsageError(f"kernels cannot be on-demand for {WINDOWS}", "name them, as in 128:bf16")
-    if package_recipe(settings.package).portable_fit and settings.binding != NATIVE:
+    if wheel_recipe(settings).portable_fit and settings.binding != NATIVE:
         return cell
     if cell.platform == str(this_platform()):
         return replace(cell, platform="")
@@ -111,7 +111,7 @@ def _for_its_platform(cell: Cell, matrix: Matrix, settings: Settings) -> Cell:
     )
 
 
-def _is_stored(cell: Cell, request: PackageRequest, settings: Settings, stored: set[str]) -> bool:
+def _is_stored(cell: Cell, request: WheelRequest, settings: Settings, stored: set[str]) -> bool:
     wanted = ("", "", "") if cell.platform else (cell.abi, cell.torch, cell.toolkit)
     return publish.identity(request, settings, *wanted) in stored
 
@@ -119,19 +119,25 @@ def _is_stored(cell: Cell, request: PackageRequest, settings: Settings, stored: 
 def make_plan(matrix: Matrix, session: Session, store: Catalog) -> FarmPlan:
     plan, settings = FarmPlan(), session.settings
     target, package = target_platform(settings.target), matrix.package_under(settings)
-    recipe = package_recipe(package)
+    recipe = wheel_recipe(replace(settings, package=package))
+    has_kernels = isinstance(recipe, PackageRecipe)  # which serve every PyTorch
+    if not has_kernels and not all(cell.python for cell in matrix.cells(target)):
+        raise UsageError(
+            f"{package} is built against one PyTorch, for CUDA and this platform",
+            "name python and torch, and leave out rocm and platform",
+        )
     for toolkit in (t for t in matrix.axes["cuda"] if Version.parse(t) < recipe.oldest_cuda):
         raise UsageError(
             f"CUDA {toolkit} cannot compile {package}", f"name {recipe.oldest_cuda} or newer"
         )
 
-    def request_for(cell: Cell) -> PackageRequest:
+    def request_for(cell: Cell) -> WheelRequest:
         return recipe.request(replace(session, settings=cell_settings(cell, matrix, settings)))
 
     stored = publish.identities(store.store)
     # The oldest CUDA builds a source's one portable wheel, and the kernels for its whole major.
     oldest: dict[str, str] = {}
-    requests: dict[tuple[str, str, int], PackageRequest] = {}
+    requests: dict[tuple[str, str, int], WheelRequest] = {}
     for wanted in sorted(matrix.cells(target), key=lambda each: Version.parse(each.toolkit)):
         cell = _as_published(wanted, settings.torch_index)
         if cell is None:
@@ -146,9 +152,10 @@ def make_plan(matrix: Matrix, session: Session, store: Catalog) -> FarmPlan:
         build = (cell.source, cell.vendor, Version.parse(cell.builder).major)
         if build not in requests:
             requests[build] = request_for(alone := Cell(cell.source, cell.vendor, cell.builder))
-            kernels = _kernel_build(alone, requests[build], session, store)
-            plan.kernels += [kernels] if kernels.missing else []
-            plan.seconds += kernels.seconds
+            if has_kernels:
+                kernels = _kernel_build(alone, requests[build], session, store)
+                plan.kernels += [kernels] if kernels.missing else []
+                plan.seconds += kernels.seconds
         if not cell.has_a_wheel or cell in plan.present + plan.wheels:
             continue
         if _is_stored(
@@ -157,6 +164,6 @@ def make_plan(matrix: Matrix, session: Session, store: Catalog) -> FarmPlan:
             plan.present.append(cell)
         else:
             plan.wheels.append(cell)
-            seconds = _IMPORT_SECONDS if cell.shared_toolkit else recipe.wheel.binding_seconds
+            seconds = _IMPORT_SECONDS if cell.shared_toolkit else recipe.wheel_seconds
             plan.seconds += _PLATFORM_SECONDS if cell.platform else seconds
     return plan

@@ -124,7 +124,8 @@ def mismatches(manifest: Manifest, piece: Piece, host: Host) -> list[Mismatch]:
     found = list(_key_mismatches(manifest, piece))
     lacking = [name for name in piece.arch_names if name not in manifest.archs]
     if (built_for := manifest.observed.get(ARCHS)) is not None:
-        if built_for != (asked := ", ".join(piece.arch_names)):
+        asked = ", ".join(piece.arch_names)
+        if built_for != asked and not piece.kind.serves_other_archs(manifest, piece.archs):
             reason = f"its project chose its own archs, for {built_for} and not for {asked}"
             found.append(Mismatch("archs", reason))
     elif lacking:

@@ -46,10 +46,14 @@ class Kind(ABC):
         """The fields of `key` that `manifest` need not have the same."""
         return set()
 
+    def serves_other_archs(self, manifest: Manifest, archs: frozenset[Arch]) -> bool:
+        """Whether a build that chose its own archs is known to choose the same for `archs`."""
+        return False
+
 
 @dataclass(frozen=True)
 class InstallTree(Kind):
-    """All that a CMake project installs."""
+    """All that a source's own build installs."""
 
     may_choose_archs = keeps_its_build = True
 

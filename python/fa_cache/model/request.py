@@ -50,7 +50,7 @@ class Observer:
 
 @dataclass(frozen=True)
 class Project:
-    """A CMake project that builds some pieces.
+    """A CMake project, or else a `command`, that builds some pieces.
 
     It puts each in `stage/<label>` of its build folder and prints `staged piece <label>`. A project
     with a single piece need not: that piece is then its install tree.
@@ -66,6 +66,7 @@ class Project:
     components: Sequence[str] = ()  # if any, only these are built and installed
     copies: Mapping[Path, Path] = field(default_factory=dict)  # the original of each copied folder
     observer: Observer = field(default_factory=Observer)
+    command: Sequence[str] = ()  # run in the build folder, in place of CMake
 
 
 class Offer(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fa_cache.pypi import pip_settings, places, uv_settings
 from fa_cache.pypi.places import IndexSettings, Place
 from fa_cache.util import log
-from fa_cache.util.errors import UsageError
+from fa_cache.util.errors import FaCacheError, UsageError
 from fa_cache.util.programs import output, output_or_none
 from fa_cache.util.redaction import redact
 
@@ -114,3 +114,9 @@ def installer_for(python: str) -> Installer | None:
     settings = pip_settings.seen_by(python), _uv_settings()
     command = _command(python, *settings)
     return Installer(command, {**os.environ, **_variables(*settings)}) if command else None
+
+
+def require_installer(python: str, job: str) -> Installer:
+    if installer := installer_for(python):
+        return installer
+    raise FaCacheError(f"{python} has no pip, and uv is not on PATH", f"install either, to {job}")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
@@ -61,9 +62,9 @@ def _has_an_sdist(found: list[Link], project: str) -> bool:
 
 
 def _find(
-    project: str, wanted: Callable[[str], bool], absent: FaCacheError, *, is_hash_known: bool
-) -> Link:
-    """The first file whose name is `wanted`. If the places answer and lack it, raises `absent`.
+    project: str, wanted: Callable[[Link], bool], absent: FaCacheError, *, is_hash_known: bool
+) -> list[Link]:
+    """The `wanted` files of the first place with any. If all answer and lack them, raises `absent`.
 
     uv stops at the first index that has a project, so that no stranger's file of that name is
     taken. A file whose hash will be checked needs no such care.
@@ -71,7 +72,7 @@ def _find(
 
     def is_wanted(link: Link) -> bool:
         with suppress(ValueError):  # the name is no sdist's or wheel's
-            return wanted(link.name)
+            return wanted(link)
         return False
 
     answered: list[str] = []
@@ -86,10 +87,10 @@ def _find(
                 if _ends_the_search(place, error):
                     break
                 continue
-        if link := next(filter(is_wanted, found), None):
+        if fitting := list(filter(is_wanted, found)):
             for fault in faults:
                 log.warn(f"{project} comes from {place.url} after a fault at {fault}")
-            return link
+            return fitting
         answered.append(redact(place.url))
         if place.is_final and not is_hash_known and _has_an_sdist(found, project):
             answered[-1] += ", which has other releases, so uv's index-strategy asks no further"
@@ -107,17 +108,35 @@ def _find(
 def find_sdist(project: str, version: str, *, is_hash_known: bool = False) -> Link:
     """The `.tar.gz` of a release, wherever pip or uv would look for it."""
 
-    def wanted(name: str) -> bool:
+    def wanted(link: Link) -> bool:
         release = canonicalize_name(project), Version(version)
-        return name.endswith(".tar.gz") and parse_sdist_filename(name) == release
+        return link.name.endswith(".tar.gz") and parse_sdist_filename(link.name) == release
 
     # A release whose hash is known exists, so the user has not mistyped it.
     absent = (FaCacheError if is_hash_known else UsageError)(
         f"the package index has no sdist of {project} {version}",
-        "if that release exists, have your mirror serve its .tar.gz, or set source to the path of "
-        "that file or of a checkout",
+        "if that release exists, have your mirror serve its .tar.gz, or name the path of that "
+        "file or of a checkout",
     )
-    return _find(project, wanted, absent, is_hash_known=is_hash_known)
+    return _find(project, wanted, absent, is_hash_known=is_hash_known)[0]
+
+
+def newest_sdist(project: str, allowed: SpecifierSet, python: str = "") -> str:
+    """The version that pip would build, of those `allowed`, for a Python such as 3.12."""
+
+    def wanted(link: Link) -> bool:
+        name, version = parse_sdist_filename(link.name)
+        is_usable = not link.is_yanked and (not python or python in SpecifierSet(link.pythons))
+        is_allowed = allowed.contains(version, prereleases=bool(allowed.prereleases))
+        is_its_own = name == canonicalize_name(project) and link.name.endswith(".tar.gz")
+        return is_usable and is_allowed and is_its_own
+
+    absent = UsageError(
+        f"the package index has no sdist of {project}{allowed}",
+        "check the name and the version, or name its source as ./FOLDER or git+URL@ref",
+    )
+    found = _find(project, wanted, absent, is_hash_known=False)
+    return str(max(parse_sdist_filename(link.name)[1] for link in found))
 
 
 def is_for(platform_tag: str, machine: str) -> bool:
@@ -129,8 +148,8 @@ def is_for(platform_tag: str, machine: str) -> bool:
 def find_wheel(project: str, version: str, machine: str) -> Link:
     """A release's wheel that `is_for` that machine. The caller must check its hash."""
 
-    def wanted(name: str) -> bool:
-        found, number, _, tags = parse_wheel_filename(name)
+    def wanted(link: Link) -> bool:
+        found, number, _, tags = parse_wheel_filename(link.name)
         is_release = (found, number) == (canonicalize_name(project), Version(version))
         return is_release and any(is_for(tag.platform, machine) for tag in tags)
 
@@ -138,7 +157,7 @@ def find_wheel(project: str, version: str, machine: str) -> Link:
         f"the package index has no wheel of {project} {version}",
         "add it to that index, or put it in a folder of pip's or uv's find-links",
     )
-    return _find(project, wanted, absent, is_hash_known=True)
+    return _find(project, wanted, absent, is_hash_known=True)[0]
 
 
 def link_to(name: str, url: str) -> Link:

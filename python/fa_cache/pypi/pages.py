@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
 from urllib.parse import parse_qsl, unquote, urldefrag, urljoin, urlsplit
 
@@ -25,6 +25,8 @@ class Link:
     url: str = field(repr=False)
     sha256: str  # empty if the index gives none
     client: Client
+    is_yanked: bool = False
+    pythons: str = ""  # the versions that it is for, such as >=3.9
 
 
 def _link(address: str, client: Client, sha256: str = "") -> Link:
@@ -42,18 +44,24 @@ class _HtmlPage(HTMLParser):
         self.links: list[Link] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if href := dict(attrs).get("href"):
+        if href := (given := dict(attrs)).get("href"):
             with suppress(ValueError):  # it is no URL
                 if tag == "base":
                     self.base = urljoin(self.base, href)
                 elif tag == "a":
-                    self.links.append(_link(urljoin(self.base, href), self.client))
+                    link = _link(urljoin(self.base, href), self.client)
+                    is_yanked, pythons = "data-yanked" in given, given.get("data-requires-python")
+                    self.links.append(replace(link, is_yanked=is_yanked, pythons=pythons or ""))
 
 
 def _json_links(text: str, url: str, client: Client) -> list[Link]:
     try:
         return [
-            _link(urljoin(url, file["url"]), client, file["hashes"].get("sha256", ""))
+            replace(
+                _link(urljoin(url, file["url"]), client, file["hashes"].get("sha256", "")),
+                is_yanked=bool(file.get("yanked")),
+                pythons=str(file.get("requires-python") or ""),
+            )
             for file in json.loads(text)["files"]
         ]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -22,6 +22,15 @@ def cxx_standard(interpreter: Interpreter) -> str:
     return max(re.findall(r"-std=c\+\+(\d\d)", text), default="17")
 
 
+def check_has_headers(interpreter: Interpreter) -> None:
+    if not Path(interpreter.python_include, "Python.h").is_file():
+        raise FaCacheError(
+            f"compiling an extension needs Python.h, which {interpreter.python_include} lacks",
+            "install this Python's development files, such as python3-dev; or with no root, use a "
+            "Python from uv or conda, which has them",
+        )
+
+
 def check_compiler(interpreter: Interpreter, toolchain: Toolchain) -> None:
     """Raises an error if the toolchain's C++ compiler is a GCC that is too old for PyTorch."""
     command, standard = named_command("CXX", toolchain) or ["c++"], cxx_standard(interpreter)
@@ -30,7 +39,7 @@ def check_compiler(interpreter: Interpreter, toolchain: Toolchain) -> None:
     gcc, oldest = re.search(r"#define __GNUC__ (\d+)", macros), _OLDEST_GCC.get(standard, 0)
     if gcc and "__clang__" not in macros and int(gcc[1]) < oldest:
         raise FaCacheError(
-            f"a native binding for torch {interpreter.torch} needs GCC {oldest} or newer, for "
+            f"compiling for torch {interpreter.torch} needs GCC {oldest} or newer, for "
             f"C++{standard}, and {command[0]} is GCC {gcc[1]}",
             "set CXX to a newer one: `conda install -c conda-forge gxx` gets one with no root",
         )

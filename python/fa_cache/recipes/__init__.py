@@ -1,4 +1,4 @@
-"""What can be asked for: a package that has a recipe of its own, or else any CMake project.
+"""What can be asked for: a package with a recipe of its own, any other, or any CMake project.
 
 A recipe is imported only when it is used, because every CMake configure starts this program.
 """
@@ -6,11 +6,13 @@ A recipe is imported only when it is used, because every CMake configure starts 
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 
+from fa_cache.config.settings import Settings
 from fa_cache.config.values import FLASH_ATTN, FLASH_ATTN_3, stored_name
 from fa_cache.engine.call import Call
 from fa_cache.model.request import Request
-from fa_cache.recipes.base import PackageRecipe, Recipe
+from fa_cache.recipes.base import PackageRecipe, Recipe, WheelRecipe
 from fa_cache.session import Session
 
 
@@ -36,6 +38,22 @@ PACKAGES: dict[str, Callable[[], PackageRecipe]] = {
 def package_recipe(package: str = FLASH_ATTN) -> PackageRecipe:
     """The recipe of one of `PACKAGES`, by that name or as the `package` setting has it."""
     return PACKAGES[stored_name(package)]()
+
+
+def wheel_recipe(settings: Settings) -> WheelRecipe:
+    """The recipe of the package that the settings name, which may be any."""
+    if stored_name(settings.package) in PACKAGES and not settings.own_build:
+        return package_recipe(settings.package)
+    from fa_cache.recipes.python_package.recipe import AnyPackage
+
+    return AnyPackage()
+
+
+def package_at(source: str, sources: Path) -> str:
+    """The name of the package at a path or a URL, which this may fetch into `sources`."""
+    from fa_cache.recipes.python_package import sources as of_packages
+
+    return of_packages.package_at(source, sources)
 
 
 def _cmake_project() -> Recipe:

@@ -11,9 +11,17 @@ from typing import Any, ClassVar, NamedTuple
 
 from fa_cache.config.settings import Settings
 from fa_cache.engine.call import Call
+from fa_cache.model import keys
 from fa_cache.model.manifest import Manifest
 from fa_cache.model.request import Facts, Request
-from fa_cache.pytorch.interpreter import PYTHON, TORCH, Environment, Interpreter, is_at_least
+from fa_cache.pytorch.interpreter import (
+    PYTHON,
+    TORCH,
+    WORDINGS,
+    Environment,
+    Interpreter,
+    is_at_least,
+)
 from fa_cache.recipes.digests import RecipeFiles
 from fa_cache.session import Session
 from fa_cache.source.base import Source
@@ -34,8 +42,12 @@ class Recipe(ABC):
 
     def requirements(self, manifest: Manifest) -> list[str]:
         """The piece's main requirements, as `fa-cache list` shows them, such as `cuda 13.0`."""
-        needs = manifest.needs
-        return [f"{name} {needs[name]}" for name in ("cuda", "rocm", "glibc") if name in needs]
+        key, needs = manifest.key, manifest.needs
+        return [
+            *["one kernel only"] * (keys.PART in key),
+            *(f"{WORDINGS[name].words} {key[name]}" for name in (TORCH, PYTHON) if name in key),
+            *(f"{name} {needs[name]}" for name in ("cuda", "rocm", "glibc") if name in needs),
+        ]
 
 
 class NoArchError(UsageError):
@@ -100,22 +112,52 @@ class BindingFit(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PackageRequest(Request):
-    """A request that settings alone describe, so that other machines can build parts of it."""
+class WheelRequest(Request):
+    """A request that settings alone describe, and whose pieces can make a wheel."""
 
-    wheel: WheelFormat
-    # Adds the pieces of a wheel: with a native binding for an `Interpreter`, else a portable one.
+    # Adds the pieces of a wheel: for one PyTorch if it is an `Interpreter`, else portable ones.
     environment: Environment | None = None
     has_default_archs: bool = False  # they were taken only because they need no compile
 
     @property
     def interpreter(self) -> Interpreter | None:
-        """What a native binding is compiled against."""
+        """The Python and the PyTorch that it is compiled against."""
         return self.environment if isinstance(self.environment, Interpreter) else None
 
     @property
     def is_portable(self) -> bool:
         return bool(self.environment and not self.interpreter)
+
+    def binding_to_try(self) -> PackageRequest | None:
+        """The request for the portable binding alone, unless the source is known to allow one."""
+        return None
+
+    @abstractmethod
+    def wheel_identity(self) -> list[object]:
+        """All that decides the wheel but its environment. Stores name wheels by a digest of it."""
+
+
+WHEEL_FOLDER = "wheel"  # in the piece of an `OwnBuildRequest`
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnBuildRequest(WheelRequest):
+    """A request for one piece, with the files of the wheel that a package's own backend builds."""
+
+    @abstractmethod
+    def oldest_torch(self, manifests: Sequence[Manifest]) -> str:
+        """The PyTorch that the piece was built with, if it serves every later one; else ""."""
+
+    @abstractmethod
+    def why_not_for_pip(self, manifests: Sequence[Manifest]) -> str:
+        """Why its wheel must not be in an index, where no hit is checked; "" if it may be."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageRequest(WheelRequest):
+    """A request for a package that has a recipe, so that other machines can build parts of it."""
+
+    wheel: WheelFormat
 
     @property
     @abstractmethod
@@ -126,10 +168,6 @@ class PackageRequest(Request):
     def binding_fit(self, facts: Facts) -> BindingFit:
         """The Pythons and PyTorches that the wheel's binding works with."""
 
-    def binding_to_try(self) -> PackageRequest | None:
-        """The request for the portable binding alone, unless the source is known to allow one."""
-        return None
-
     @abstractmethod
     def source_files(self) -> dict[str, Path]:
         """The files that make another copy of the source, by their names in it."""
@@ -137,10 +175,6 @@ class PackageRequest(Request):
     @abstractmethod
     def share_uses(self, other: PackageRequest, folder: Path) -> None:
         """Records in `folder` what `kernels=used` means here, for the source of `other`."""
-
-    @abstractmethod
-    def wheel_identity(self) -> list[object]:
-        """All that decides the wheel but its environment. Stores name wheels by a digest of it."""
 
 
 class FirstCall(NamedTuple):
@@ -161,21 +195,40 @@ class MachineCode(NamedTuple):
     parts: list[bytes]
 
 
-class PackageRecipe(Recipe):
-    """The recipe of a named package, whose requests need no CMake call."""
+class WheelRecipe(Recipe):
+    """The recipe of a Python package, whose requests need no CMake call."""
 
-    wheel: ClassVar[WheelFormat]
-    has_c_api: ClassVar[bool] = False  # so that pip and CMake can get it, with no PyTorch
     portable_fit: ClassVar[BindingFit | None] = None  # if it has a portable binding
-    gpu_archs: ClassVar[Sequence[Arch]]  # all that its NVIDIA kernels are built for
+    gpu_archs: ClassVar[Sequence[Arch]] = ()  # all that its NVIDIA kernels are built for, if known
     oldest_cuda: ClassVar[Version] = Version()  # that can compile any of its pieces
-    memory_per_compile: ClassVar[int] = MEMORY_PER_COMPILE  # for a typical file of its kernels
+
+    @property
+    def wheel_seconds(self) -> int:
+        """A guess at the time of one core to compile what is for one PyTorch."""
+        return 600
 
     @abstractmethod
     def request(
         self, session: Session, call: Call | None = None, environment: Environment | None = None
-    ) -> PackageRequest:
+    ) -> WheelRequest:
         """The request that the settings describe, with a CMake `call` if there is one."""
+
+
+class PackageRecipe(WheelRecipe):
+    """The recipe of a named package, which builds it in many pieces."""
+
+    wheel: ClassVar[WheelFormat]
+    has_c_api: ClassVar[bool] = False  # so that pip and CMake can get it, with no PyTorch
+    memory_per_compile: ClassVar[int] = MEMORY_PER_COMPILE  # for a typical file of its kernels
+
+    @property
+    def wheel_seconds(self) -> int:
+        return self.wheel.binding_seconds
+
+    @abstractmethod
+    def request(
+        self, session: Session, call: Call | None = None, environment: Environment | None = None
+    ) -> PackageRequest: ...
 
     @abstractmethod
     def open_source(self, session: Session) -> Source:

@@ -21,19 +21,20 @@ class RecipeVersion(NamedTuple):
 # so that stored pieces still hit. After any other edit, put the new digest in both places.
 VERSIONS = {
     "cmake project": RecipeVersion("10ea58270e1d5161", "684791cf8597a974"),
+    "python package": RecipeVersion("fef8bf4c0c435729", "fef8bf4c0c435729"),
     "kernels/cuda": RecipeVersion("ca59f01f1c8488cf", "df749d92f20fe9ba"),
     "loader/cuda": RecipeVersion("721a10e23c5b2697", "9d2af8ca6b6d8bed"),
     "kernels/rocm": RecipeVersion("7ceb0ea01bf0a1a8", "90b38d391308c404"),
     "loader/rocm": RecipeVersion("c59808606418dce6", "ca9391dde4579e0d"),
     "cubins": RecipeVersion("b830a32c0186c939", "2614753f95ba707f"),
     "launcher": RecipeVersion("1ecee4ea97cdd57a", "a6cabf6cc327c6eb"),
-    "binding": RecipeVersion("6060f376a0655916", "d6c7df9c0bdbab29"),
+    "binding": RecipeVersion("6060f376a0655916", "bb1a6adc73e2c3cc"),
     "portable": RecipeVersion("a2d46eb17fc1c714", "632bc03f09eff4b8"),
     "python": RecipeVersion("2bfb0ba1377cca46", "a0088af01c781b90"),
     "extra": RecipeVersion("9bbf7f414c5469e3", "4bd2a1cd65ea5f5b"),
     "hopper/kernels": RecipeVersion("c5373dddeafa63ba", "fb5fac06618f41f1"),
     "hopper/loader": RecipeVersion("89d380122760313c", "603ad7682a073a15"),
-    "hopper/binding": RecipeVersion("5b6ce76f35db5f97", "0b3bf87f1ede0145"),
+    "hopper/binding": RecipeVersion("5b6ce76f35db5f97", "b5384fbaae9af519"),
     "hopper/python": RecipeVersion("0d3b52709d0b1211", "de6f025237313582"),
 }
 # The module that decides the environment of every compile.

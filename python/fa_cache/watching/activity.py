@@ -64,6 +64,7 @@ class Activity:
     variables: set[str] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
     versions: set[str] = field(default_factory=set)  # see `scripts.version_tests`
+    hardware: set[str] = field(default_factory=set)  # that it was suited to: the CPU, or the GPU
     git: set[tuple[str, Path]] = field(default_factory=set)  # each fact, and its repository
     hashes: set[str] = field(default_factory=set)  # that its CMake files have
 
@@ -98,7 +99,10 @@ class Activity:
 
     def _note_input(self, event: Event, text: str) -> None:
         path, is_source = Path(text), self.around.is_in_mirror(text)
-        is_in_bin = path.parent.name == "bin" or str(path.parent) in self.around.program_folders
+        is_in_bin = (
+            path.parent.name in ("bin", "alternatives")
+            or str(path.parent) in self.around.program_folders
+        )
         may_be_a_tool = is_in_bin or (event.role == programs.CMAKE and not event.detail)
         if event.action == events.RUN:
             self._note_program(event, path)
@@ -131,6 +135,8 @@ class Activity:
             is_passing = event.action == events.LOOK and path in passed
             if not is_passing or self.around.is_in_mirror(path):
                 self._note_input(event, path)
+        names = {events.VARIABLE: self.variables, events.IMPORT: self.modules}
+        names |= {events.VERSION: self.versions, events.HARDWARE: self.hardware}
         for event in log:
             action, role, phase, _, real, detail = event
             if action == events.STOP:
@@ -153,9 +159,8 @@ class Activity:
                 self.updates_submodules |= self.around.is_in_mirror(real)
             elif action == events.GIT and detail not in (programs.FETCHED, programs.PINNED):
                 self.git.add((detail, Path(os.path.normpath(event.path))))
-            elif action in (events.VARIABLE, events.IMPORT, events.VERSION):
-                names = {events.VARIABLE: self.variables, events.IMPORT: self.modules}
-                names.get(action, self.versions).add(detail)
+            elif action in names:
+                names[action].add(detail)
         self._note_searched_libraries()
 
     def _note_searched_libraries(self) -> None:

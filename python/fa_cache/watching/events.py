@@ -22,6 +22,8 @@ GIT = "git"  # `detail` is one of the facts that programs.py names, about the re
 VERSION = "version"  # asked of the program `detail`
 VARIABLE = "variable"  # `detail` is named in a script on a command line
 IMPORT = "import"  # of the Python module `detail`, by such a script
+HARDWARE = "hardware"  # a compiler is told to suit the `detail` of this machine, CPU or GPU
+CPU, GPU = "CPU", "GPU"
 # The last event of a command. If the tracer stops after it has begun, the command is killed.
 END = "end"
 STOP = "stop"  # the rest of it was not watched, for the reason `detail`

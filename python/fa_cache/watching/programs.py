@@ -63,6 +63,7 @@ AR ARFLAGS AS ASFLAGS CPP CPPFLAGS FC FFLAGS LDLIBS LEX LFLAGS LOADLIBES MAKEFIL
 YFLAGS
 """
 VERSION_FLAGS = ("--version", "-dumpversion", "-dumpfullversion", "-V")
+_NATIVE = re.compile(r"(?:-march|-mcpu|-arch|--gpu-architecture)[= ]native")
 
 # What a build may learn from git, besides the commit, and the words that ask for it.
 COMMIT, FETCHED, PINNED, UPDATED = "commit", "fetched", "pinned", "updated"
@@ -183,6 +184,8 @@ def asked_in(path: str, words: Sequence[str], parent: str) -> Iterator[tuple[str
         yield events.VERSION, name
     if role == SHELL and name.endswith("make"):
         yield from ((events.VARIABLE, each) for each in _MAKES_VARIABLES.split())
+    for native in _NATIVE.findall(" ".join(words)) if role in (COMPILER, LINKER) else ():
+        yield events.HARDWARE, events.CPU if native.startswith("-m") else events.GPU
     if name == "printenv":
         yield from ((events.VARIABLE, word) for word in words[1:] if word.isidentifier())
     if role == PYTHON and "-m" in words[:-1]:

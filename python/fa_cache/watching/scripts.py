@@ -19,7 +19,7 @@ _OF_A_LOGIN = re.compile(r"HOME|USER|LOGNAME|HOSTNAME|\w*TERM|LANG(UAGE)?|(LC|XD
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _IMPORT = re.compile(
     r"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import\b|import[ \t]+([\w., \t]+))"
-    r"""|(?:import_module|__import__|find_spec)\(\s*["'](\w+)""",
+    r"""|(?:import_module|__import__|find_spec|metadata\.version|get_distribution)\(\s*["'](\w+)""",
     re.MULTILINE,
 )
 _VERSION_VARIABLE = re.compile(

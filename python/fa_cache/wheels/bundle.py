@@ -25,7 +25,7 @@ from fa_cache.lookup.search import find
 from fa_cache.model.manifest import Manifest
 from fa_cache.pytorch.interpreter import Environment
 from fa_cache.recipes import package_recipe
-from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes.base import PackageRequest, WheelRequest
 from fa_cache.session import Session
 from fa_cache.target.arch import spell
 from fa_cache.target.archs import find_archs
@@ -44,11 +44,17 @@ def _with(session: Session, **settings: object) -> Session:
     return replace(session, settings=replace(session.settings, **settings))  # type: ignore[arg-type]
 
 
+def _in_pieces(request: WheelRequest) -> PackageRequest:
+    if not isinstance(request, PackageRequest):
+        raise UsageError("a bundle cannot have own-build", "carry the file from `fa-cache wheel`")
+    return request
+
+
 def _request(environment: Environment, session: Session) -> PackageRequest:
     """The request for a wheel, or where there can be none, for the C API."""
     if any(arch.vendor != "cuda" for arch in find_archs(session.settings.archs)):
         return package_recipe(session.settings.package).request(session)
-    return wheel_request(session, as_binding_needs(environment, session))
+    return _in_pieces(wheel_request(session, as_binding_needs(environment, session)))
 
 
 def _get(request: PackageRequest, session: Session, *, is_silent: bool = False) -> Plan:
@@ -163,8 +169,8 @@ def write_bundle(environment: Environment, session: Session, folder: Path) -> Pl
     request = _request(environment, session)
     pinned, source_files = _pinned_files(request, session), request.source_files()
 
-    def get(chosen: PackageRequest) -> tuple[PackageRequest, Plan]:
-        return chosen, _get(chosen, session)
+    def get(chosen: WheelRequest) -> tuple[PackageRequest, Plan]:
+        return _in_pieces(chosen), _get(_in_pieces(chosen), session)
 
     request, plan = (
         with_either_binding(request, session, get) if request.environment else get(request)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 from contextlib import suppress
 from itertools import chain
@@ -14,6 +15,7 @@ from fa_cache.util import log
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output
 from fa_cache.wheels.assemble import BUILT_FOR
+from fa_cache.wheels.wheel import Wheel
 
 # The working folder is dropped from the path: it may be a checkout of the package.
 _IMPORT = """
@@ -30,6 +32,13 @@ for library in sys.argv[1:]:
     ctypes.CDLL(library)
 for name in "{wheel.extension}", "{wheel.interface}":
     print(importlib.util.find_spec(name).origin)
+"""
+_LINK = """
+import sys
+del sys.path[0]
+import torch, ctypes
+for library in sys.argv[1:]:
+    ctypes.CDLL(library)
 """
 
 
@@ -65,6 +74,26 @@ def check_loads(wheel: WheelFormat, python: str, folder: Path) -> None:
                 f"{python} will import {found}, and not the one in {folder}; if that is not meant, "
                 "uninstall that copy, or take its folder out of PYTHONPATH"
             )
+
+
+def check_links(wheel: Wheel, python: str, folder: Path) -> None:
+    """Loads the extension modules of a package in `folder`, and runs none of its Python code.
+
+    One may lack a library, such as the driver's, that will be there when it is used.
+    """
+    modules = [
+        folder / name for name in wheel.members if re.search(r"\.(abi3|cpython-.*)\.so$", name)
+    ]
+    try:
+        output([python, "-Xutf8", "-c", _LINK, *modules])
+    except FaCacheError as error:
+        cause = f"{wheel.name} does not load: {_last_line(error).removeprefix('OSError: ')}"
+        if "undefined symbol: _Z" in cause:
+            fix = (
+                "name a release that supports this PyTorch; `fa-cache wheel` gives the file anyway"
+            )
+            raise FaCacheError(cause, fix) from None
+        log.warn(cause)
 
 
 def reinstall_command(folder: Path, wheel: WheelFormat, python: str) -> str:

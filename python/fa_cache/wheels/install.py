@@ -12,28 +12,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fa_cache.compile.pinned_files import bundled
-from fa_cache.config import pins
-from fa_cache.pypi.installer import Installer, has_module, installer_for
-from fa_cache.recipes.base import WheelFormat
+from fa_cache.pypi.installer import require_installer
+from fa_cache.recipes.base import PackageRecipe, WheelRecipe
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError
-from fa_cache.wheels.import_checks import check_import, check_loads
+from fa_cache.wheels.dependencies import add_requirements
+from fa_cache.wheels.import_checks import check_import, check_links, check_loads
+from fa_cache.wheels.scheme import spread
 from fa_cache.wheels.site_packages import Ownership
 from fa_cache.wheels.wheel import Wheel
 
 
-def _installer(python: str, job: str) -> Installer:
-    if installer := installer_for(python):
-        return installer
-    raise FaCacheError(f"{python} has no pip, and uv is not on PATH", f"install either, to {job}")
-
-
-def _without_others_files(wheel: Wheel, form: WheelFormat, ownership: Ownership) -> Wheel:
-    """`wheel` less other packages' files in its subfolders. One anywhere else is an error."""
-    parts = ownership.parts(form.name)
+def _without_others_files(wheel: Wheel, folder: Path, ownership: Ownership) -> Wheel:
+    """`wheel` less other packages' files in its subfolders. Another that differs is an error."""
+    parts = ownership.parts(wheel.name)
     for name in sorted(wheel.members.keys() & ownership.others.keys()):
-        if name.count("/") <= 1:
+        member, there = wheel.members[name], folder / name
+        is_same = isinstance(member, Path) and there.is_file() and files.same_bytes(member, there)
+        if (name.count("/") <= 1 or name.startswith("../")) and not is_same:
             owner = ownership.others[name]
             raise FaCacheError(
                 f"{name} belongs to the installed package {owner}, and would be replaced",
@@ -84,28 +80,38 @@ def _replacing(old: Iterable[str], wheel: Wheel, folder: Path) -> Iterator[None]
         for number, path in enumerate(filter(os.path.lexists, replaced)):
             move(path, work / str(number))
         _remove_empty_folders(replaced, folder)
-        for name in new:
-            move(work / "new" / name, folder / name)
+        for name, path in new.items():
+            move(path, folder / name)
         yield
         undo.pop_all()
 
 
-def install_wheel(
-    wheel: Wheel, form: WheelFormat, python: str, folder: Path, bundles: Sequence[Path] = ()
-) -> None:
-    """Installs `wheel` in the `site_packages` folder, with any requirement that is absent.
+def _check(wheel: Wheel, recipe: WheelRecipe, python: str, folder: Path) -> None:
+    """Imports the package. A portable binding is only loaded, and so are any other's modules."""
+    if not isinstance(recipe, PackageRecipe):
+        check_links(wheel, python, folder)
+    elif wheel.is_portable:
+        check_loads(recipe.wheel, python, folder)
+    else:
+        check_import(recipe.wheel, python)
 
-    It then imports the package. A portable binding is only loaded, which needs no PyTorch.
-    """
-    ownership = Ownership.read(folder, form)
-    wheel = _without_others_files(wheel, form, ownership)
-    for name in form.requirements:
-        if not has_module(python, name):
-            fix = f"{form.name} needs {name}: install it first"
-            file = bundled(pins.requirement(name), bundles)
-            wanted = ["--no-index", str(file)] if file else [name]
-            _installer(python, f"get {name}").install("--no-deps", *wanted, fix=fix)
-    if any(folder.glob(f"{form.name}-*.egg*")) or (folder / f"{form.name}.egg-info").exists():
-        _installer(python, "remove what setup.py installed").uninstall(form.name)
+
+def install_wheel(
+    wheel: Wheel,
+    recipe: WheelRecipe,
+    python: str,
+    folder: Path,
+    bundles: Sequence[Path] = (),
+    *,
+    with_requirements: bool = True,
+) -> None:
+    """Installs `wheel` in the `site_packages` folder, with any requirement that is absent."""
+    wheel = spread(wheel, python, folder)
+    ownership = Ownership.read(folder, wheel)
+    wheel = _without_others_files(wheel, folder, ownership)
+    if with_requirements:
+        add_requirements(wheel, python, bundles)
+    if any(folder.glob(f"{wheel.name}-*.egg*")) or (folder / f"{wheel.name}.egg-info").exists():
+        require_installer(python, "remove what setup.py installed").uninstall(wheel.name)
     with _replacing(ownership.ours, wheel, folder):
-        check_loads(form, python, folder) if wheel.is_portable else check_import(form, python)
+        _check(wheel, recipe, python, folder)

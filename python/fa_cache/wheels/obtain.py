@@ -11,12 +11,13 @@ from fa_cache.engine.call import Call
 from fa_cache.engine.provide import provide
 from fa_cache.lookup.plan import Plan
 from fa_cache.pytorch.interpreter import Environment
-from fa_cache.recipes.base import NoArchError, PackageRequest
+from fa_cache.recipes.base import NoArchError, OwnBuildRequest, PackageRequest, WheelRequest
 from fa_cache.session import Session
 from fa_cache.source.git import pinned_to
 from fa_cache.util import files, log
 from fa_cache.util.redaction import printable
 from fa_cache.wheels.assemble import Packing, assemble
+from fa_cache.wheels.repack import repack
 from fa_cache.wheels.requests import as_binding_needs, wheel_request, with_either_binding
 from fa_cache.wheels.wheel import Wheel
 
@@ -47,9 +48,12 @@ def obtain_wheel(
 ) -> tuple[Wheel, Plan]:
     """The wheel for `environment`, with its files in the new folder `scratch`."""
 
-    def from_pieces(request: PackageRequest) -> tuple[Wheel, Plan]:
+    def from_pieces(request: WheelRequest) -> tuple[Wheel, Plan]:
         root = scratch / "pieces"
         plan = provide(request, session, root, stays_here=packing.stays_here)
+        if isinstance(request, OwnBuildRequest):
+            return repack(root, request, plan, packing), plan
+        assert isinstance(request, PackageRequest)
         install = _install_flags(request, session.as_asked, packing)
         return assemble(root, request, plan, packing, install), plan
 

@@ -14,12 +14,12 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from fa_cache.config.settings import Settings
 from fa_cache.lookup.plan import Plan
 from fa_cache.pytorch.interpreter import Environment
-from fa_cache.recipes.base import PackageRequest
+from fa_cache.recipes.base import OwnBuildRequest, PackageRequest, WheelRequest
 from fa_cache.stores.base import Entry, Store
 from fa_cache.stores.names import PREFIX
 from fa_cache.stores.transfer import read_whole, stream
 from fa_cache.util import files
-from fa_cache.util.errors import DamagedError, UsageError
+from fa_cache.util.errors import DamagedError, FaCacheError, UsageError
 
 WHEELS = f"{PREFIX}wheels/"
 _PATH = re.compile(rf"{WHEELS}(\w[\w.-]*)/([0-9a-f]{{16}})-([0-9a-f]{{64}})/([\w.+-]+)")
@@ -44,7 +44,7 @@ class StoredWheel:
         return any(group.startswith("sm") for group in self.groups)
 
 
-def identity(request: PackageRequest, settings: Settings, abi: str, torch: str, cuda: str) -> str:
+def identity(request: WheelRequest, settings: Settings, abi: str, torch: str, cuda: str) -> str:
     """A name for one environment's wheel, which is known before that environment is made."""
     return files.digest([*request.wheel_identity(), settings.binding, abi, torch, cuda], 16)
 
@@ -109,7 +109,9 @@ def send_wheel(
 ) -> None:
     """Sends the wheel of `plan`, unless `store` has it, and files it under the PyTorch too."""
     request = plan.request
-    assert isinstance(request, PackageRequest)
+    assert isinstance(request, WheelRequest)
+    if isinstance(request, OwnBuildRequest) and (why := request.why_not_for_pip(plan.manifests)):
+        raise FaCacheError(f"the wheel is not published, because {why}")
     if package := next(filter(None, (m.source.vouched_package for m in plan.manifests)), None):
         raise UsageError(
             f"the wheel is not published: it has kernels from {package[0]}, and pip would give "
@@ -123,7 +125,11 @@ def send_wheel(
     wanted = identity(request, settings, environment.abi, torch, environment.cuda)
     own = f"{WHEELS}cu{environment.cuda.replace('.', '')}-torch{torch}/{wanted}-{sha256}"
     folder = own
-    if is_ours and request.binding_fit(plan.facts()).oldest_torch:
+    if (
+        is_ours
+        and isinstance(request, PackageRequest)
+        and request.binding_fit(plan.facts()).oldest_torch
+    ):
         archs = "-".join(f"sm{arch.bare}" for arch in request.archs)
         folder = f"{WHEELS}{archs}/{identity(request, settings, '', '', '')}-{sha256}"
     if [entry.size for entry in store.list(f"{folder}/{wheel.name}")] != [wheel.stat().st_size]:

@@ -17,8 +17,8 @@ from fa_cache.lookup.search import find
 from fa_cache.model.piece import Piece
 from fa_cache.pytorch.environment import probe
 from fa_cache.pytorch.interpreter import Environment, Interpreter
-from fa_cache.recipes import package_recipe
-from fa_cache.recipes.base import NoArchError, PackageRequest
+from fa_cache.recipes import wheel_recipe
+from fa_cache.recipes.base import NoArchError, PackageRecipe, WheelRequest
 from fa_cache.session import Session
 from fa_cache.target.arch import TEGRA, Arch, spell
 from fa_cache.target.archs import find_archs
@@ -48,15 +48,16 @@ def _native(environment: Environment, settings: Settings, why: str) -> Interpret
 
 def is_portable(settings: Settings, abi: str, torch: str) -> bool:
     """Whether a Python, such as cp312, and its PyTorch can have the portable binding."""
-    fit = package_recipe(settings.package).portable_fit
+    fit = wheel_recipe(settings).portable_fit
     return bool(fit and settings.binding != NATIVE and not fit.why_not_for(abi, torch))
 
 
 def as_binding_needs(environment: Environment, session: Session) -> Environment:
     """`environment` for a portable binding, or else the `Interpreter` that a native one needs."""
     settings = session.settings
-    if not (fit := package_recipe(settings.package).portable_fit):
-        if target_platform(settings.target).os == "windows" or not environment.torch:
+    if not (fit := (recipe := wheel_recipe(settings)).portable_fit):
+        is_hopeless = target_platform(settings.target).os == "windows" or not environment.torch
+        if is_hopeless and isinstance(recipe, PackageRecipe):
             _check_can_be_native(settings, f"{settings.package} has no other")
         return probe(environment)
     if settings.binding == NATIVE:
@@ -69,15 +70,15 @@ def as_binding_needs(environment: Environment, session: Session) -> Environment:
 
 def wheel_request(
     session: Session, environment: Environment, call: Call | None = None
-) -> PackageRequest:
+) -> WheelRequest:
     """The request for a wheel. With no archs and no GPU, it has each arch that needs no compile."""
-    recipe, settings = package_recipe(session.settings.package), session.settings
+    recipe, settings = wheel_recipe(session.settings), session.settings
 
-    def for_archs(archs: str) -> PackageRequest:
+    def for_archs(archs: str) -> WheelRequest:
         chosen = replace(session, settings=replace(settings, archs=archs))
         return recipe.request(chosen, call, environment)
 
-    if find_archs(settings.archs) or not session.reads_caches:
+    if find_archs(settings.archs) or not session.reads_caches or not recipe.gpu_archs:
         return for_archs(settings.archs)
     is_arm = target_platform(settings.target).machine == "aarch64"
     every = {arch for arch in recipe.gpu_archs if is_arm or arch.number not in TEGRA}
@@ -97,7 +98,7 @@ def wheel_request(
     return replace(for_archs(spell(ready)), has_default_archs=True)
 
 
-def try_binding(request: PackageRequest, session: Session) -> None:
+def try_binding(request: WheelRequest, session: Session) -> None:
     """Gets a fork's portable binding alone, since its failure would stop every other compile."""
     if session.settings.mode != "require" and (binding := request.binding_to_try()):
         with files.temporary(session.local.scratch) as scratch:
@@ -117,21 +118,21 @@ def native_after(
 
 
 def with_either_binding(
-    request: PackageRequest,
+    request: WheelRequest,
     session: Session,
-    work: Callable[[PackageRequest], Result],
+    work: Callable[[WheelRequest], Result],
     call: Call | None = None,
 ) -> Result:
     """Does `work` for `request`, or for the native binding if the portable one cannot be had."""
     environment = request.environment
     assert environment
 
-    def request_for(interpreter: Interpreter) -> PackageRequest:
+    def request_for(interpreter: Interpreter) -> WheelRequest:
         settings = replace(session.settings, archs=spell(request.archs))
         native = wheel_request(replace(session, settings=settings), interpreter, call)
         return replace(native, has_default_archs=request.has_default_archs)
 
-    def cached_native() -> PackageRequest | None:
+    def cached_native() -> WheelRequest | None:
         with suppress(FaCacheError):
             _check_can_be_native(session.settings, "")
             native = request_for(probe(environment))

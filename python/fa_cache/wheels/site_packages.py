@@ -5,15 +5,17 @@ from __future__ import annotations
 import csv
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from fa_cache.pypi import pip_settings
 from fa_cache.pypi.places import is_on
-from fa_cache.recipes.base import WheelFormat
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output
+from fa_cache.wheels.wheel import Wheel
 
 _DESCRIBE = """
 import json, os, site, sys, sysconfig
@@ -43,13 +45,17 @@ def site_packages(python: str) -> Path:
     raise FaCacheError(f"{own} cannot be written", _USE_A_VENV)
 
 
-def _owners_of_files(folder: Path, *words: str) -> Iterator[tuple[str, str]]:
-    """Each path, with its package, in the RECORD files that have one of `words` anywhere."""
+def _project(name: str) -> str:
+    return canonicalize_name(name).replace("-", "_")
+
+
+def _owners_of_files(folder: Path, own: str, words: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each path, with its package, in the RECORD of `own` and in those with one of `words`."""
     for record in sorted(folder.glob("*.dist-info/RECORD")):
         text = record.read_text(encoding="utf-8", errors="surrogateescape")
-        owner = record.parent.name.partition("-")[0].lower()
-        rows = csv.reader(text.splitlines()) if any(word in text for word in words) else ()
-        yield from ((row[0], owner) for row in rows if row)
+        owner = _project(record.parent.name.partition("-")[0])
+        if owner == own or any(word in text for word in words):
+            yield from ((row[0], owner) for row in csv.reader(text.splitlines()) if row)
 
 
 class Ownership(NamedTuple):
@@ -59,9 +65,11 @@ class Ownership(NamedTuple):
     others: dict[str, str]  # the owner of each other package's file
 
     @classmethod
-    def read(cls, folder: Path, wheel: WheelFormat) -> Ownership:
-        every = list(_owners_of_files(folder, wheel.name, wheel.interface))
-        others = {name: owner for name, owner in every if owner != wheel.name}
+    def read(cls, folder: Path, wheel: Wheel) -> Ownership:
+        tops = {name.partition("/")[0] for name in wheel.members}
+        own = _project(wheel.name)
+        every = list(_owners_of_files(folder, own, tops))
+        others = {name: owner for name, owner in every if owner != own}
         return cls([name for name, _ in every if name not in others], others)
 
     def parts(self, package: str) -> dict[str, str]:

@@ -7,10 +7,12 @@ import csv
 import hashlib
 import io
 import shutil
+import stat
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from email.parser import HeaderParser
+from pathlib import Path, PurePosixPath
 
 from fa_cache.util import files
 from fa_cache.util.parallel import in_parallel
@@ -18,8 +20,10 @@ from fa_cache.util.parallel import in_parallel
 Member = Path | bytes  # a file, or its content
 
 
-def is_executable(name: str) -> bool:
-    return name.endswith((".so", "/bin/fa-cache"))
+def _is_executable(name: str, member: Member) -> bool:
+    if isinstance(member, bytes):
+        return PurePosixPath(name).parent.name == "bin"
+    return name.endswith(".so") or bool(member.stat().st_mode & stat.S_IXUSR)
 
 
 def _chunks(member: Member) -> Iterable[bytes]:
@@ -52,12 +56,26 @@ class Wheel:
         return cls(archive.name, {name: folder / name for name in names}, archive)
 
     @property
+    def name(self) -> str:
+        return self.file_name.split("-")[0]
+
+    @property
     def version(self) -> str:
         return self.file_name.split("-")[1]
 
     @property
     def info_folder(self) -> str:
-        return next(name.partition("/")[0] for name in self.members if ".dist-info/" in name)
+        tops = (name.partition("/")[0] for name in self.members)
+        return next(top for top in tops if top.endswith(".dist-info"))
+
+    def info(self, name: str) -> str:
+        """The text of a file of its `.dist-info`, or "" if it has no such file."""
+        member = self.members.get(f"{self.info_folder}/{name}", b"")
+        return b"".join(_chunks(member)).decode(errors="replace")
+
+    @property
+    def requirements(self) -> list[str]:
+        return HeaderParser().parsestr(self.info("METADATA")).get_all("Requires-Dist", [])
 
     def with_record(self) -> dict[str, Member]:
         """The members, and then the RECORD of their hashes."""
@@ -77,20 +95,25 @@ class Wheel:
                         _add(archive, name, member)
         return out / self.file_name
 
-    def move_into(self, folder: Path) -> list[str]:
-        """Makes the new folder `folder` hold its files, and names them. It uses the members up."""
-        members = self.with_record()
-        for name, member in members.items():
-            (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    def move_into(self, folder: Path) -> dict[str, Path]:
+        """Puts its files in the new folder `folder`, and gives each by name. It uses them up."""
+        folder.mkdir(parents=True)
+        paths = {}
+        for number, (name, member) in enumerate(self.with_record().items()):
+            paths[name] = path = folder / str(number)
             with files.naming(path):
-                path.write_bytes(member) if isinstance(member, bytes) else shutil.move(member, path)
-        return list(members)
+                if isinstance(member, bytes):
+                    path.write_bytes(member)
+                    path.chmod(path.stat().st_mode | 0o111 * _is_executable(name, member))
+                else:
+                    shutil.move(member, path)
+        return paths
 
 
 def _add(archive: zipfile.ZipFile, name: str, member: Member) -> None:
     entry = zipfile.ZipInfo(name, (1980, 1, 1, 0, 0, 0))
     entry.create_system, entry.compress_type = 3, zipfile.ZIP_DEFLATED
-    entry.external_attr = (0o100755 if is_executable(name) else 0o100644) << 16
+    entry.external_attr = (0o100755 if _is_executable(name, member) else 0o100644) << 16
     entry.file_size = len(member) if isinstance(member, bytes) else member.stat().st_size
     with archive.open(entry, "w") as target:
         target.writelines(_chunks(member))

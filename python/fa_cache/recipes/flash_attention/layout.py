@@ -29,7 +29,7 @@ from fa_cache.recipes.shared import cxx
 from fa_cache.recipes.shared.kernel_sets import FAMILIES
 from fa_cache.recipes.shared.kinds import Binding, Loader, PythonPackage
 from fa_cache.recipes.shared.setup_py.conditions import Circumstances
-from fa_cache.recipes.shared.setup_py.script import Answer
+from fa_cache.recipes.shared.setup_py.script import Answer, or_own_build
 from fa_cache.recipes.shared.sources import (
     CUTLASS,
     cutlass_files,
@@ -60,7 +60,8 @@ def check_is_flash_attention(root: Path) -> None:
             f"{root} is not a flash-attention source tree: it has no {SRC}/flash.h",
             "for the FlashAttention-3 in it, set package to flash-attn-3"
             if has_hopper
-            else "check the path; for a submodule, run `git submodule update --init`",
+            else "check the path; for a submodule, run `git submodule update --init`; for another "
+            "package, give `fa-cache install` its path with no --source",
         )
 
 
@@ -101,8 +102,11 @@ class Layout:
         if not self.head_dims:
             raise UsageError(
                 f"{root} has no kernel file such as {SRC}/flash_fwd_hdim64_fp16_sm80.cu",
-                "if the source generates them, do that first; for one with a CMake project of its "
-                "own, use fa_cache_external_project",
+                or_own_build(
+                    "if the source generates them, do that first; for one with a CMake project of "
+                    "its own, use fa_cache_external_project",
+                    root,
+                ),
             )
         # What each group of pieces hands to the compiler.
         self._entries = {family: list(units.helpers) for family in FAMILIES}
@@ -191,7 +195,7 @@ class Layout:
             if not name.startswith(CUTLASS) and _ARCH_FEATURE.search(cxx.code_of(self.root / name)):
                 archs = ", ".join(self.setup.arch_features)
                 reason = f"it compiles for {archs}, and {name} uses such an arch's own features"
-                raise SCRIPT.refusal(self.root, reason, "install this source with pip")
+                raise SCRIPT.refusal(self.root, reason, "do without those features")
 
     def check_does_not_ask_for(self, absent_submodules: Iterable[Path]) -> None:
         """Refuses a checkout that would compile to other code than its commit does.

@@ -43,7 +43,7 @@ from fa_cache.recipes.shared.kinds import (
     PythonPackage,
 )
 from fa_cache.recipes.shared.request import UpstreamRequest, not_on_demand
-from fa_cache.recipes.shared.setup_py.script import Answer, Script
+from fa_cache.recipes.shared.setup_py.script import Answer, Script, or_own_build
 from fa_cache.recipes.shared.sources import is_a_known_release
 from fa_cache.source.checkout import Checkout, Scope
 from fa_cache.target.arch import Arch
@@ -309,7 +309,7 @@ class FlashRequest(UpstreamRequest):
             raise UsageError(
                 f"{name} has variables, and both the launch templates and other files call it, "
                 "which would each get their own copy",
-                "pass those values in the params struct, or use fa_cache_external_project",
+                or_own_build("pass those values in the params struct", self.source.tree),
             )
         try:
             super().check_can_compile(pieces)

@@ -26,6 +26,7 @@ from fa_cache.recipes.flash_attention_3.sources import repository_in
 from fa_cache.recipes.flash_attention_3.variables import python
 from fa_cache.recipes.shared import cxx
 from fa_cache.recipes.shared.setup_py.conditions import Circumstances
+from fa_cache.recipes.shared.setup_py.script import or_own_build
 from fa_cache.recipes.shared.sources import CUTLASS, cutlass_files, headers_in, version_in
 from fa_cache.source.checkout import HARMLESS
 from fa_cache.source.content import (
@@ -112,7 +113,7 @@ class HopperLayout:
         if not self._kernel_files:
             raise UsageError(
                 f"{self._hopper} has no file such as instantiations/flash_fwd_hdim64_fp16_sm90.cu",
-                "if the source generates them, do that first",
+                or_own_build("if the source generates them, do that first", self._hopper),
             )
 
     def _check_is_supported(self) -> None:

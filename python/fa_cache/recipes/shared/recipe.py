@@ -15,10 +15,9 @@ from fa_cache.config.settings import Settings
 from fa_cache.config.values import USED, parts_of
 from fa_cache.engine.call import Call
 from fa_cache.local.cache import LocalCache
-from fa_cache.model import keys
-from fa_cache.model.manifest import Content, Manifest, piece_label
+from fa_cache.model.manifest import Content, piece_label
 from fa_cache.model.request import Importer
-from fa_cache.pytorch.interpreter import PYTHON, TORCH, WORDINGS, Environment
+from fa_cache.pytorch.interpreter import Environment
 from fa_cache.recipes.base import FirstCall, MachineCode, PackageRecipe
 from fa_cache.recipes.shared.kernel_sets import Syntax
 from fa_cache.recipes.shared.record import InstalledSource, SourceRecord, is_on_demand
@@ -197,11 +196,6 @@ class UpstreamRecipe(PackageRecipe):
     def machine_key(self) -> dict[str, str]:
         recipes = {f"recipe for {each.name}": each.key for each in self.files}
         return toolchain_of(None).key() | recipes
-
-    def requirements(self, manifest: Manifest) -> list[str]:
-        key = manifest.key
-        keyed = [f"{WORDINGS[name].words} {key[name]}" for name in (TORCH, PYTHON) if name in key]
-        return ["one kernel only"] * (keys.PART in key) + keyed + super().requirements(manifest)
 
     def archs_lacking(self, libraries: Path, gpus: Sequence[Arch]) -> list[Arch]:
         with log.quiet():

@@ -11,10 +11,11 @@ from fa_cache.model.observations import Question
 from fa_cache.recipes.watched import environment, tools
 from fa_cache.recipes.watched import places as where
 from fa_cache.recipes.watched import questions as ask
+from fa_cache.recipes.watched.hardware import HARDWARE
 from fa_cache.recipes.watched.offers import HEADER, PACKAGE, package_name
 from fa_cache.recipes.watched.outside import Outside
 from fa_cache.recipes.watched.questions import Answers
-from fa_cache.recipes.watched.source_files import ENTRIES, EXISTS, FILE, HEADERS
+from fa_cache.recipes.watched.source_files import ENTRIES, EXISTS, FILE, HEADERS, TOP_ENTRIES
 from fa_cache.source import private_git
 from fa_cache.source.checkout import HARMLESS
 from fa_cache.target.environment import CLEARED, COMPILERS, OPTIONS, PINNED
@@ -70,6 +71,7 @@ class Asking:
             is_known = tool.isupper() or programs.role_by_name(tool) != programs.PROGRAM
             if is_known and not is_keyed and not is_unused:
                 yield Question(ask.VERSION, subject)
+        yield from (Question(HARDWARE, each) for each in found.hardware)
         if found.updates_submodules:
             yield Question(ask.OFF_THEIR_PINS)
         for fact, folder in found.git:
@@ -86,6 +88,8 @@ class Asking:
         for kind, name in self.outside.in_source:
             if kind == ENTRIES:
                 yield Question(ask.IGNORED_IN, name)
+            elif kind == TOP_ENTRIES:
+                yield Question(ask.IGNORED_BINARIES, name)
             elif kind == FILE and name in source.ignored:
                 yield Question(ask.IGNORED, name)
             elif kind in (EXISTS, ask.LISTING) and name != "." and ".git" not in name.split("/"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fa_cache.pytorch.interpreter import PYTHON, Interpreter, describe_python
@@ -27,6 +27,13 @@ class ProjectPython:
     watched: tuple[Path, ...] = ()  # these change when its PyTorch does
 
 
+def with_pytorch(interpreter: Interpreter) -> ProjectPython:
+    rocm = {_TORCH_ROCM: ".".join(interpreter.hip.split(".")[:2])} if interpreter.hip else {}
+    torch = Path(interpreter.torch_dir)
+    folders, watched = (Path(interpreter.python_include), torch), tuple(torch.glob("version.py"))
+    return ProjectPython(interpreter.executable, False, interpreter.key | rocm, folders, watched)
+
+
 def project_python(python: str, *, is_keyword: bool) -> ProjectPython:
     """What an interpreter adds to a key: its ABI, and its PyTorch if it has one."""
     try:
@@ -35,16 +42,11 @@ def project_python(python: str, *, is_keyword: bool) -> ProjectPython:
         if is_keyword:
             raise
         return ProjectPython()  # then it is an argument like any other
-    headers = Path(found["python_include"])
     if "error" in found:
         abi = "cp" if found["implementation"] == "cpython" else found["implementation"]
         key = {PYTHON: abi + found["python"] + found["abi_flags"]}
-        return ProjectPython(executable, is_keyword, key, (headers,))
-    interpreter = Interpreter(executable=executable, **found)
-    rocm = {_TORCH_ROCM: ".".join(interpreter.hip.split(".")[:2])} if interpreter.hip else {}
-    torch = Path(interpreter.torch_dir)
-    watched = tuple(torch.glob("version.py"))
-    return ProjectPython(executable, is_keyword, interpreter.key | rocm, (headers, torch), watched)
+        return ProjectPython(executable, is_keyword, key, (Path(found["python_include"]),))
+    return replace(with_pytorch(Interpreter(executable=executable, **found)), is_keyword=is_keyword)
 
 
 def package_folders(executable: str) -> list[Path]:

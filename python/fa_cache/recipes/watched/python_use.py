@@ -24,8 +24,8 @@ _PRINT_START = """
 import sys
 folders, needed = sys.path[1:], []
 if sys.argv[1:]:
-    from importlib.metadata import requires
-    needed = requires("torch")
+    from importlib.metadata import distributions
+    needed = [name for each in distributions(name="torch") for name in each.requires or ()]
     import torch
     try:
         import torch.utils.cpp_extension
@@ -47,7 +47,11 @@ def _start(python: Path, imports_torch: bool) -> tuple[list[str], list[str]]:
 class PythonUse:
     """Takes out of an `Activity` all that is Python's own doing, and the files of distributions."""
 
-    def __init__(self, activity: Activity) -> None:
+    def __init__(
+        self, activity: Activity, unasked: Iterable[str] = (), *, runs_a_backend: bool = False
+    ) -> None:
+        """A hit need not have the modules `unasked`, nor setuptools."""
+        self._unasked, self._runs_a_backend = _TOOLS.union(unasked), runs_a_backend
         self._activity, around = activity, activity.around
         self.distributions: set[Path] = set()  # each as `site-packages/name`
         self.modules: set[str] = set()  # that the scripts import, less Python's own
@@ -70,11 +74,13 @@ class PythonUse:
         return site / name if site and name else None
 
     def _is_unasked(self, path: Path) -> bool:
-        """Whether `path` is in a package that only Python's start, or PyTorch, has loaded."""
+        """Whether `path` is in a package that only Python, PyTorch or a backend has loaded."""
         if not (site := self._site_of(path)) or path in self._activity.compiled:
             return False
         top = re.split(r"[.-]", path.relative_to(site).parts[0])[0]
-        return top in _TOOLS or (top in self._needed and top not in self._activity.modules)
+        is_pythons = path.suffix in (".py", ".so") or path.parent.suffix == ".dist-info"
+        is_for_tools = top in self._needed or (self._runs_a_backend and is_pythons)
+        return top in self._unasked or (is_for_tools and top not in self._activity.modules)
 
     def _is_among_packages(self, path: Path) -> bool:
         """Whether a look at `path` is only a package's search for its parts or its neighbours."""
@@ -106,12 +112,13 @@ class PythonUse:
             for path in found.scripts
             if self._is_pythons(path) or self._is_unasked(path) or self._distribution_of(path)
         }
-        may_list = bool(found.modules & _CAN_LIST)  # so far, these are of `python -c`
+        # So far, the modules are those of `python -c`. A backend lists each package's folder.
+        may_list = self._runs_a_backend or bool(found.modules & _CAN_LIST)
         for path, text in found.texts(found.scripts):
             may_list |= bool(_LISTS_A_FOLDER.search(text))
             if path.suffix == ".py" or "python" in text.partition("\n")[0]:
                 found.modules |= scripts.modules_in(text)
-        self.modules = found.modules - sys.stdlib_module_names - _TOOLS
+        self.modules = found.modules - sys.stdlib_module_names - self._unasked
         self._take_files()
         for paths in (found.looked_for, found.search_probes, found.listed, found.listed_by_python):
             paths -= {path for path in paths if self._is_pythons(path)}

@@ -16,7 +16,7 @@ from pathlib import Path
 from fa_cache.model.match import OBSERVED, Mismatch
 from fa_cache.model.observations import ARCHS, Observed, Question
 from fa_cache.recipes.compiler_question import COMPILER, compiler_difference
-from fa_cache.recipes.watched import environment
+from fa_cache.recipes.watched import environment, hardware
 from fa_cache.recipes.watched import places as where
 from fa_cache.recipes.watched.offers import HEADER, PACKAGE, offered
 from fa_cache.recipes.watched.places import Places, describe, parse_subject
@@ -44,6 +44,7 @@ DISTRIBUTION = "distribution"  # an installed Python package's version and files
 LISTING = "listing"  # the names that match a pattern
 IGNORED = "ignored"  # the checkout's ignored files that match a pattern, and their contents
 IGNORED_IN = "ignored in"  # the names of those that are directly in a folder
+IGNORED_BINARIES = "ignored binaries"  # the same, for objects and libraries alone
 LINE_ENDINGS = "line endings"  # whether git changed those of a file as it checked it out
 NOT_INSTALLED = "not installed"  # whether the system still lacks a HEADER or PACKAGE
 PROGRAM = "program"  # the content of the one that PATH has by this name
@@ -56,11 +57,12 @@ SUBMODULE = "submodule"  # whether a miss would have it: it is initialised, or w
 OFF_THEIR_PINS = "off their pins"  # the submodules that `git submodule update` would move
 TREE = "tree"  # all of the source. Like TABLE, it is asked only of another commit
 WATCHED = "watched"  # asks nothing: a piece with no such mark is from before builds were watched
+OWN_ARCHS = "own archs"  # asks nothing: those of each binary, if its scripts did not look at ours
 GLOBBED = "globbed"  # never stored: a folder of the source whose LISTING is asked
 
 PRESENT = "present"  # an answer
 
-_ANSWERED_ELSEWHERE = (ARCHS, STABLE, TABLE, WATCHED)
+_ANSWERED_ELSEWHERE = (ARCHS, OWN_ARCHS, STABLE, TABLE, WATCHED)
 
 
 def _content(path: Path, folder: Path) -> str:
@@ -155,6 +157,10 @@ class Answers:
         )
         return _digest(sorted({path.relative_to(folder).parts[:1] for path in paths}))
 
+    def _ignored_binaries(self, folder: str) -> str:
+        inside = (p for p in map(Path, self.source_files.ignored) if p.parent == Path(folder))
+        return _digest(sorted(path.name for path in inside if path.suffix in (".o", ".a", ".so")))
+
     def _line_endings(self, name: str) -> str:
         if isinstance(source := self.places.source, Checkout):
             with suppress(OSError, FaCacheError):
@@ -237,6 +243,7 @@ class Answers:
             LISTING: self._listing,
             IGNORED: self._ignored,
             IGNORED_IN: self._ignored_in,
+            IGNORED_BINARIES: self._ignored_binaries,
             LINE_ENDINGS: self._line_endings,
             NOT_INSTALLED: self._not_installed,
             PROGRAM: self._program,
@@ -248,6 +255,7 @@ class Answers:
             TREE: lambda _: self.source_files.digest(),
             VERSION: self._version,
             GIT: self._git,
+            hardware.HARDWARE: hardware.answer,
         }
         return answering.get(question.kind, lambda _: "unknown")(question.subject)
 
@@ -313,6 +321,8 @@ def _reason(question: Question, built: str, here: str) -> str:
     kind, subject = question
     if kind in environment.KINDS:
         return environment.reason(question, built, here)
+    if kind == hardware.HARDWARE:
+        return hardware.reason(subject, built, here)
     if kind == VERSION:
         asked = f"tests `{subject}`" if " " in subject else f"asks for the version of {subject}"
         return f"its project {asked}, and the answer was {built} and is {here} here"
@@ -332,6 +342,7 @@ def _reason(question: Question, built: str, here: str) -> str:
         LISTING: f"it looked for {describe(subject)}, which has other matches here",
         IGNORED: f"it read the ignored {subject} of its checkout, which is not the same here",
         IGNORED_IN: f"it listed {subject} of its checkout, which has other ignored files here",
+        IGNORED_BINARIES: f"it listed {subject} of its checkout, which has other binaries here",
         LINE_ENDINGS: "git gave its checkout other line endings",
         NOT_INSTALLED: f"it was built without the {subject}, which is installed here",
         PROGRAM: f"it ran {subject}, which {how} here",

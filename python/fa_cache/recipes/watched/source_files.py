@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -26,6 +27,7 @@ from fa_cache.util.errors import FaCacheError
 # Stores hold these names: that of the table's parts, and the kinds of its rows, each one word.
 TABLE = "source files"
 FILE, EXISTS, ENTRIES = "file", "exists", "entries"
+TOP_ENTRIES = "top-entries"  # of a Python package's folder, less documents and a backend's output
 HEADERS = "headers"  # all their names, and all pins, for when compilers' searches were not seen
 _PIN = "pin"  # a submodule's commit. If it is the same, so are the rows under it
 _ONLY_PIN = "only-pin"  # the same, for a submodule whose rows are not all known
@@ -33,6 +35,9 @@ _ONLY_PIN = "only-pin"  # the same, for a submodule whose rows are not all known
 _PART = 4000  # characters
 _MOST_PARTS = 150  # with more, a manifest could be too large
 _LARGEST_TABLE = 64 << 20
+
+DOCUMENT = re.compile(r"(?i)readme(\..*)?|.*\.(md|rst)")
+_OUTPUT_IN = {"build": r"lib|(bdist|lib|temp)\..*|scripts-.*", "dist": r".*\.(whl|tar\.gz)|\..*"}
 
 Row = tuple[str, str]  # its kind, and a path within the source
 
@@ -67,6 +72,14 @@ def _outermost(pins: Mapping[str, str]) -> dict[str, str]:
         for name, pin in pins.items()
         if pins.keys().isdisjoint(_above(name.rpartition("/")[0]))
     }
+
+
+def is_left_by_a_backend(path: Path) -> bool:
+    """Whether `path`, at the top of a Python package's source, is at most a build's output."""
+    if path.suffix == ".egg-info":
+        return not path.with_name("PKG-INFO").exists()  # an sdist's lists its files
+    pattern = None if path.is_file() else _OUTPUT_IN.get(path.name)
+    return bool(pattern and all(re.fullmatch(pattern, each.name) for each in path.glob("*")))
 
 
 def describe_path(path: Path) -> str:
@@ -168,9 +181,12 @@ class SourceFiles:
             return str(path.exists()) if path.name == ".git" else describe_path(path)
         if kind == FILE and path.is_file():
             return files.checksum(path)[:16] + ("x" if path.stat().st_mode & 0o100 else "")
-        if kind == ENTRIES and path.is_dir():
-            inside = (PurePosixPath(name, p.name) for p in path.iterdir() if not is_generated(p))
-            names = sorted(set(map(str, inside)) - self._hidden)
+        if kind in (ENTRIES, TOP_ENTRIES) and path.is_dir():
+            inside = [each for each in path.iterdir() if not is_generated(each)]
+            if kind == TOP_ENTRIES:
+                inside = [p for p in inside if not DOCUMENT.fullmatch(p.name)]
+                inside = [p for p in inside if not is_left_by_a_backend(p)]
+            names = sorted({str(PurePosixPath(name, p.name)) for p in inside} - self._hidden)
             return files.digest([(each, self.answer(EXISTS, each)) for each in names], 16)
         if kind == HEADERS:
             names = [n for n in source_files(path) if Path(n).suffix in (*HEADER_SUFFIXES, "")]
@@ -217,7 +233,9 @@ class SourceFiles:
             elif kind == HEADERS and self.answer(kind, name) != built:
                 yield "its source has other headers, which ccache or sccache may have looked for"
             elif (here := self.answer(kind, name)) != built:
-                verb = {FILE: "read", ENTRIES: "listed"}.get(kind, "looked for")
+                verb = {FILE: "read", ENTRIES: "listed", TOP_ENTRIES: "listed"}.get(
+                    kind, "looked for"
+                )
                 how = "differs" if built and here else "is new" if here else "is gone"
                 what = "top folder" if name == "." else name
                 yield f"it {verb} the source's {what}, which {how} here"

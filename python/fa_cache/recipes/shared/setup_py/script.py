@@ -10,6 +10,15 @@ from fa_cache.recipes.shared.setup_py.flags import Flags
 from fa_cache.util.errors import UsageError
 
 CONFIG_FILES = ("setup.cfg", "pyproject.toml")  # which setuptools reads beside a setup.py
+_ABOUT_MOCKS = "it is run against mocks, within the limits that docs/installing.md lists"
+
+
+def or_own_build(fix: str, folder: Path) -> str:
+    """`fix`, and the other way to build a source whose setup.py, if it has one, is in `folder`."""
+    offer = (
+        "`fa-cache install --own-build` with this source runs its setup.py, and caches the wheel"
+    )
+    return f"{fix}; or {offer}" if (folder / "setup.py").is_file() else fix
 
 
 class Script(NamedTuple):
@@ -32,9 +41,7 @@ class Script(NamedTuple):
             )
         return UsageError(
             f"this source cannot be built as {root / self.path} would build it: {reason}",
-            fix
-            or "fa-cache runs it against mocks to learn its files and flags: see its limits in "
-            "docs/installing.md, or install this source with pip",
+            or_own_build(fix or _ABOUT_MOCKS, (root / self.path).parent),
         )
 
 

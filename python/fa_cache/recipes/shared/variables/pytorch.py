@@ -4,22 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from fa_cache.pytorch.compiler import cxx_standard
+from fa_cache.pytorch.compiler import check_has_headers, cxx_standard
 from fa_cache.pytorch.interpreter import Interpreter
-from fa_cache.util.errors import FaCacheError
 
 
 def variables(interpreter: Interpreter, *, has_own_runtime: bool = False) -> dict[str, object]:
     """A binding uses PyTorch's CUDA runtime, unless it `has_own_runtime`, from the toolkit."""
     torch, cudart = Path(interpreter.torch_dir), Path(interpreter.cudart)
-    python_include = Path(interpreter.python_include)
-    if not (python_include / "Python.h").is_file():
-        raise FaCacheError(
-            f"compiling the binding needs Python.h, which {python_include} lacks",
-            "install this Python's development files, such as python3-dev; or with no root, use a "
-            "Python from uv or conda, which has them",
-        )
-    includes = [*interpreter.torch_includes, python_include]
+    check_has_headers(interpreter)
+    includes = [*interpreter.torch_includes, Path(interpreter.python_include)]
     runtime: object = "CUDA::cudart_static" if has_own_runtime else "CUDA::cudart"
     if interpreter.cudart and not has_own_runtime:
         runtime = cudart

@@ -1,0 +1,56 @@
+"""A command's REQUIREMENT, which names the package and its source in one."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from fa_cache.config.requirement import is_a_requirement, read_requirement, split_subdirectory
+from fa_cache.config.values import FLASH_ATTN, RELEASE, parse_path
+from fa_cache.recipes import package_at
+from fa_cache.session import Session
+from fa_cache.util import log
+from fa_cache.util.errors import UsageError
+
+REQUIREMENT_HELP = (
+    "any CUDA package, as pip spells it: a name, a release, a folder or a git URL (default: "
+    "flash-attention, as the settings name it)"
+)
+
+
+def _with_a_whole_path(text: str) -> str:
+    location, subdirectory = split_subdirectory(text)
+    if RELEASE.fullmatch(text) or is_a_requirement(text) or re.match(r"git\+|\w+://", text):
+        return text
+    path = parse_path(location, Path.cwd())
+    return str(path / subdirectory) if path.is_dir() else str(path) + text.removeprefix(location)
+
+
+def for_requirement(typed: str, session: Session) -> Session:
+    """`session` with the package and the source that `typed` names. This may fetch the source."""
+    try:
+        text, package = read_requirement(typed.strip() or "?", Path.cwd())
+    except ValueError as error:
+        raise UsageError(f"the requirement cannot be {typed!r}", str(error)) from None
+    if re.match(r"[^@;#]*\[.*\]", typed) and not Path(typed).exists():
+        log.warn(f"the extras of {typed} are not installed: add their packages with pip")
+    chosen = {"source": _with_a_whole_path(text)} if text else {}
+    if not package:
+        is_a_release = RELEASE.fullmatch(text)
+        package = (
+            FLASH_ATTN if is_a_release else package_at(chosen["source"], session.local.sources)
+        )
+    chosen["package"] = package
+    for name in chosen:
+        if session.settings.origins.get(name) == f"--{name}":
+            raise UsageError(f"{typed} names the {name}, and so does --{name}", "leave out either")
+    origins = {**session.settings.origins, **dict.fromkeys(chosen, "the requirement")}
+    source = chosen.get("source", session.settings.source)
+    settings, as_asked = (
+        replace(each, package=package, source=source, origins=origins)
+        for each in (session.settings, session.as_asked)
+    )
+    if text and settings.bundled_variables:  # which are those of the bundle's own source
+        settings = replace(settings, bundled_variables={})
+    return replace(session, settings=settings, as_asked=as_asked)

@@ -1,0 +1,1 @@
+"""Any Python package, built by its own backend into one piece: its wheel."""
