@@ -1,7 +1,9 @@
 """What a package's build and its install do to the environment, also when they fail."""
 
+import subprocess
 import time
 
+import psutil
 import pytest
 
 from fa_cache.util import files
@@ -29,12 +31,18 @@ def test_a_failed_or_killed_build_changes_nothing(user, tmp_path):
     assert "small.h:1:2: error: #error Not today" in said and "the whole output is in" in said
 
     started = user.temporary / "started"
-    small_package(source, f"open({str(started)!r}, 'w'); import time; time.sleep(600)")
-    with user.start("install", source) as process:
-        while not started.exists():
-            assert process.poll() is None
-            time.sleep(0.05)
-        kill_with_children(process)
+    wait = f"os.symlink(str(os.getpid()), {str(started)!r}); import time; time.sleep(600)"
+    small_package(source, wait)
+    for end in (kill_with_children, subprocess.Popen.terminate):
+        with user.start("install", source) as process:
+            while not started.is_symlink():
+                assert process.poll() is None
+                time.sleep(0.05)
+            backend = psutil.Process(int(started.readlink().name))
+            end(process)
+            process.communicate()
+        assert not backend.is_running() or backend.status() == psutil.STATUS_ZOMBIE
+        started.unlink()
     assert contents(user) == before and small_says(user) == "42"
 
     small_package(source, "options['version'] = '2.0'")

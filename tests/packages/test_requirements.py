@@ -1,11 +1,13 @@
 """Which package and source a requirement means."""
 
+import re
 import shutil
 
 import pytest
 
 from fa_cache.cli.requirements import for_requirement
 from fa_cache.recipes.python_package.sources import open_source
+from fa_cache.recipes.python_package.variables import FORCE_BUILD, edited_setup_py
 from fa_cache.util.errors import UsageError
 from support.packages import small_package, small_says
 from support.pieces import session_in
@@ -104,6 +106,21 @@ def test_a_range_means_the_newest_sdist_that_pip_would_take(tmp_path, serve, mon
     assert [release("a==2.0"), release("a>=3.0rc1")] == ["2.0", "3.0rc1"]
     with pytest.raises(UsageError, match="no sdist of a>9"):
         release("a>9")
+
+
+@pytest.mark.network
+@pytest.mark.parametrize(
+    "text", ["causal-conv1d==1.7.0", "mamba-ssm==2.3.2.post1", "dropout-layer-norm==2.8.3"]
+)
+def test_a_known_package_is_made_to_take_our_archs_and_to_compile(read, shared, text):
+    package, location = read(text)
+    source, subdir = open_source(package, location, shared("sources", lambda _: None), "")
+    script = (source.tree / subdir / "setup.py").read_text()
+    edited = edited_setup_py(package, script)
+    compile(edited, "setup.py", "exec")
+    assert "arch=compute_" not in edited and "is_available" not in edited
+    assert set(re.findall(r"\w+_FORCE_BUILD", script)) <= FORCE_BUILD.keys()
+    assert "sm_80" in edited_setup_py(package, f"{script}\nmine = 'arch=compute_90a,code=sm_90a'")
 
 
 @pytest.mark.network

@@ -37,6 +37,7 @@ def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
     def distance(candidate: Candidate) -> tuple[object, ...]:
         fields = [mismatch.field for mismatch in candidate.mismatches]
         far = [TARBALL not in fields, "source" in fields, "archs" in fields]
+        far.append("signature" in fields)  # which hides whatever else is wrong with it
         return len(fields), *far, candidate.manifest.id
 
     def is_relevant(candidate: Candidate) -> bool:

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from fa_cache.artifact import binary
 from fa_cache.artifact.package_reader import unpack_wheel
+from fa_cache.compile.leftovers import stop_leftovers
 from fa_cache.model.observations import ARCHS, Findings, Question
 from fa_cache.model.request import Start, Step
 from fa_cache.pypi.installer import require_installer
 from fa_cache.pytorch.interpreter import PYTHON
 from fa_cache.recipes.python_package.record import BackendRecord, provided_in
-from fa_cache.recipes.python_package.variables import EDITS
+from fa_cache.recipes.python_package.variables import edited_setup_py
 from fa_cache.recipes.watched.asking import Asking
 from fa_cache.recipes.watched.observer import WatchedObserver
 from fa_cache.recipes.watched.questions import OWN_ARCHS
@@ -49,9 +50,10 @@ class BackendObserver(WatchedObserver):
         folder = space.root / request.subdir
         for path in list(filter(is_left_by_a_backend, folder.iterdir())):
             files.remove(path)
-        script = folder / "setup.py"
-        for pattern, new in EDITS.get(request.distribution, {}).items() if script.is_file() else ():
-            files.write_if_changed(script, re.sub(pattern, new, files.read_text(script)))
+        if (script := folder / "setup.py").is_file():
+            text = script.read_text("utf-8", "surrogateescape")
+            if (new := edited_setup_py(request.distribution, text)) != text:
+                script.write_text(new, "utf-8", "surrogateescape")
 
     def sift(self, line: str) -> str | None:
         if line.startswith(_UNMET) and line not in self._warned_of:
@@ -123,5 +125,7 @@ class BackendObserver(WatchedObserver):
         return found._replace(observed=observed)
 
     def close(self) -> None:
+        with suppress(*FAULTS):
+            stop_leftovers(self._record.space.build)  # a backend passes no signal on to its Ninja
         with suppress(*FAULTS):
             self._remove_secrets()

@@ -5,6 +5,7 @@ This file is in the key of every such piece. After editing it, see recipes/diges
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from fa_cache.target.arch import Arch
@@ -18,14 +19,22 @@ FORCE_BUILD = {
     "FORCE_CUDA": "1",
     "MAMBA_FORCE_BUILD": "TRUE",
 }
-# Patterns to replace in the copy of a package's setup.py.
-EDITS = {
-    "dropout-layer-norm": {
-        # It names sm_70, which CUDA 13 refuses, and nothing after sm_90. Now it takes ours.
-        r'cc_flag\.append\("-gencode"\)\s+cc_flag\.append\("arch=[^"]*"\)': "pass",
-        r"if not torch\.cuda\.is_available\(\):": "if False:",  # which only prints advice
-    },
-}
+# These name their archs line by line: nine for CUDA 13, or even sm_70, which that refuses. Without
+# those lines, PyTorch takes ours.
+_NAME_THEIR_ARCHS = ("causal-conv1d", "dropout-layer-norm", "mamba-ssm")
+_AN_ARCH = re.compile(
+    r'cc_flag\.append\("-gencode"\)\s+cc_flag\.append\("arch=compute_\d+,code=sm_\d+"\)'
+)
+# A test for a GPU that only prints advice, and would tie the wheel to machines with the same GPUs.
+_IDLE_TESTS = {"dropout-layer-norm": "if not torch.cuda.is_available():"}
+
+
+def edited_setup_py(package: str, text: str) -> str:
+    """What the private copy has for a package's setup.py. A fork with other archs keeps its own."""
+    without_archs = _AN_ARCH.sub("pass", text)
+    if package in _NAME_THEIR_ARCHS and "arch=compute_" not in without_archs:
+        text = without_archs
+    return text.replace(_IDLE_TESTS[package], "if False:") if package in _IDLE_TESTS else text
 
 
 def own_arch_variables(archs: Sequence[Arch]) -> dict[str, str]:
