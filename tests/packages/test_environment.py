@@ -41,7 +41,7 @@ def test_a_failed_or_killed_build_changes_nothing(user, tmp_path):
             backend = psutil.Process(int(started.readlink().name))
             end(process)
             process.communicate()
-        assert not backend.is_running() or backend.status() == psutil.STATUS_ZOMBIE
+        assert not psutil.wait_procs([backend], timeout=30)[1]
         started.unlink()
     assert contents(user) == before and small_says(user) == "42"
 

@@ -23,6 +23,12 @@ def title(request: Request) -> str:
     return f"{request.package} {label}, {spell(request.archs)}"
 
 
+def _less_unsigned_copies(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """A hit by content leaves an unsigned copy of its manifest, but the signed one says more."""
+    signed = {each.manifest.blob for each in candidates if each.manifest.signatures}
+    return [c for c in candidates if c.manifest.signatures or c.manifest.blob not in signed]
+
+
 def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
     """For each missing piece, the candidate that came nearest to serving it.
 
@@ -37,7 +43,6 @@ def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
     def distance(candidate: Candidate) -> tuple[object, ...]:
         fields = [mismatch.field for mismatch in candidate.mismatches]
         far = [TARBALL not in fields, "source" in fields, "archs" in fields]
-        far.append("signature" in fields)  # which hides whatever else is wrong with it
         return len(fields), *far, candidate.manifest.id
 
     def is_relevant(candidate: Candidate) -> bool:
@@ -53,7 +58,7 @@ def nearest(plan: Plan, session: Session) -> dict[Piece, Candidate | None]:
         named = filter(piece.is_candidate, local)
         judged = (plan.judge(piece.forms, manifest, LOCAL, session) for manifest in named)
         candidates = plan.rejected.get(piece, []) + list(filter(is_relevant, judged))
-        result[piece] = min(candidates, key=distance, default=None)
+        result[piece] = min(_less_unsigned_copies(candidates), key=distance, default=None)
     return result
 
 
