@@ -65,7 +65,8 @@ def keys():
         (f"{VARIABLES}/binding.py", {"binding"}),
         (f"{VARIABLES}/rocm.py", ROCM),
         ("target/environment.py", {*CUDA, *ROCM, *HOPPER, *BINDINGS, *OWN_BUILDS}),
-        ("recipes/cmake_project/variables.py", OWN_BUILDS),
+        ("recipes/cmake_project/variables.py", {"cmake project"}),
+        ("recipes/watched/variables.py", OWN_BUILDS),
         ("recipes/flash_attention/kinds.py", set()),
     ],
 )

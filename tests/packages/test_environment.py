@@ -59,6 +59,20 @@ def test_a_module_that_cannot_load_with_this_pytorch_is_not_installed(user, tmp_
     assert contents(user) == before
 
 
+def test_it_replaces_no_file_of_another_package_and_minds_its_python(user, tmp_path):
+    theirs = {"tests/__init__.py": "theirs", "shared/deep/code.py": "theirs"}
+    write(user.packages, {**theirs, "other-1.dist-info/RECORD": ",,\n".join(theirs)})
+    more = "options['py_modules'] = ['tests.__init__', 'shared.deep.code']"
+    source = small_package(tmp_path / "s", more, **dict.fromkeys(theirs, "ours"))
+    said = user.cli("install", source, expect=1).err
+    assert "shared/deep/code.py belongs to the installed package other" in said
+    write(user.packages, {"shared/deep/code.py": "ours"})
+    assert "leaving tests/__init__.py to other" in user.cli("install", source).err
+
+    small_package(source, "options['python_requires'] = '<3'")
+    assert "small 1.0 needs Python <3" in user.cli("install", source, expect=1).err
+
+
 def test_a_download_is_installed_but_neither_cached_nor_published(user, tmp_path, serve):
     server = serve(write(tmp_path / "site", {"small.h": "#define OFFSET 1"}))
     more = f"import urllib.request; urllib.request.urlretrieve('{server.url}/small.h', 'small.h')"
@@ -79,6 +93,7 @@ def test_requirements_are_provided_or_added_and_no_installed_one_changes(machine
     said = machine.cli("install", small_package(tmp_path / "small", more, **project)).err
     assert "getting iniconfig, for this build alone" in said
     assert "asks to be built with torch==2.5.1; using yours instead" in said
+    assert "asks for torch<=2.5.1, and is built for your 2.11.0" in said
     assert "asks for idna>=3, and the installed 0.1 is kept" in said
     installed = {path.name.partition("-")[0] for path in packages.glob("*.dist-info")}
     assert installed == {"idna", "six", "small"} and small_says(machine, "torch") == "2.11.0"
@@ -90,6 +105,8 @@ def test_a_requirement_that_cannot_be_had_is_named(user, tmp_path):
     assert "building small needs nothing: install" in user.cli("install", source, expect=1).err
 
     (source / "pyproject.toml").unlink()
+    with user.start("install", small_package(source, "import undeclared")) as process:
+        assert "imports undeclared and does not declare it" in process.communicate()[0]
     small_package(source, "options['install_requires'] = ['nothing']")
     said = user.cli("install", source, expect=1).err
     assert "small needs nothing: install that first, or add --no-deps" in said

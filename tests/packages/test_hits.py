@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.packages import SETUP, environment, small_package, small_says
+from support.packages import SETUP, small_package, small_says
 from support.projects import commit, git, write
 from support.pytorch import pretend_torch
 
@@ -13,9 +13,14 @@ pytestmark = pytest.mark.network
 
 
 def test_what_cannot_change_the_wheel_is_a_hit(machine, small):
-    edits = {"README.md": "New", "NEWS.md": "New", "tests/test_small.py": "assert True"}
+    edits = {
+        "README.md": "New",
+        ".pre-commit-config.yaml": "",
+        "tests/test_small.py": "assert True",
+    }
     commit(small.source, edits)
     leftovers = ["build/lib/stale.py", "dist/small-1.0.tar.gz", "small.egg-info/SOURCES.txt"]
+    leftovers += ["venv/pyvenv.cfg"]
     write(small.source, dict.fromkeys(leftovers, ""))
     ran = machine.set(RANK="", HOME=machine.root).cli("install", small.source)
     assert "hit for small" in ran.err and ran.out.startswith("installed small 1.0 for")
@@ -30,7 +35,7 @@ def test_what_cannot_change_the_wheel_is_a_hit(machine, small):
         ("setup.py", "it read the source's setup.py, which differs here"),
         ("small/__init__.py", "it read the source's small/__init__.py, which differs here"),
         ("small/new.py", "it listed the source's small, which differs here"),
-        ("setup.cfg", "it listed the source's top folder, which differs here"),
+        ("LICENSE.md", "it listed the package's folder, in which LICENSE.md is new here"),
         ("libfast.a", "which has other binaries here"),
     ],
 )
@@ -119,13 +124,31 @@ def test_a_build_that_suits_this_machine_records_that_and_is_kept_from_pip(user,
         assert all(f'"observed hardware: {each}"' in path.read_text() for each in ("CPU", "GPU"))
 
 
-def test_a_module_of_the_stable_abis_serves_a_later_pytorch(machines, build_tools, tmp_path):
+@pytest.mark.parametrize("asks_for_its_version", [False, True])
+def test_a_module_of_the_stable_abi_serves_a_later_pytorch(user, tmp_path, asks_for_its_version):
     code = "int aoti_torch_dtype_float32(void); int a(void) { return aoti_torch_dtype_float32(); }"
     source = small_package(tmp_path / "small", **{"small.h": f"#define OFFSET 0\n{code}"})
-    for torch, hits in (("2.11.0", False), ("2.12.0", True)):
-        user = machines(torch, FA_CACHE_DIR=tmp_path / "cache")
-        environment(user, torch, build_tools)
-        assert user.cli("wheel", source, "--json").json["hit"] == hits
-    (wheel,) = user.root.glob("dist/small-1.0-*.whl")
-    shutil.unpack_archive(wheel, tmp_path / "wheel", "zip")
-    assert "torch>=2.11.0\n" in (tmp_path / "wheel/small-1.0.dist-info/METADATA").read_text()
+    if not asks_for_its_version:
+        write(source, {"setup.py": SETUP.replace("torch.__version__", "0")})
+    user.cli("wheel", source)
+    pretend_torch(user.packages, "2.12.0")
+    assert user.cli("status", source, "--json").json["hit"] != asks_for_its_version
+    if not asks_for_its_version:
+        shutil.unpack_archive(user.cli("wheel", source).out.strip(), tmp_path / "wheel", "zip")
+        assert "torch>=2.11.0\n" in (tmp_path / "wheel/small-1.0.dist-info/METADATA").read_text()
+
+
+def test_a_variable_counts_whatever_reads_it(user, tmp_path):
+    more = """
+import glob
+os.getenv(f"{options['name'].upper()}_LEVEL")
+for name in glob.glob("small/*"): exec(open(name).read().replace("from small_c", "from math"))
+"""
+    source = small_package(tmp_path / "small", more)
+    write(source, {"venv/pyvenv.cfg": ""})
+    user.cli("wheel", source)
+    shutil.rmtree(source / "venv")
+    assert user.cli("status", source, "--json").json["hit"]
+    for name in ("SMALL_LEVEL", "RANK"):
+        assert f"without {name}" in user.set(**{name: 1}).cli("explain", source).out
+        del user.env[name]

@@ -70,6 +70,8 @@ def test_a_folder_or_a_repository_is_named_by_its_files(read, tmp_path, texts, p
     [
         ("./absent", "does not exist"),
         (".", "has no setup.py or pyproject.toml"),
+        (" ", "is empty"),
+        ("a.zip", "does not exist"),
         ("a=1", "does not exist"),
         ("a==1 --hash=x", "none of pip's options"),
         ("a-1.0-py3-none-any.whl", "a wheel is no source"),
@@ -80,6 +82,11 @@ def test_a_folder_or_a_repository_is_named_by_its_files(read, tmp_path, texts, p
 def test_a_mistake_is_named(read, typed, said):
     with pytest.raises(UsageError, match=said):
         read(typed)
+
+
+def test_a_name_is_a_folder_only_if_that_can_be_built(read, tmp_path):
+    write(tmp_path, {"a/__init__.py": "", "b/setup.py": "setup(name='c')"})
+    assert [read("a"), read("b")] == [("a", "a"), ("c", str(tmp_path / "b"))]
 
 
 def test_a_part_of_flash_attention_comes_from_its_source(read, tmp_path):

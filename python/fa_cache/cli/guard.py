@@ -40,6 +40,6 @@ def run_guarded(
         report("there is not enough memory: raise this process's limit, or close other programs")
         return 1
     except KeyboardInterrupt:
-        report("interrupted; the same command goes on from here")
+        report("interrupted; finished pieces are kept for the next run")
         return 130
     return status

@@ -19,23 +19,33 @@ REQUIREMENT_HELP = (
 )
 
 
-def _with_a_whole_path(text: str) -> str:
+def _with_a_whole_path(text: str, package: str) -> str:
     location, subdirectory = split_subdirectory(text)
-    if RELEASE.fullmatch(text) or is_a_requirement(text) or re.match(r"git\+|\w+://", text):
+    if (
+        RELEASE.fullmatch(text)
+        or (package and is_a_requirement(text))
+        or re.match(r"git\+|\w+://", text)
+    ):
         return text
     path = parse_path(location, Path.cwd())
+    if not path.exists():
+        raise UsageError(
+            f"{path} does not exist", "name a package, a folder, an sdist or git+URL@ref"
+        )
     return str(path / subdirectory) if path.is_dir() else str(path) + text.removeprefix(location)
 
 
 def for_requirement(typed: str, session: Session) -> Session:
     """`session` with the package and the source that `typed` names. This may fetch the source."""
+    if not typed.strip():
+        raise UsageError("a requirement is empty", "leave it out, or name a package")
     try:
-        text, package = read_requirement(typed.strip() or "?", Path.cwd())
+        text, package = read_requirement(typed.strip(), Path.cwd())
     except ValueError as error:
         raise UsageError(f"the requirement cannot be {typed!r}", str(error)) from None
-    if re.match(r"[^@;#]*\[.*\]", typed) and not Path(typed).exists():
-        log.warn(f"the extras of {typed} are not installed: add their packages with pip")
-    chosen = {"source": _with_a_whole_path(text)} if text else {}
+    if re.match(r"[^@;#]*\[.*\]|.*;", typed) and not Path(typed).exists():
+        log.warn(f"any extras or marker in {typed} are ignored: add an extra's packages with pip")
+    chosen = {"source": _with_a_whole_path(text, package)} if text else {}
     if not package:
         is_a_release = RELEASE.fullmatch(text)
         package = (

@@ -21,6 +21,7 @@ PARTS = {
     "dropout-layer-norm": "csrc/layer_norm",
 }
 _EXAMPLE = f"name one release, as in 2.8.3 or {FLASH_ATTN}==2.8.3"
+_FILES = (".gz", ".tgz", ".whl", ".zip")
 _SUBDIRECTORY = "#subdirectory="
 _NAME = r"[A-Za-z0-9][\w.-]*"
 _EXTRAS = r"\[[\w\s,.-]*\]"
@@ -42,9 +43,15 @@ def split_subdirectory(text: str) -> tuple[str, str]:
     return location, subdirectory
 
 
+def _is_a_source(path: Path) -> bool:
+    """Whether a bare name that is also `path` means that, and not a package on the index."""
+    marks = ("setup.py", "pyproject.toml", "csrc/flash_attn", "flash.h", _HOPPER)
+    return os.path.isfile(path) or any(os.path.exists(path / mark) for mark in marks)  # noqa: PTH110, PTH113
+
+
 def is_a_requirement(text: str) -> bool:
     """Whether a `Spelled` text is a name on the package index, perhaps with versions."""
-    return bool(re.fullmatch(rf"{_NAME}([<>=~!][^/]*)?", text)) and not os.path.exists(text)  # noqa: PTH110
+    return bool(re.fullmatch(rf"{_NAME}([<>=~!][^/]*)?", text)) and not _is_a_source(Path(text))
 
 
 def _refuse_fourth_generation(name: str) -> None:
@@ -149,7 +156,7 @@ def _is_hopper(path: Path) -> bool:
 def _read(text: str, *, takes_any_name: bool) -> Spelled:
     # An editable's flag, an environment marker and a comment say nothing of which source it is.
     text = re.sub(r"^(-e\s*|--editable[\s=]+)(?=\S)|\s+[#;].*|;\s.*", "", text)
-    is_a_name = re.fullmatch(rf"{_NAME}({_EXTRAS})?", text) and not text.endswith((".gz", ".whl"))
+    is_a_name = re.fullmatch(rf"{_NAME}({_EXTRAS})?", text) and not text.endswith(_FILES)
     is_ours = text.lower().replace("_", "-") in (FLASH_ATTN, FLASH_ATTN_3)
     package = ""
     if named := _NAMED_URL.fullmatch(text):
@@ -175,6 +182,8 @@ def read_requirement(text: str, base: Path, *, takes_any_name: bool = True) -> S
     if RELEASE.fullmatch(text):
         return Spelled(text)
     is_there = os.path.exists(base / os.path.expanduser(text))  # noqa: PTH110, PTH111
+    if takes_any_name and re.fullmatch(_NAME, text):
+        is_there = _is_a_source(base / text)
     text, package = Spelled(text) if is_there else _read(text, takes_any_name=takes_any_name)
     is_path = text and "://" not in text and not text.startswith("git+")
     if is_path and _is_hopper(base / os.path.expanduser(text)):  # noqa: PTH111

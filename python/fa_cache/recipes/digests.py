@@ -20,8 +20,8 @@ class RecipeVersion(NamedTuple):
 # cannot change what the binary does, such as to a comment, put in the new digest and keep the key,
 # so that stored pieces still hit. After any other edit, put the new digest in both places.
 VERSIONS = {
-    "cmake project": RecipeVersion("10ea58270e1d5161", "684791cf8597a974"),
-    "python package": RecipeVersion("589274c0e71aa468", "589274c0e71aa468"),
+    "cmake project": RecipeVersion("10ea58270e1d5161", "3b4a74eddf2d125c"),
+    "python package": RecipeVersion("589274c0e71aa468", "586081f33ee55f38"),
     "kernels/cuda": RecipeVersion("ca59f01f1c8488cf", "df749d92f20fe9ba"),
     "loader/cuda": RecipeVersion("721a10e23c5b2697", "9d2af8ca6b6d8bed"),
     "kernels/rocm": RecipeVersion("7ceb0ea01bf0a1a8", "90b38d391308c404"),

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -16,6 +17,7 @@ from fa_cache.compile.pinned_files import bundled
 from fa_cache.config import pins
 from fa_cache.pypi.installer import has_module, require_installer
 from fa_cache.util import log
+from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import output
 from fa_cache.wheels.wheel import Wheel
 
@@ -43,7 +45,7 @@ def _absent(wheel: Wheel, python: str, own: str, versions: Mapping[str, Version]
     """The requirements, but for PyTorch, that `python` lacks. It warns of one that does not fit."""
     markers = {"python_full_version": own, "python_version": own.rpartition(".")[0], "extra": ""}
     absent = []
-    for each in map(Requirement, wheel.requirements):
+    for each in map(Requirement, wheel.metadata.get_all("Requires-Dist", [])):
         name = canonicalize_name(each.name)
         if name == "torch" or (each.marker and not each.marker.evaluate(markers)):
             continue
@@ -54,9 +56,16 @@ def _absent(wheel: Wheel, python: str, own: str, versions: Mapping[str, Version]
     return absent
 
 
-def add_requirements(wheel: Wheel, python: str, bundles: Sequence[Path]) -> None:
+def meet_requirements(
+    wheel: Wheel, python: str, bundles: Sequence[Path], *, adds_any: bool
+) -> None:
+    """Raises an error if `wheel` is not for this Python, or what it lacks cannot be added."""
     own, versions = _installed(python)
-    if not (absent := _absent(wheel, python, own, versions)):
+    pythons = SpecifierSet(wheel.metadata.get("Requires-Python", ""))
+    if not pythons.contains(own.removesuffix("+"), prereleases=True):
+        cause = f"{wheel.name} {wheel.version} needs Python {pythons}, and {python} is {own}"
+        raise FaCacheError(cause, "name another release, or another environment with --python")
+    if not adds_any or not (absent := _absent(wheel, python, own, versions)):
         return
     named = ", ".join(absent)
     installer = require_installer(python, f"get {named}")
@@ -71,4 +80,5 @@ def add_requirements(wheel: Wheel, python: str, bundles: Sequence[Path]) -> None
     with TemporaryDirectory() as folder:
         constraints = Path(folder, "constraints.txt")
         constraints.write_text("".join(f"{n}=={v}\n" for n, v in versions.items()), "utf-8")
+        fix += " (no installed package is changed, so the version of one may be in the way)"
         installer.install("--constraint", constraints, *absent, fix=fix)

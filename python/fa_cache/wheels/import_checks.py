@@ -79,7 +79,8 @@ def check_loads(wheel: WheelFormat, python: str, folder: Path) -> None:
 def check_links(wheel: Wheel, python: str, folder: Path) -> None:
     """Loads the extension modules of a package in `folder`, and runs none of its Python code.
 
-    One may lack a library, such as the driver's, that will be there when it is used.
+    One may lack a library, such as the driver's, that will be there when it is used. So only a
+    missing part of PyTorch is an error.
     """
     modules = [
         folder / name for name in wheel.members if re.search(r"\.(abi3|cpython-.*)\.so$", name)
@@ -88,7 +89,7 @@ def check_links(wheel: Wheel, python: str, folder: Path) -> None:
         output([python, "-Xutf8", "-c", _LINK, *modules])
     except FaCacheError as error:
         cause = f"{wheel.name} does not load: {_last_line(error).removeprefix('OSError: ')}"
-        if "undefined symbol: _Z" in cause:
+        if re.search(r"undefined symbol: _Z\w*?N[KVRO]*(2at|3c10|5torch)\d", cause):
             fix = (
                 "name a release that supports this PyTorch; `fa-cache wheel` gives the file anyway"
             )

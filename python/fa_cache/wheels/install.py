@@ -16,20 +16,23 @@ from fa_cache.pypi.installer import require_installer
 from fa_cache.recipes.base import PackageRecipe, WheelRecipe
 from fa_cache.util import files, log
 from fa_cache.util.errors import FaCacheError
-from fa_cache.wheels.dependencies import add_requirements
+from fa_cache.wheels.dependencies import meet_requirements
 from fa_cache.wheels.import_checks import check_import, check_links, check_loads
 from fa_cache.wheels.scheme import spread
 from fa_cache.wheels.site_packages import Ownership
 from fa_cache.wheels.wheel import Wheel
 
+_SHIPPED_BY_ACCIDENT = ("benchmarks", "docs", "examples", "scripts", "test", "tests")
+
 
 def _without_others_files(wheel: Wheel, folder: Path, ownership: Ownership) -> Wheel:
-    """`wheel` less other packages' files in its subfolders. Another that differs is an error."""
+    """`wheel` less other packages' files. One that differs is an error, if ours would be missed."""
     parts = ownership.parts(wheel.name)
     for name in sorted(wheel.members.keys() & ownership.others.keys()):
-        member, there = wheel.members[name], folder / name
+        member, there, top = wheel.members[name], folder / name, name.partition("/")[0]
         is_same = isinstance(member, Path) and there.is_file() and files.same_bytes(member, there)
-        if (name.count("/") <= 1 or name.startswith("../")) and not is_same:
+        is_in_a_subfolder = top == wheel.name and name.count("/") > 1
+        if not (is_same or is_in_a_subfolder or top in _SHIPPED_BY_ACCIDENT):
             owner = ownership.others[name]
             raise FaCacheError(
                 f"{name} belongs to the installed package {owner}, and would be replaced",
@@ -109,8 +112,7 @@ def install_wheel(
     wheel = spread(wheel, python, folder)
     ownership = Ownership.read(folder, wheel)
     wheel = _without_others_files(wheel, folder, ownership)
-    if with_requirements:
-        add_requirements(wheel, python, bundles)
+    meet_requirements(wheel, python, bundles, adds_any=with_requirements)
     if any(folder.glob(f"{wheel.name}-*.egg*")) or (folder / f"{wheel.name}.egg-info").exists():
         require_installer(python, "remove what setup.py installed").uninstall(wheel.name)
     with _replacing(ownership.ours, wheel, folder):

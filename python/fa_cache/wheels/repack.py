@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from fa_cache.artifact import binary
 from fa_cache.lookup.plan import Plan
@@ -26,6 +29,14 @@ def _metadata(text: bytes, version: str, torch: str) -> bytes:
     head = _REQUIRES_TORCH.sub(b"", head + gap[:1])
     head = re.sub(rb"(?m)^Version: .*", f"Version: {version}".encode(), head, count=1)
     return head + f"Requires-Dist: torch{torch}\n".encode() + gap[1:] + description
+
+
+def _warn_of_another_torch(package: str, metadata: bytes, torch: str) -> None:
+    for line in _REQUIRES_TORCH.findall(metadata):
+        with suppress(ValueError):
+            asked = Requirement(line.decode().partition(":")[2].strip())
+            if not asked.marker and not asked.specifier.contains(torch, prereleases=True):
+                log.warn(f"{package} asks for {asked}, and is built for your {torch} all the same")
 
 
 def _warn_of_lacking_archs(request: OwnBuildRequest, found: binary.Binaries) -> None:
@@ -63,6 +74,7 @@ def repack(root: Path, request: OwnBuildRequest, plan: Plan, packing: Packing) -
     }
     torch = f">={oldest}" if oldest else f"=={interpreter.torch_requirement}"
     metadata = (folder / f"{old}dist-info/METADATA").read_bytes()
+    _warn_of_another_torch(request.package, metadata, interpreter.torch_requirement)
     members[f"{new}dist-info/METADATA"] = _metadata(metadata, version, torch)
     members[f"{new}dist-info/WHEEL"] = _TAG.sub(
         rb"Tag: \1-\2-" + platforms.encode(), (folder / info[0]).read_bytes()

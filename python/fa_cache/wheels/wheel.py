@@ -11,6 +11,7 @@ import stat
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from email.message import Message
 from email.parser import HeaderParser
 from pathlib import Path, PurePosixPath
 
@@ -74,8 +75,8 @@ class Wheel:
         return b"".join(_chunks(member)).decode(errors="replace")
 
     @property
-    def requirements(self) -> list[str]:
-        return HeaderParser().parsestr(self.info("METADATA")).get_all("Requires-Dist", [])
+    def metadata(self) -> Message:
+        return HeaderParser().parsestr(self.info("METADATA"))
 
     def with_record(self) -> dict[str, Member]:
         """The members, and then the RECORD of their hashes."""

@@ -11,9 +11,9 @@ from fa_cache.model.piece import Piece
 from fa_cache.model.request import Project
 from fa_cache.recipes.base import Recipe
 from fa_cache.recipes.cmake_project.request import RECIPE_FILES, ProjectRequest
-from fa_cache.recipes.cmake_project.variables import arch_environment
 from fa_cache.recipes.watched.arguments import Arguments
 from fa_cache.recipes.watched.python import ProjectPython, project_python
+from fa_cache.recipes.watched.variables import arch_environment
 from fa_cache.session import Session
 from fa_cache.source.base import Source
 from fa_cache.source.checkout import checkout_source

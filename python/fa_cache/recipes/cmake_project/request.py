@@ -20,7 +20,10 @@ from fa_cache.recipes.watched.request import TORCH_LIBRARIES, ProjectTree, Watch
 from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 
-RECIPE_FILES = RecipeFiles("cmake project", ("recipes/cmake_project/variables.py", ENVIRONMENT))
+RECIPE_FILES = RecipeFiles(
+    "cmake project",
+    ("recipes/cmake_project/variables.py", "recipes/watched/variables.py", ENVIRONMENT),
+)
 
 
 @dataclass(frozen=True, kw_only=True)

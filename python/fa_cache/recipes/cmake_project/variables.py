@@ -24,17 +24,6 @@ def arch_arguments(archs: Sequence[Arch], variable: str, separator: str) -> list
     return [f"-D{name}=OFF", f"-D{variable}={separator.join(bare)}"]
 
 
-def arch_environment(archs: Sequence[Arch]) -> dict[str, str]:
-    """The archs for PyTorch's CMake files, which ignore CMake's own and would ask the GPUs."""
-    if archs[0].vendor != "cuda":
-        return {"PYTORCH_ROCM_ARCH": ";".join(map(str, sorted(archs)))}
-    words = {}
-    for arch in sorted(archs, key=lambda arch: (arch.number, arch.is_ptx)):
-        suffix = arch.bare.lstrip("0123456789")
-        words[arch.bare] = f"{arch.number / 10:.1f}{suffix}{'+PTX' if arch.is_ptx else ''}"
-    return {"TORCH_CUDA_ARCH_LIST": ";".join(words.values())}
-
-
 def configure_arguments(
     archs: Sequence[str],
     cuda: Toolkit | None,

@@ -30,6 +30,15 @@ def _unmet(requirements: "set[str]") -> "set[str]":
     return unmet
 
 
+def _needed_for_its_settings(source: str) -> "set[str]":
+    """A setuptools that understands its pyproject.toml. pip would simply take the newest."""
+    path = Path(source, "pyproject.toml")
+    text = path.read_text("utf-8", "replace") if path.is_file() else ""
+    if re.search(r"""(?m)^license(-files|\s*=\s*["'])""", text):
+        return {"setuptools>=77"}
+    return {"setuptools>=64"} if "[project]" in text else set()
+
+
 def _build(source: str, out: str) -> "set[str]":
     """Builds the wheel, unless it returns requirements."""
     if absent := {name for name in _TOOLS if not any(importlib.metadata.distributions(name=name))}:
@@ -38,7 +47,7 @@ def _build(source: str, out: str) -> "set[str]":
 
     try:
         builder = build.ProjectBuilder(source)
-        unmet = _unmet(builder.build_system_requires)
+        unmet = _unmet(builder.build_system_requires | _needed_for_its_settings(source))
         if not (unmet := unmet or _unmet(builder.get_requires_for_build("wheel"))):
             builder.build("wheel", out)
     except (build.BuildException, build.BuildBackendException) as error:

@@ -15,17 +15,18 @@ from fa_cache.model.observations import ARCHS, Findings, Question
 from fa_cache.model.request import Start, Step
 from fa_cache.pypi.installer import require_installer
 from fa_cache.pytorch.interpreter import PYTHON
+from fa_cache.recipes.python_package import scripts
 from fa_cache.recipes.python_package.record import BackendRecord, provided_in
 from fa_cache.recipes.python_package.variables import edited_setup_py
 from fa_cache.recipes.watched.asking import Asking
 from fa_cache.recipes.watched.observer import WatchedObserver
 from fa_cache.recipes.watched.questions import OWN_ARCHS
 from fa_cache.recipes.watched.record import FAULTS
-from fa_cache.recipes.watched.source_files import is_left_by_a_backend
+from fa_cache.recipes.watched.source_files import is_left_by_a_tool
 from fa_cache.recipes.watched.stable_abi import STABLE
 from fa_cache.target import archs
 from fa_cache.util import files, log
-from fa_cache.util.errors import FaCacheError
+from fa_cache.util.errors import CompileError, FaCacheError
 from fa_cache.watching import events
 from fa_cache.watching.obstacles import obstacles
 from fa_cache.watching.watcher import TracerEndedError
@@ -48,7 +49,7 @@ class BackendObserver(WatchedObserver):
         files.write_if_changed(self._record.started, "")
         space.replace_mirror(space.draft_copy({}))
         folder = space.root / request.subdir
-        for path in list(filter(is_left_by_a_backend, folder.iterdir())):
+        for path in list(filter(is_left_by_a_tool, folder.iterdir())):
             files.remove(path)
         if (script := folder / "setup.py").is_file():
             text = script.read_text("utf-8", "surrogateescape")
@@ -82,7 +83,13 @@ class BackendObserver(WatchedObserver):
 
     def _build(self, command: Sequence[str], start: Start) -> Iterator[str]:
         missing = self._record.space.build / "missing.txt"
-        yield from self._traced(command, events.CUSTOM, start)
+        try:
+            yield from self._traced(command, events.CUSTOM, start)
+        except CompileError as error:
+            if absent := re.search(r"ModuleNotFoundError: No module named '(\w+)", error.cause):
+                fix = f"its build imports {absent[1]} and does not declare it: install that first"
+                raise FaCacheError(error.cause, f"{fix}; {error.fix}") from None
+            raise
         if missing.is_file():
             self._provide(files.read_text(missing).splitlines())
             missing.unlink()
@@ -119,9 +126,12 @@ class BackendObserver(WatchedObserver):
     def _findings(self, stage: Path, asking: Asking) -> Findings:
         found = super()._findings(stage, asking)
         observed = {**found.observed, **self._about_archs(stage)}
+        exact = scripts.versions(self._record.text)  # it may have built otherwise for another
         tags = files.read_text(next(self._record.wheel.glob("*.dist-info/WHEEL")))
         if not re.search(r"(?m)^Tag: (\w+-abi3|py3-none)-", tags):  # an installer would refuse it
-            observed.pop(str(Question(STABLE, PYTHON)), None)
+            exact.add(PYTHON)
+        for name in exact:
+            observed.pop(str(Question(STABLE, name)), None)
         return found._replace(observed=observed)
 
     def close(self) -> None:

@@ -13,11 +13,11 @@ from fa_cache.model.piece import Piece
 from fa_cache.model.request import Project
 from fa_cache.pytorch.interpreter import Environment, Interpreter
 from fa_cache.recipes.base import WheelRecipe
-from fa_cache.recipes.cmake_project.variables import arch_environment
 from fa_cache.recipes.python_package import variables
 from fa_cache.recipes.python_package.request import RECIPE_FILES, BackendRequest
 from fa_cache.recipes.python_package.sources import open_source
 from fa_cache.recipes.watched.python import ProjectPython, with_pytorch
+from fa_cache.recipes.watched.variables import arch_environment
 from fa_cache.session import Session
 from fa_cache.target.archs import require_archs
 from fa_cache.target.host import target_host, this_platform

@@ -25,7 +25,7 @@ from fa_cache.watching.events import CPU
 
 RECIPE_FILES = RecipeFiles(
     "python package",
-    ("recipes/python_package/variables.py", "recipes/cmake_project/variables.py", ENVIRONMENT),
+    ("recipes/python_package/variables.py", "recipes/watched/variables.py", ENVIRONMENT),
 )
 
 
@@ -99,4 +99,4 @@ class BackendRequest(WatchedRequest, OwnBuildRequest):
         if not manifests:
             return "its build could not be cached"
         is_native = any(str(Question(HARDWARE, CPU)) in each.observed for each in manifests)
-        return "it is for this kind of CPU alone (-march=native)" if is_native else ""
+        return "it is for this kind of CPU alone, as with -march=native" if is_native else ""

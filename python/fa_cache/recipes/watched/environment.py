@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from textwrap import wrap
 
 from fa_cache.model.observations import Question
 from fa_cache.util.redaction import is_secret, slow_digest
 
 # Kinds of question, each about a list of names. Stores hold these words.
-VARIABLES = "variables"  # which of them are set. A name that ends in * is a prefix
+VARIABLES = "variables"  # which of them are set. A name that ends in * is a pattern
 PATHS = "paths"  # which of them hold no path. What was found at each is checked by itself
 VALUES = "values"  # a salt, and one slow digest of all their values
 KINDS = (VARIABLES, PATHS, VALUES)
@@ -31,12 +32,11 @@ def is_checked(name: str) -> bool:
 
 
 def set_among(names: Iterable[str], environment: Mapping[str, str]) -> list[str]:
-    """The variables of `environment` that are one of `names`, or start with one that ends in *."""
+    """The variables of `environment` that are one of `names`, or match one that ends in *."""
     names = set(names)
-    prefixes = tuple(name[:-1] for name in names if name.endswith("*"))
-    return sorted(
-        n for n in environment if n in names or (n.startswith(prefixes) and is_checked(n))
-    )
+    patterns = [name for name in names if name.endswith("*")]
+    matching = {name for each in patterns for name in environment if fnmatchcase(name, each)}
+    return sorted((names & environment.keys()).union(filter(is_checked, matching)))
 
 
 def answer(

@@ -24,4 +24,4 @@ def answer(subject: str) -> str:
 def reason(subject: str, built: str, here: str) -> str:
     if subject == GPU:
         return f"its build asks about the GPUs present, which were {built} and are {here} here"
-    return "it was compiled with -march=native, on another kind of CPU"
+    return "its build asks about the CPU, as -march=native does, and had another kind"

@@ -27,7 +27,7 @@ from fa_cache.util.errors import FaCacheError
 # Stores hold these names: that of the table's parts, and the kinds of its rows, each one word.
 TABLE = "source files"
 FILE, EXISTS, ENTRIES = "file", "exists", "entries"
-TOP_ENTRIES = "top-entries"  # of a Python package's folder, less documents and a backend's output
+TOP_ENTRIES = "top-entries"  # of a Python package's folder, as a list: see `_top_entries`
 HEADERS = "headers"  # all their names, and all pins, for when compilers' searches were not seen
 _PIN = "pin"  # a submodule's commit. If it is the same, so are the rows under it
 _ONLY_PIN = "only-pin"  # the same, for a submodule whose rows are not all known
@@ -36,7 +36,7 @@ _PART = 4000  # characters
 _MOST_PARTS = 150  # with more, a manifest could be too large
 _LARGEST_TABLE = 64 << 20
 
-DOCUMENT = re.compile(r"(?i)readme(\..*)?|.*\.(md|rst)")
+README = re.compile(r"(?i)readme(\..*)?")
 _OUTPUT_IN = {"build": r"lib|(bdist|lib|temp)\..*|scripts-.*", "dist": r".*\.(whl|tar\.gz)|\..*"}
 
 Row = tuple[str, str]  # its kind, and a path within the source
@@ -74,8 +74,10 @@ def _outermost(pins: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def is_left_by_a_backend(path: Path) -> bool:
-    """Whether `path`, at the top of a Python package's source, is at most a build's output."""
+def is_left_by_a_tool(path: Path) -> bool:
+    """Whether `path`, at the top of a Python package's source, holds only a tool's files."""
+    if (path / "pyvenv.cfg").exists() or (path / "CACHEDIR.TAG").exists():
+        return True
     if path.suffix == ".egg-info":
         return not path.with_name("PKG-INFO").exists()  # an sdist's lists its files
     pattern = None if path.is_file() else _OUTPUT_IN.get(path.name)
@@ -173,6 +175,13 @@ class SourceFiles:
         own = exact_digest(self.source.tree, paths, lambda n: left_out.isdisjoint(_above(n)))
         return files.digest([own, _outermost(pins)])
 
+    def _top_entries(self, folder: str) -> str:
+        """The names that a backend may find in a package's folder, less the README."""
+        paths = (self.source.tree / folder).glob("[!.]*")
+        kept = (p.name for p in paths if not is_generated(p) and not is_left_by_a_tool(p))
+        names = (name for name in kept if str(PurePosixPath(folder, name)) not in self._hidden)
+        return "/".join(sorted(name for name in names if not README.fullmatch(name)))
+
     def _find(self, kind: str, name: str) -> str:
         path = self.source.tree / name
         if name in self._hidden:
@@ -181,12 +190,11 @@ class SourceFiles:
             return str(path.exists()) if path.name == ".git" else describe_path(path)
         if kind == FILE and path.is_file():
             return files.checksum(path)[:16] + ("x" if path.stat().st_mode & 0o100 else "")
-        if kind in (ENTRIES, TOP_ENTRIES) and path.is_dir():
-            inside = [each for each in path.iterdir() if not is_generated(each)]
-            if kind == TOP_ENTRIES:
-                inside = [p for p in inside if not DOCUMENT.fullmatch(p.name)]
-                inside = [p for p in inside if not is_left_by_a_backend(p)]
-            names = sorted({str(PurePosixPath(name, p.name)) for p in inside} - self._hidden)
+        if kind == TOP_ENTRIES:
+            return self._top_entries(name)
+        if kind == ENTRIES and path.is_dir():
+            inside = (PurePosixPath(name, p.name) for p in path.iterdir() if not is_generated(p))
+            names = sorted(set(map(str, inside)) - self._hidden)
             return files.digest([(each, self.answer(EXISTS, each)) for each in names], 16)
         if kind == HEADERS:
             names = [n for n in source_files(path) if Path(n).suffix in (*HEADER_SUFFIXES, "")]
@@ -232,10 +240,12 @@ class SourceFiles:
                 yield f"it used {submodule}, which is a submodule here that is not initialised"
             elif kind == HEADERS and self.answer(kind, name) != built:
                 yield "its source has other headers, which ccache or sccache may have looked for"
+            elif kind == TOP_ENTRIES and (here := self.answer(kind, name)) != built:
+                entry = min({*built.split("/")} ^ {*here.split("/")}, default="")
+                how = "is gone" if entry in built.split("/") else "is new"
+                yield f"it listed the package's folder, in which {entry} {how} here"
             elif (here := self.answer(kind, name)) != built:
-                verb = {FILE: "read", ENTRIES: "listed", TOP_ENTRIES: "listed"}.get(
-                    kind, "looked for"
-                )
+                verb = {FILE: "read", ENTRIES: "listed"}.get(kind, "looked for")
                 how = "differs" if built and here else "is new" if here else "is gone"
                 what = "top folder" if name == "." else name
                 yield f"it {verb} the source's {what}, which {how} here"
