@@ -2,11 +2,13 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from fa_cache.cli.requirements import for_requirement
-from fa_cache.recipes.python_package.sources import open_source
+from fa_cache.recipes.python_package.description import is_only_described_by
+from fa_cache.recipes.python_package.sources import BUILD_FILES, open_source
 from fa_cache.recipes.python_package.variables import FORCE_BUILD, edited_setup_py
 from fa_cache.util.errors import UsageError
 from support.packages import small_package, small_says
@@ -127,6 +129,8 @@ def test_a_known_package_is_made_to_take_our_archs_and_to_compile(read, shared, 
     compile(edited, "setup.py", "exec")
     assert "arch=compute_" not in edited and "is_available" not in edited
     assert set(re.findall(r"\w+_FORCE_BUILD", script)) <= FORCE_BUILD.keys()
+    scripts = filter(Path.is_file, map((source.tree / subdir).joinpath, BUILD_FILES))
+    assert is_only_described_by("README.md", scripts) == ("README.md" in script)
     assert "sm_80" in edited_setup_py(package, f"{script}\nmine = 'arch=compute_90a,code=sm_90a'")
 
 

@@ -21,11 +21,8 @@ REQUIREMENT_HELP = (
 
 def _with_a_whole_path(text: str, package: str) -> str:
     location, subdirectory = split_subdirectory(text)
-    if (
-        RELEASE.fullmatch(text)
-        or (package and is_a_requirement(text))
-        or re.match(r"git\+|\w+://", text)
-    ):
+    is_on_the_index = RELEASE.fullmatch(text) or (package and is_a_requirement(text))
+    if is_on_the_index or re.match(r"git\+|\w+://", text):
         return text
     path = parse_path(location, Path.cwd())
     if not path.exists():
@@ -46,12 +43,9 @@ def for_requirement(typed: str, session: Session) -> Session:
     if re.match(r"[^@;#]*\[.*\]|.*;", typed) and not Path(typed).exists():
         log.warn(f"any extras or marker in {typed} are ignored: add an extra's packages with pip")
     chosen = {"source": _with_a_whole_path(text, package)} if text else {}
-    if not package:
-        is_a_release = RELEASE.fullmatch(text)
-        package = (
-            FLASH_ATTN if is_a_release else package_at(chosen["source"], session.local.sources)
-        )
-    chosen["package"] = package
+    if not package and not RELEASE.fullmatch(text):
+        package = package_at(chosen["source"], session.local.sources)
+    chosen["package"] = package = package or FLASH_ATTN
     for name in chosen:
         if session.settings.origins.get(name) == f"--{name}":
             raise UsageError(f"{typed} names the {name}, and so does --{name}", "leave out either")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,11 @@ from fa_cache.wheels.wheel import Member, Wheel
 _INFO = re.compile(r"([\w.]+)-(\d[\w.!+]*)\.dist-info/WHEEL", re.ASCII)
 _TAG = re.compile(rb"(?m)^Tag: (\w+)-(\w+)-([\w.]+)\r?$")
 _REQUIRES_TORCH = re.compile(rb"(?im)^Requires-Dist: torch(?![\w.-])(?!.*\bextra\b).*\n")
+
+
+def _joined(parts: Iterable[bytes]) -> str:
+    """One part of several tags, as a wheel's name has it: `py2.py3`."""
+    return b".".join(sorted(set(parts))).decode()
 
 
 def _metadata(text: bytes, version: str, torch: str) -> bytes:
@@ -63,9 +69,7 @@ def repack(root: Path, request: OwnBuildRequest, plan: Plan, packing: Packing) -
     oldest = request.oldest_torch(plan.manifests)
     label = local_label(interpreter) if packing.label is None and not oldest else packing.label
     version = info[2] + (f"{'.' if '+' in info[2] else '+'}{label}" if label else "")
-    pythons, abis, platforms = (
-        ".".join(sorted({each.decode() for each in part})) for part in zip(*tags, strict=True)
-    )
+    pythons, abis, platforms = map(_joined, zip(*tags, strict=True))
     platforms = platform_tag(found.minimums, request.host) if found.systems else platforms
     old, new = f"{info[1]}-{info[2]}.", f"{info[1]}-{version}."
     members: dict[str, Member] = {

@@ -24,9 +24,9 @@ def _goes_elsewhere(file: str, script: ast.Module) -> bool:
     """
     parents = {child: node for node in ast.walk(script) for child in ast.iter_child_nodes(node)}
     texts = (node for node in ast.walk(script) if isinstance(node, ast.Constant))
-    waiting: list[ast.AST] = [
-        node for node in texts if file in str(node.value) and type(parents[node]) is not ast.Expr
-    ]
+    waiting: list[ast.AST] = [node for node in texts if f"/{node.value!s}".endswith(f"/{file}")]
+    if not waiting:
+        return True
     seen = set()
     while waiting:
         if (node := waiting.pop()) in seen:

@@ -24,7 +24,7 @@ def _unmet(requirements: "set[str]") -> "set[str]":
     unmet = set()
     for chain in (chain for each in requirements for chain in build.check_dependency(each)):
         if not any(map(_is_torch, chain)):
-            unmet.add(chain[-1])
+            unmet.add(chain[-1].partition(";")[0].strip())  # its marker may be about an extra
         elif _is_torch(chain[-1]) and not any(map(_is_torch, chain[:-1])):
             print(f"unmet build requirement: {chain[-1]}")
     return unmet

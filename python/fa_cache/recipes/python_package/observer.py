@@ -26,7 +26,7 @@ from fa_cache.recipes.watched.source_files import is_left_by_a_tool
 from fa_cache.recipes.watched.stable_abi import STABLE
 from fa_cache.target import archs
 from fa_cache.util import files, log
-from fa_cache.util.errors import CompileError, FaCacheError
+from fa_cache.util.errors import CompileError, FaCacheError, UsageError
 from fa_cache.watching import events
 from fa_cache.watching.obstacles import obstacles
 from fa_cache.watching.watcher import TracerEndedError
@@ -49,11 +49,14 @@ class BackendObserver(WatchedObserver):
         files.write_if_changed(self._record.started, "")
         space.replace_mirror(space.draft_copy({}))
         folder = space.root / request.subdir
+        if not folder.resolve().is_relative_to(space.mirror):  # which would be changed in place
+            raise UsageError(f"{request.subdir} leads out of its source", "name the folder itself")
         for path in list(filter(is_left_by_a_tool, folder.iterdir())):
             files.remove(path)
         if (script := folder / "setup.py").is_file():
             text = script.read_text("utf-8", "surrogateescape")
             if (new := edited_setup_py(request.distribution, text)) != text:
+                script.unlink()  # it may be a link
                 script.write_text(new, "utf-8", "surrogateescape")
 
     def sift(self, line: str) -> str | None:

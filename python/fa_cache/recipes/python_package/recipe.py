@@ -22,6 +22,7 @@ from fa_cache.session import Session
 from fa_cache.target.archs import require_archs
 from fa_cache.target.host import target_host, this_platform
 from fa_cache.target.toolchain import Toolchain
+from fa_cache.target.version import Version
 from fa_cache.util.errors import UsageError
 
 
@@ -69,6 +70,7 @@ class AnyPackage(WheelRecipe):
             toolchain=toolchain.with_variables(told),
             toolkits=session.toolkits,
             environment=environment,
+            cuda_major=Version.parse(environment.cuda).major if environment else 0,
             python=with_pytorch(environment)
             if isinstance(environment, Interpreter)
             else ProjectPython(),

@@ -77,7 +77,7 @@ class BackendRecord(WatchedRecord):
         """The source's files that were run, of all that were read. A backend also copies them."""
         imported = {Path(source_of(e.real)) for e in self._log if "/__pycache__/" in e.real}
         reads = [e for e in self._log if e.action == events.READ and self.around.is_own(e.real)]
-        read = {Path(source_of(e.real)): e.role for e in reads if e.role in programs.INTERPRETERS}
+        read = {Path(source_of(e.real)) for e in reads if e.role in programs.INTERPRETERS}
         own = {path for path in read if not self.around.is_keyed(path)}
         code = {path for path in own if path.suffix == ".py"}
         ran = {Path(event.real) for event in reads if event.role == programs.SHELL}
@@ -110,8 +110,9 @@ class BackendRecord(WatchedRecord):
             return bool(README.fullmatch(path.name)) and not scripts.asks_for_sizes(self.text)
         metadata = text_of(next(self.wheel.glob("*.dist-info/METADATA")))
         is_in_metadata = path.suffix != ".py" and text_of(path).strip() in metadata
+        readers = {e.role for e in self._log if e.real == str(path)} if is_in_metadata else ()
         return (
-            is_in_metadata
+            readers == {programs.PYTHON}
             and not self._is_shipped(path)
             and is_only_described_by(path.name, self._scripts_that_ran)
         )

@@ -86,6 +86,7 @@ class Answers:
     top_file: str  # with which the build starts, within its source
     keyed_folders: Sequence[Path]  # Python's and PyTorch's, if the key answers for them
     submodules: SubmoduleChoice
+    cuda_major: int  # of the nvcc that a build must have, or 0 for any
     _known: dict[tuple[Question, str], str] = field(default_factory=dict)  # manifests repeat them
 
     @cached_property
@@ -213,7 +214,8 @@ class Answers:
     def _version(self, subject: str) -> str:
         from fa_cache.recipes.watched import tools
 
-        version = tools.version_of(subject.partition(" ")[0], self.places.toolchain, self.host)
+        tool = subject.partition(" ")[0]
+        version = tools.version_of(tool, self.places.toolchain, self.host, self.cuda_major)
         return tools.version_answer(subject, version)
 
     def _git(self, subject: str) -> str:
@@ -325,7 +327,7 @@ def _reason(question: Question, built: str, here: str) -> str:
         return hardware.reason(subject, built, here)
     if kind == VERSION:
         asked = f"tests `{subject}`" if " " in subject else f"asks for the version of {subject}"
-        return f"its project {asked}, and the answer was {built} and is {here} here"
+        return f"its project {asked}, and the answer was {built or 'another'} and is {here} here"
     if kind in (HEADER, PACKAGE):
         then, now = (", ".join(each.split()[:-1]).replace("$", "") for each in (built, here))
         if then == now:

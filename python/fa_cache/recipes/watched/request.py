@@ -48,6 +48,7 @@ class WatchedRequest(Request):
     submodules: SubmoduleChoice = ALL_SUBMODULES
     patches: Mapping[Path, bytes] = field(default_factory=dict)
     python: ProjectPython = field(default_factory=ProjectPython)
+    cuda_major: int = 0  # if its build takes an nvcc of no other
 
     @property
     @abstractmethod
@@ -84,7 +85,12 @@ class WatchedRequest(Request):
     def answers(self) -> questions.Answers:
         places = Places(self.source, self.arguments, self.toolchain, self.python.executable)
         return questions.Answers(
-            places, self.host, self.top_file, self.python.keyed_folders, self.submodules
+            places,
+            self.host,
+            self.top_file,
+            self.python.keyed_folders,
+            self.submodules,
+            self.cuda_major,
         )
 
     def observe(self, piece: Piece) -> Observed:

@@ -12,7 +12,7 @@ from fa_cache.target.compilers import compiler_version, named_command
 from fa_cache.target.environment import COMPILERS
 from fa_cache.target.host import Host
 from fa_cache.target.toolchain import Toolchain
-from fa_cache.target.toolkit import choose_toolkit
+from fa_cache.target.toolkit import choose_toolkit, installed_toolkits
 from fa_cache.util import files
 from fa_cache.util.errors import FaCacheError
 from fa_cache.util.programs import everything_printed
@@ -36,8 +36,14 @@ def as_subject(asked: str) -> str:
     return next((name for name, each in _LANGUAGES.items() if re.fullmatch(each, bare)), asked)
 
 
-def version_of(tool: str, toolchain: Toolchain, host: Host) -> str:
-    """The version that a build here would find; "" if this machine lacks the tool."""
+def version_of(tool: str, toolchain: Toolchain, host: Host, cuda_major: int = 0) -> str:
+    """The version that a build here would find; "" if this machine lacks the tool.
+
+    With a `cuda_major`, the build takes no other nvcc.
+    """
+    if tool == "CUDA" and cuda_major and not named_command(tool, toolchain):
+        versions = (each.version for each in installed_toolkits() if each.vendor == "cuda")
+        return next((str(each) for each in versions if each.major == cuda_major), "")
     if tool == "CUDA" and not named_command(tool, toolchain):
         toolkit = choose_toolkit("cuda", (), driver=host.versions.get("cuda"))
         return str(toolkit.version) if toolkit else ""
