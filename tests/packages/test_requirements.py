@@ -8,9 +8,11 @@ import pytest
 
 from fa_cache.cli.requirements import for_requirement
 from fa_cache.recipes.python_package.description import is_only_described_by
+from fa_cache.recipes.python_package.scripts import hardware
 from fa_cache.recipes.python_package.sources import BUILD_FILES, open_source
 from fa_cache.recipes.python_package.variables import FORCE_BUILD, edited_setup_py
 from fa_cache.util.errors import UsageError
+from fa_cache.watching.scripts import without_comments
 from support.packages import small_package, small_says
 from support.pieces import session_in
 from support.projects import commit, write
@@ -127,7 +129,7 @@ def test_a_known_package_is_made_to_take_our_archs_and_to_compile(read, shared, 
     script = (source.tree / subdir / "setup.py").read_text()
     edited = edited_setup_py(package, script)
     compile(edited, "setup.py", "exec")
-    assert "arch=compute_" not in edited and "is_available" not in edited
+    assert "arch=compute_" not in edited and not hardware(without_comments(edited))
     assert set(re.findall(r"\w+_FORCE_BUILD", script)) <= FORCE_BUILD.keys()
     scripts = filter(Path.is_file, map((source.tree / subdir).joinpath, BUILD_FILES))
     assert is_only_described_by("README.md", scripts) == ("README.md" in script)

@@ -45,9 +45,14 @@ def variables_in_command(text: str) -> set[str]:
     return _as_names([*_EXPANDED.findall(text), *quoted])
 
 
+def without_comments(text: str) -> str:
+    """A script less its lines that start with `#`."""
+    return _COMMENT.sub("", text)
+
+
 def variables_in_script(text: str) -> set[str]:
     """Each word of a script, in any language, that may be a variable's name."""
-    code = _COMMENT.sub("", text)
+    code = without_comments(text)
     return variables_in_command(code) | _as_names(_CAPITALS.findall(code))
 
 
@@ -96,7 +101,7 @@ def version_tests(cmake_text: str) -> Iterator[str]:
 
     That is `CUDA VERSION_LESS 12.8` for a comparison with a number, and `CUDA` for any other use.
     """
-    code = _CHANGES_NO_BINARY.sub("", _COMMENT.sub("", cmake_text))
+    code = _CHANGES_NO_BINARY.sub("", without_comments(cmake_text))
     code = code.replace("CMAKE_MAJOR_VERSION}.${CMAKE_MINOR_VERSION}", "CMAKE_VERSION}")
     for found in _VERSION_VARIABLE.finditer(code):
         tool = (found[1] or found[2] or found[4] or found[6]).upper()

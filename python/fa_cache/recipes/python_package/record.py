@@ -29,7 +29,7 @@ from fa_cache.util import files
 from fa_cache.watching import events, programs
 from fa_cache.watching.activity import Activity
 from fa_cache.watching.inputs import Surroundings, source_of, text_of
-from fa_cache.watching.scripts import variables_in_code
+from fa_cache.watching.scripts import variables_in_code, without_comments
 
 # These only drive a build. A machine that hits need not have them.
 _DRIVERS = ("build", "cmake", "ninja", "packaging", "psutil", "wheel")
@@ -92,8 +92,8 @@ class BackendRecord(WatchedRecord):
 
     @cached_property
     def text(self) -> str:
-        """The text of the scripts that ran."""
-        return "\n".join(map(text_of, sorted(self._scripts_that_ran)))
+        """The code of the scripts that ran."""
+        return without_comments("\n".join(map(text_of, sorted(self._scripts_that_ran))))
 
     @cached_property
     def _opened(self) -> set[Path]:
