@@ -26,6 +26,7 @@ def test_what_cannot_change_the_wheel_is_a_hit(machine, small):
     assert "hit for small" in ran.err and ran.out.startswith("installed small 1.0 for")
     assert small_says(machine) == "42"
     assert machine.cli("status", small.source, "--json").json["hit"]
+    assert "wheel" in machine.cli("list", "local", "--package", "Small").out
 
 
 @pytest.mark.parametrize(

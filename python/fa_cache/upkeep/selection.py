@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from fa_cache.util import log, wording
 def stored_package(typed: str, manifests: Iterable[Manifest]) -> str:
     """The name that `manifests` have for the package `typed`. It warns if none is of it.
 
-    Any spelling of the `package` setting will do, unless an external project has exactly that name.
+    Any spelling of a Python package will do, unless an external project has exactly that name.
     """
     held = {each.package for each in manifests}
     if not typed or typed in held:
@@ -23,6 +24,8 @@ def stored_package(typed: str, manifests: Iterable[Manifest]) -> str:
     with suppress(ValueError):
         if (name := stored_name(parse_package(typed, Path()))) in held:
             return name
+    if (name := re.sub(r"[-_.]+", "-", typed).lower()) in held:  # as an index spells it
+        return name
     if held:
         log.warn(f"no piece is of the package {typed}: {wording.suggest(typed, sorted(held))}")
     return typed
