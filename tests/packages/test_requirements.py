@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from fa_cache.cli.requirements import for_requirement
+from fa_cache.config.requirement import BUILD_FILES
 from fa_cache.recipes.python_package.description import is_only_described_by
 from fa_cache.recipes.python_package.scripts import hardware
-from fa_cache.recipes.python_package.sources import BUILD_FILES, open_source
+from fa_cache.recipes.python_package.sources import open_source
 from fa_cache.recipes.python_package.variables import FORCE_BUILD, edited_setup_py
 from fa_cache.util.errors import UsageError
 from fa_cache.watching.scripts import without_comments

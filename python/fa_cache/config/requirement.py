@@ -20,6 +20,7 @@ PARTS = {
     "fused-dense-lib": "csrc/fused_dense_lib",
     "dropout-layer-norm": "csrc/layer_norm",
 }
+BUILD_FILES = ("setup.py", "pyproject.toml")  # a Python package has either
 _EXAMPLE = f"name one release, as in 2.8.3 or {FLASH_ATTN}==2.8.3"
 _FILES = (".gz", ".tgz", ".whl", ".zip")
 _SUBDIRECTORY = "#subdirectory="
@@ -43,9 +44,13 @@ def split_subdirectory(text: str) -> tuple[str, str]:
     return location, subdirectory
 
 
+def has_a_build(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in BUILD_FILES)
+
+
 def _is_a_source(path: Path) -> bool:
     """Whether a bare name that is also `path` means that, and not a package on the index."""
-    marks = ("setup.py", "pyproject.toml", "csrc/flash_attn", "flash.h", _HOPPER)
+    marks = (*BUILD_FILES, "csrc/flash_attn", "flash.h", _HOPPER)
     return os.path.isfile(path) or any(os.path.exists(path / mark) for mark in marks)  # noqa: PTH110, PTH113
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from fa_cache.config.requirement import PARTS, Spelled, read_any_source
+from fa_cache.config.requirement import PARTS, Spelled, has_a_build, read_any_source
 from fa_cache.config.settings import Settings
 from fa_cache.config.toml import as_text
 from fa_cache.config.values import PACKAGES, parse_package
@@ -168,11 +168,7 @@ def _package(table: Mapping[str, object], where: str) -> str:
     named = {_package_named(typed, where) for typed in _values(table, "package", where)}
     named |= {source.package for source in sources} - {""}
     if not named:
-        folders = (
-            each.text
-            for each in sources
-            if Path(each.text, "setup.py").is_file() or Path(each.text, "pyproject.toml").is_file()
-        )
+        folders = (each.text for each in sources if has_a_build(Path(each.text)))
         named = {package_at(folder, Path()) for folder in folders} - set(PACKAGES)
     if len(named) > 1:
         raise UsageError(f"{where} names {' and '.join(sorted(named))}", "write a file for each")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 TEGRA = (53, 62, 72, 87, 101, 110)  # Jetson's GPUs, which run only machine code of their own
@@ -54,6 +54,11 @@ class Arch:
             return gpu.number > self.number
         related = self.number // 10 == gpu.number // 10 and gpu.number > self.number
         return related and self.number not in TEGRA and gpu.number not in TEGRA
+
+
+def left_without_code(gpus: Iterable[Arch], code: Collection[Arch]) -> list[Arch]:
+    """The `gpus` on which none of `code` runs."""
+    return [gpu for gpu in gpus if not any(each.runs_on(gpu) for each in code)]
 
 
 def spell(archs: Iterable[Arch]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +23,9 @@ def stored_package(typed: str, manifests: Iterable[Manifest]) -> str:
     with suppress(ValueError):
         if (name := stored_name(parse_package(typed, Path()))) in held:
             return name
-    if (name := re.sub(r"[-_.]+", "-", typed).lower()) in held:  # as an index spells it
+    from packaging.utils import canonicalize_name
+
+    if (name := canonicalize_name(typed)) in held:
         return name
     if held:
         log.warn(f"no piece is of the package {typed}: {wording.suggest(typed, sorted(held))}")

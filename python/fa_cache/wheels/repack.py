@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from fa_cache.artifact import binary
 from fa_cache.lookup.plan import Plan
 from fa_cache.recipes.base import WHEEL_FOLDER, OwnBuildRequest
-from fa_cache.target.arch import spell
+from fa_cache.target.arch import left_without_code, spell
 from fa_cache.target.archs import parse_archs
 from fa_cache.util import files, log
 from fa_cache.util.errors import DamagedError
@@ -48,7 +48,7 @@ def _warn_of_another_torch(package: str, metadata: bytes, torch: str) -> None:
 def _warn_of_lacking_archs(request: OwnBuildRequest, found: binary.Binaries) -> None:
     if held := set().union(*found.archs.values()):
         code = parse_archs(" ".join(held))
-        if lacking := [gpu for gpu in request.archs if not any(c.runs_on(gpu) for c in code)]:
+        if lacking := left_without_code(request.archs, code):
             log.warn(
                 f"{request.package} chose its own archs, and has no code that runs on "
                 f"{spell(lacking)}: it holds {spell(code)}"

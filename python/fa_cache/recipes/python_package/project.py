@@ -56,16 +56,17 @@ def check_can_compile(request: BackendRequest) -> None:
     check_toolkit(_need(request))
 
 
-def _lacked_by(toolkit: Toolkit, interpreter: Interpreter, links: Path) -> list[Path]:
-    """The folders of PyTorch's own headers of CUDA's libraries, for a toolkit that is only nvcc.
-
-    The libraries themselves get the names that a linker looks for, in the folder `links`.
-    """
+def _link_libraries(interpreter: Interpreter, links: Path) -> None:
+    """Gives PyTorch's own CUDA libraries the names that a linker looks for, in a new folder."""
     links.mkdir(parents=True)
     for library in nvidia_files(interpreter, "lib/lib*.so.*"):
         link = links / f"{library.name.partition('.so.')[0]}.so"
         if not link.is_symlink():
             link.symlink_to(library)
+
+
+def _headers_lacked_by(toolkit: Toolkit, interpreter: Interpreter) -> list[Path]:
+    """The folders of PyTorch's own headers of CUDA's libraries, for a toolkit that is only nvcc."""
     has_them = (toolkit.root / "include" / "cusparse.h").is_file()
     return [] if has_them else nvidia_files(interpreter, "include")
 
@@ -73,7 +74,7 @@ def _lacked_by(toolkit: Toolkit, interpreter: Interpreter, links: Path) -> list[
 def _variables(request: BackendRequest, toolkit: Toolkit, provided: Path) -> dict[str, str]:
     """Where the build finds its Python, its requirements and CUDA."""
     interpreter, given = _interpreter(request), request.toolchain.environment
-    headers = _lacked_by(toolkit, interpreter, provided / "libraries")
+    headers = _headers_lacked_by(toolkit, interpreter)
     programs = [provided / "bin", Path(interpreter.executable).parent, toolkit.root / "bin"]
     lists: dict[str, list[object]] = {
         "PATH": [*programs, given.get("PATH"), Path(build_tool("ninja")).parent],
@@ -94,7 +95,9 @@ def prepare_project(request: BackendRequest, scratch: Path, *, is_cached: bool) 
     files.remove(scratch)  # a backend goes by files' times, so nothing of a killed build is kept
     files.make_folder(scratch)
     space = Workspace(scratch, request.source, {}, False, request.submodules)
-    variables = _variables(request, toolkit, provided := provided_in(scratch))
+    provided = provided_in(scratch)
+    _link_libraries(_interpreter(request), provided / "libraries")
+    variables = _variables(request, toolkit, provided)
     if is_cached:
         headers = request.answers.source_files.answer(HEADERS, ".") if request.has_files else ""
         variables |= launcher_variables(scratch, headers, request.toolchain.environment)

@@ -69,6 +69,10 @@ class BackendRecord(WatchedRecord):
     def _shipped(self) -> set[str]:
         return {files.checksum(self.wheel / name) for name in files.walk(self.wheel)}
 
+    @cached_property
+    def _metadata(self) -> str:
+        return text_of(next(self.wheel.glob("*.dist-info/METADATA")))
+
     def _is_shipped(self, path: Path) -> bool:
         return path.is_file() and files.checksum(path) in self._shipped
 
@@ -108,8 +112,7 @@ class BackendRecord(WatchedRecord):
         """Whether `path` serves at most to describe the wheel."""
         if not self._was_opened(path):
             return bool(README.fullmatch(path.name)) and not scripts.asks_for_sizes(self.text)
-        metadata = text_of(next(self.wheel.glob("*.dist-info/METADATA")))
-        is_in_metadata = path.suffix != ".py" and text_of(path).strip() in metadata
+        is_in_metadata = path.suffix != ".py" and text_of(path).strip() in self._metadata
         readers = {e.role for e in self._log if e.real == str(path)} if is_in_metadata else ()
         return (
             readers == {programs.PYTHON}

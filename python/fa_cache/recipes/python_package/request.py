@@ -18,7 +18,7 @@ from fa_cache.recipes.watched.hardware import HARDWARE
 from fa_cache.recipes.watched.questions import OWN_ARCHS
 from fa_cache.recipes.watched.request import TORCH_LIBRARIES, ProjectTree, WatchedRequest
 from fa_cache.recipes.watched.stable_abi import STABLE
-from fa_cache.target.arch import Arch
+from fa_cache.target.arch import Arch, left_without_code
 from fa_cache.target.archs import named_archs
 from fa_cache.util import files
 from fa_cache.watching.events import CPU
@@ -45,8 +45,7 @@ class BuiltWheel(ProjectTree):
         return "wheel"
 
     def serves_other_archs(self, manifest: Manifest, archs: frozenset[Arch]) -> bool:
-        held = named_archs(manifest.observed.get(OWN_ARCHS, ""))
-        return all(any(code.runs_on(gpu) for code in held) for gpu in archs)
+        return not left_without_code(archs, named_archs(manifest.observed.get(OWN_ARCHS, "")))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,13 @@ from urllib.parse import unquote
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from fa_cache.config.requirement import PARTS, is_a_requirement, split_subdirectory
+from fa_cache.config.requirement import (
+    BUILD_FILES,
+    PARTS,
+    has_a_build,
+    is_a_requirement,
+    split_subdirectory,
+)
 from fa_cache.config.values import FLASH_ATTN, RELEASE
 from fa_cache.recipes.shared.sources import RELEASES, open_location
 from fa_cache.source import checkout, git, sdist
@@ -23,18 +29,17 @@ from fa_cache.util import files
 from fa_cache.util.errors import UsageError
 from fa_cache.util.toml_file import read_toml
 
-BUILD_FILES = ("setup.py", "pyproject.toml")
 _FLASH_HEADER = "csrc/flash_attn/src/flash.h"
 
 
 def _newest_release(text: str, python: str) -> str:
     """The release that a requirement such as `mamba-ssm>=2` means for a Python, such as 3.12."""
-    from fa_cache.pypi import package_index
-
     wanted = Requirement(text)
     pins = [s.version for s in wanted.specifier if "==" in s.operator and "*" not in s.version]
     if pins and wanted.specifier.contains(pins[0], prereleases=True):
         return pins[0]
+    from fa_cache.pypi import package_index  # here, since a hit on a pinned release needs none
+
     return package_index.newest_sdist(wanted.name, wanted.specifier, python)
 
 
@@ -66,7 +71,7 @@ def open_source(package: str, text: str, sources: Path, python: str) -> tuple[So
 
 
 def check_has_a_build(folder: Path) -> None:
-    if not any((folder / name).is_file() for name in BUILD_FILES):
+    if not has_a_build(folder):
         raise UsageError(
             f"{folder} has no {' or '.join(BUILD_FILES)}",
             "name the package's own folder, or add #subdirectory= and its path to the URL",
